@@ -1,0 +1,97 @@
+"""Training and evaluation from Python. The commands of the same names call these too."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .engine import runtime
+from .errors import UsageError
+from .options import Options
+from .recipes.resolve import resolve
+
+if TYPE_CHECKING:
+    from .tasks.base import Task
+
+Result = dict[str, Any]
+Model = str | Callable[..., Any]
+
+
+def train(
+    model: Model, *, data: Any, eval_data: Any = None, task: str | Task | None = None, loss: Any = None, **flags: Any
+) -> Result:
+    """Train, evaluate and save, and return the result object on every rank.
+
+    Args:
+        model: A name, or a function that builds a `keras.Model`. It is passed `input_shape` and `num_classes` if it
+            asks for them.
+        data: A path, a data set name, `(inputs, targets)` arrays, anything with `len` and indexing, or a
+            `tf.data.Dataset`.
+        eval_data: The same kind of thing. Without it, the data's own split or a held-out part is used.
+        task: A task's name, or a `Task` of your own.
+        loss: Any per-example Keras loss.
+        **flags: Any flag of the `train` command. `set` may be a dictionary.
+
+    Raises:
+        UsageError: The arguments or the data are wrong.
+        RunError: The run could not go on.
+        Stopped: SIGTERM arrived, and a checkpoint was saved.
+    """
+    return run_training(*_separate(model, data, eval_data, task, loss, flags))
+
+
+def evaluate(
+    model: Model | None = None, *, data: Any = None, task: str | Task | None = None, loss: Any = None, **flags: Any
+) -> Result:
+    """Score the run in `model_dir`, or `model` with `weights`. The arguments are those of `train`."""
+    return run_evaluation(*_separate(model, data, None, task, loss, flags))
+
+
+def run_training(options: Options, objects: dict[str, Any] | None = None) -> Result:
+    if options.checkpoint:
+        raise UsageError("--checkpoint is for evaluate; train resumes from the newest one")
+    recipe = resolve(options)
+    started = runtime.start(options, recipe)
+    # Only now may TensorFlow be imported.
+    from .engine import assembly, train
+
+    return train.train(recipe, assembly.Given(**objects or {}), started)
+
+
+def run_evaluation(options: Options, objects: dict[str, Any] | None = None) -> Result:
+    if not (options.model_dir or options.weights):
+        raise UsageError("give --model_dir, or --model with --weights")
+    recipe = resolve(options, from_run=True)
+    started = runtime.start(options, recipe)
+    from .engine import assembly, evaluate
+
+    return evaluate.evaluate(recipe, assembly.Given(**objects or {}), started)
+
+
+def _separate(
+    model: Model | None, data: Any, eval_data: Any, task: str | Task | None, loss: Any, flags: dict[str, Any]
+) -> tuple[Options, dict[str, Any]]:
+    """Into what could have been a flag, and the objects that could not."""
+    objects: dict[str, Any] = {"loss": loss}
+    if hasattr(model, "trainable_variables"):
+        raise UsageError("pass a function that builds the model: it is built after devices and precision are set")
+    if callable(model):
+        objects["build"] = model
+        model = f"{getattr(model, '__module__', 'python')}:{getattr(model, '__name__', 'model')}"
+
+    is_named = [isinstance(value, str | os.PathLike) for value in (data, eval_data)]
+    if eval_data is not None and is_named[0] != is_named[1]:
+        raise UsageError("data and eval_data must both be paths, or both be objects")
+    if is_named[0]:
+        looks_like_path = isinstance(data, os.PathLike) or os.path.exists(data) or data.startswith(("/", ".", "~"))  # noqa: PTH110
+        flags = {"data_dir" if looks_like_path else "dataset": data, "eval_data": eval_data, **flags}
+    else:
+        objects |= {"data": data, "eval_data": eval_data}
+
+    if task is not None and not isinstance(task, str):
+        objects["task"], task = task() if isinstance(task, type) else task, None
+    elif task is None and loss is not None and "build" in objects and not is_named[0]:
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        task = "classification" if "categorical" in name.lower() else "regression"
+    return Options.from_keywords({"model": model, "task": task, **flags}), objects

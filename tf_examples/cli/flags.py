@@ -1,0 +1,76 @@
+"""absl flags, made from `Options`, and the printing of a command's result."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import sys
+import textwrap
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from absl import flags as absl_flags
+from absl.flags import FlagValues
+
+from ..cluster.world import discover
+from ..errors import UsageError, suggest
+from ..options import Options, value_type
+
+__all__ = ["FlagValues", "add_flag", "define_options", "describe", "options_from", "parse", "print_result"]
+
+_DEFINERS: dict[type, Callable[..., Any]] = {
+    str: absl_flags.DEFINE_string,
+    int: absl_flags.DEFINE_integer,
+    float: absl_flags.DEFINE_float,
+    bool: absl_flags.DEFINE_bool,
+    list: absl_flags.DEFINE_multi_string,
+}
+
+
+def add_flag(flags: FlagValues, name: str, kind: type, default: Any, text: str, **more: Any) -> None:
+    """`list` makes a flag that may be repeated."""
+    _DEFINERS[kind](name, default, text, flag_values=flags, **more)
+
+
+def define_options(flags: FlagValues, leave_out: Collection[str] = ()) -> None:
+    for field in dataclasses.fields(Options):
+        if field.name == "set":
+            add_flag(flags, "set", list, [], field.metadata["help"])
+        elif field.name not in leave_out:
+            choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
+            add_flag(flags, field.name, value_type(field.name), field.default, field.metadata["help"] + choices)
+
+
+def options_from(flags: FlagValues) -> Options:
+    return Options(
+        **{field.name: flags[field.name].value for field in dataclasses.fields(Options) if field.name in flags}
+    )
+
+
+def parse(flags: FlagValues, arguments: Sequence[str]) -> list[str]:
+    """Returns the arguments that are not flags."""
+    try:
+        return list(flags(["tf-examples", *arguments])[1:])
+    except absl_flags.UnrecognizedFlagError as error:
+        hint = suggest(f"--{error.flagname}", (f"--{name}" for name in flags))
+        raise UsageError(f"unknown flag --{error.flagname}; {hint}") from None
+    except absl_flags.Error as error:
+        raise UsageError(str(error)) from None
+
+
+def describe(flags: FlagValues) -> str:
+    lines = []
+    for flag in dict.fromkeys(flags[name] for name in flags):
+        default = "" if flag.default in (None, [], "", False) else f" Default: {flag.default}."
+        text = flag.help.partition(";\n")[0] + default
+        lines.append(textwrap.fill(text, 110, initial_indent=f"  --{flag.name:<23} ", subsequent_indent=" " * 28))
+    return "\n".join(lines)
+
+
+def print_result(work: Callable[[], Any]) -> None:
+    """Standard output carries the result alone, from rank 0: whatever else is printed goes to standard error."""
+    with contextlib.redirect_stdout(sys.stderr):
+        result = work()
+    if discover().rank == 0:
+        print(json.dumps(result), flush=True)

@@ -1,0 +1,95 @@
+"""Chooses the command, and turns its outcome into output and an exit status."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import time
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from ..cluster.world import World, discover
+from ..errors import Failure, Stopped, UsageError, suggest
+from .flags import FlagValues, describe, parse
+
+COMMANDS = {
+    "train": "Train a model, evaluate it and save it. Run again on the same --model_dir, it resumes.",
+    "evaluate": "Score the run in --model_dir, or --model with --weights.",
+    "prepare": "Check the data and build its index ahead of a job.",
+    "launch": "Start several ranks of a command, or print the script or manifest that would.",
+    "benchmark": "Measure steady-state training throughput, and its scaling over ranks.",
+    "list": "Show the models, with their presets, tasks and recipes.",
+    "install": "`install horovod` builds Horovod into this environment.",
+}
+_HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
+# How long other ranks wait for rank 0 to report an error that it probably has too.
+_CHIEF_GRACE_SECONDS = 3.0
+
+
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    try:
+        status = dispatch(sys.argv[1:] if argv is None else argv)
+    except Failure as failure:
+        _leave(
+            failure.exit_status, f"{'' if isinstance(failure, Stopped) else 'error: '}{failure}", failure.on_every_rank
+        )
+    except KeyboardInterrupt:
+        _leave(130, "interrupted", on_every_rank=True)
+    except BrokenPipeError:
+        os._exit(141)
+    except Exception:
+        traceback.print_exc()
+        _leave(1, "error: the run failed", on_every_rank=True)
+    sys.exit(status)
+
+
+def dispatch(arguments: Sequence[str]) -> int:
+    if not arguments or arguments[0] in (*_HELP_FLAGS, "help"):
+        print(_overview(), file=sys.stdout if arguments else sys.stderr)
+        return 0 if arguments else UsageError.exit_status
+    name, *rest = arguments
+    if name == "--version":
+        print(f"tf-examples {__version__}")
+        return 0
+    if name not in COMMANDS:
+        raise UsageError(f"unknown command {name}; {suggest(name, COMMANDS)}")
+    command = importlib.import_module(f"{__package__}.{name}")
+    flags = FlagValues()
+    command.define(flags)
+    if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
+        print(
+            f"usage: tf-examples {name} {getattr(command, 'USAGE', '[FLAGS]')}\n\n{COMMANDS[name]}\n\n{describe(flags)}"
+        )
+        return 0
+    positional = parse(flags, rest)
+    if positional and not hasattr(command, "USAGE"):
+        raise UsageError(f"unexpected argument {positional[0]!r}; flags are written --name=value")
+    return command.run(flags, positional) or 0
+
+
+def _overview() -> str:
+    rows = "\n".join(f"  {name:<10} {text}" for name, text in COMMANDS.items())
+    return (
+        f"usage: tf-examples COMMAND [FLAGS]\n\n{rows}\n\n"
+        "`tf-examples COMMAND --help` shows a command's flags. To begin: tf-examples train --model=resnet --recipe=demo"
+    )
+
+
+def _leave(status: int, message: str, on_every_rank: bool) -> NoReturn:
+    try:
+        world = discover()
+    except UsageError:
+        world = World()
+    if world.rank:
+        # The first rank to exit makes the launcher end the rest, so a shared error is printed once.
+        time.sleep(_CHIEF_GRACE_SECONDS if status == UsageError.exit_status or on_every_rank else 0)
+        message = "" if on_every_rank else f"rank {world.rank}: {message}"
+    if message:
+        print(message, file=sys.stderr, flush=True)
+    if world.size > 1:
+        # An orderly exit would wait for ranks that may be gone.
+        os._exit(status)
+    sys.exit(status)

@@ -1,0 +1,1 @@
+"""Which rank this process is, and how ranks are started. Nothing here imports TensorFlow."""

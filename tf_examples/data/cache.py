@@ -1,0 +1,66 @@
+"""Indexes and converted data, built once per host and shared by its ranks."""
+
+from __future__ import annotations
+
+import shutil
+import zipfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import filelock
+import numpy as np
+
+from ..errors import UsageError
+from ..files import remove_partial_files, written_aside
+from .source import Arrays, digest
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does."""
+    stats = []
+    for path in paths:
+        try:
+            stat = path.stat()
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        stats.append(f"{path.absolute()}:{stat.st_size}:{stat.st_mtime_ns}")
+    return digest("\n".join(stats).encode(errors="surrogateescape"))
+
+
+def locked(cache_dir: Path, name: str) -> filelock.BaseFileLock:
+    """The system releases it when its holder dies, so a killed rank blocks nobody."""
+    try:
+        cache_dir.mkdir(parents=True, exist_ok=True)
+        (cache_dir / f"{name}.lock").touch()
+    except OSError as error:
+        raise UsageError(
+            f"cannot write to the cache {cache_dir}: {error.strerror}; choose another --cache_dir"
+        ) from error
+    return filelock.FileLock(cache_dir / f"{name}.lock")
+
+
+def cached_arrays(cache_dir: Path, name: str, build: Callable[[], Arrays]) -> Arrays:
+    """`name` must change with anything that changes the result."""
+    path = cache_dir / f"{name}.npz"
+    with locked(cache_dir, name):
+        try:
+            with np.load(path, allow_pickle=False) as stored:
+                return dict(stored)
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile):
+            remove_partial_files(cache_dir, path.name)
+        arrays = build()
+        with written_aside(path) as scratch:
+            np.savez(scratch, **arrays)  # type: ignore[arg-type]
+    return arrays
+
+
+def cached_folder(cache_dir: Path, name: str, build: Callable[[Path], None]) -> Path:
+    """A folder that `build` fills. It appears under its name only when whole."""
+    folder, scratch = cache_dir / name, cache_dir / f".partial-{name}"
+    with locked(cache_dir, name):
+        if not folder.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            build(scratch)
+            scratch.rename(folder)
+    return folder

@@ -1,0 +1,119 @@
+"""A folder of images for each class."""
+
+from __future__ import annotations
+
+import os
+import unicodedata
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from ...console import progress_bar, say
+from ...errors import UsageError, suggest
+from .. import images
+from ..cache import cached_arrays, stamp
+from ..source import Arrays, Columns, digest
+from ..splits import entries, is_clutter
+from .labelled import LabelledImages, Wanted, names_by_index
+
+
+def image_files(folder: Path) -> list[Path]:
+    """At any depth, in an order that is the same on every host."""
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not is_clutter(name))
+        found += [Path(parent, name) for name in sorted(names) if is_image_name(name)]
+    return found
+
+
+def is_image_name(name: str) -> bool:
+    return not is_clutter(name) and Path(name).suffix.lower() in images.SUFFIXES | images.UNREADABLE_SUFFIXES
+
+
+def by_class(paths: Sequence[Path]) -> dict[str, list[Path]]:
+    """Class name -> files. `paths` is one folder of class folders, or several class folders, or image files."""
+    if len(paths) == 1 and paths[0].is_dir():
+        inside = [path for path in entries(paths[0]) if path.is_dir()]
+        if not inside and image_files(paths[0]):
+            raise UsageError(f"{paths[0]} holds images but no class folders; put each class in a folder of its own")
+    else:
+        inside = list(paths)
+    classes: dict[str, list[Path]] = {}
+    for path in inside:
+        files = image_files(path) if path.is_dir() else [path] if is_image_name(path.name) else []
+        if files:
+            name = path.name if path.is_dir() else path.parent.name
+            # macOS stores accents apart from their letters.
+            classes.setdefault(unicodedata.normalize("NFC", name), []).extend(files)
+    if not classes:
+        raise UsageError(f"no images, TFRecords or CIFAR-10 batches were found in {paths[0]}")
+    return classes
+
+
+def read_folders(train: Sequence[Path], evaluation: Sequence[Path], wanted: Wanted) -> LabelledImages:
+    listed = [by_class(paths) if paths else None for paths in (train, evaluation)]
+    classes = wanted.classes or {name: index for index, name in enumerate(sorted(listed[0] or listed[1] or ()))}
+    sources: list[Columns | None] = []
+    problems: list[str] = []
+    for files in listed:
+        source, bad = _checked(files, classes, wanted.cache_dir) if files else (None, [])
+        sources.append(source)
+        problems += bad
+    images.report_bad(problems, wanted.skip_bad)
+    return LabelledImages(sources[0], sources[1], names_by_index(classes), _decode, skipped=len(problems))
+
+
+def _class_index(name: str, classes: Mapping[str, int], example: Path) -> int:
+    if name in classes:
+        return classes[name]
+    same_but_case = {index for known, index in classes.items() if known.casefold() == name.casefold()}
+    if len(same_but_case) != 1:
+        raise UsageError(f"{example} is in the unknown class {name}; {suggest(name, classes)}")
+    return same_but_case.pop()
+
+
+def _checked(files: dict[str, list[Path]], classes: Mapping[str, int], cache_dir: Path) -> tuple[Columns, list[str]]:
+    paths = [path for name in sorted(files) for path in files[name]]
+    labels = np.concatenate(
+        [np.full(len(files[name]), _class_index(name, classes, files[name][0])) for name in sorted(files)]
+    )
+    index = cached_arrays(cache_dir, f"image-files-1-{stamp(paths)}", lambda: _check_files(paths))
+    good = index["good"]
+    columns = {"path": np.array([os.fsencode(path) for path in paths], object), "native": index["native"], "y": labels}
+    columns = {key: column[good] for key, column in columns.items()}
+    return Columns(columns, digest(index["checksum"][good], columns["y"])), index["problems"].tolist()
+
+
+def _check_files(paths: list[Path]) -> Arrays:
+    def check(path: Path) -> tuple[bool, int, str]:
+        try:
+            with path.open("rb") as file:
+                return (*images.check(file), "")
+        except images.BadImage as problem:
+            return False, 0, f"{path} {problem}"
+        except OSError as error:
+            return False, 0, f"{path} cannot be read: {error.strerror}"
+
+    say(f"checking {len(paths):,} images")
+    results = []
+    with progress_bar(len(paths), "checking", "image") as bar:
+        for result in images.in_parallel(check, paths):
+            results.append(result)
+            bar.update()
+    native, checksums, problems = zip(*results, strict=True)
+    return {
+        "native": np.array(native),
+        "checksum": np.array(checksums, np.uint32),
+        "good": np.array([not problem for problem in problems]),
+        "problems": np.array([problem for problem in problems if problem], str),
+    }
+
+
+def _decode(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    return images.decode(tf.io.read_file(example["path"]), example["native"])

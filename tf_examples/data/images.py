@@ -1,0 +1,122 @@
+"""Decoding image files of any ordinary kind to upright RGB, and checking them beforehand."""
+
+from __future__ import annotations
+
+import collections
+import io
+import os
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, TypeVar
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image, ImageOps
+
+from ..console import warn
+from ..errors import UsageError, listing
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MAX_PIXELS = 200_000_000
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
+)
+# Photos that Pillow cannot read are reported, not passed over as if they were stray files.
+UNREADABLE_SUFFIXES = frozenset({".heic", ".heif"})
+
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_ORIENTATION_TAG = 0x0112
+
+# Pillow's own guard starts lower than the limit here, which replaces it.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class BadImage(Exception):
+    """Its message continues a sentence that starts with the file's name."""
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    limit = f"the limit of {MAX_PIXELS // 1_000_000} megapixels"
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise BadImage(f"is larger than {limit}") from error
+    except (OSError, ValueError, SyntaxError) as error:
+        empty = file.seek(0, io.SEEK_END) == 0
+        raise BadImage("is empty" if empty else f"is not an image ({', '.join(_FORMATS)})") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImage(f"is {image.width} x {image.height}, larger than {limit}")
+    return image
+
+
+def decode_with_pillow(encoded: bytes) -> np.ndarray:
+    image = ImageOps.exif_transpose(_open(io.BytesIO(encoded)))
+    if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")
+    return np.asarray(image.convert("RGB"))
+
+
+def check(file: IO[bytes]) -> tuple[bool, int]:
+    """Decode the image, or raise BadImage. Returns whether TensorFlow's faster decoder gets it right, and a checksum."""
+    image = _open(file)
+    try:
+        upright = image.getexif().get(_ORIENTATION_TAG, 1) == 1
+        file.seek(0)
+        encoded = file.read()
+        if upright and image.format in ("JPEG", "MPO", "PNG"):
+            try:
+                with tf.device("/CPU:0"):
+                    _decode_natively(encoded)
+                return True, zlib.crc32(encoded)
+            except tf.errors.OpError:
+                pass
+        decode_with_pillow(encoded)
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise BadImage(f"is damaged: {error}") from error
+    return False, zlib.crc32(encoded)
+
+
+def _decode_natively(encoded: bytes | tf.Tensor) -> tf.Tensor:
+    # Despite its name this op reads PNG too. The accurate transform is the one other libraries use.
+    return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
+
+
+def decode(encoded: tf.Tensor, native: tf.Tensor) -> tf.Tensor:
+    """In a graph: [height, width, 3] uint8. `native` comes from `check`."""
+    image = tf.cond(
+        native,
+        lambda: _decode_natively(encoded),
+        lambda: tf.numpy_function(decode_with_pillow, [encoded], tf.uint8, stateful=False),
+    )
+    return tf.ensure_shape(image, [None, None, 3])
+
+
+def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Like `map`, on threads, with a bounded number of items in memory."""
+    workers = min(32, os.cpu_count() or 1)
+    with ThreadPoolExecutor(workers) as pool:
+        running: collections.deque[Future[R]] = collections.deque()
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > 2 * workers:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def report_bad(problems: list[str], skip: bool) -> None:
+    if problems and not skip:
+        raise UsageError(
+            f"{len(problems)} bad image(s); mend them, or leave them out with --set data.skip_bad=true:{listing(problems)}"
+        )
+    if problems:
+        warn(f"skipped {len(problems)} bad image(s):{listing(problems)}")

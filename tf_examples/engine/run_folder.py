@@ -1,0 +1,73 @@
+"""The files of a run, and the lock that keeps two runs out of one folder."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from ..console import warn
+from ..errors import UsageError
+from ..files import read_text, remove_partial_files, write_text, written_aside
+from ..models.weights import RUN_WEIGHTS
+from ..recipes.stored import CONFIG_FILE
+from .checkpoints import Checkpoints
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / CONFIG_FILE
+        self.facts = path / "task.json"
+        self.result = path / "result.json"
+        self.metrics = path / "metrics.jsonl"
+        self.events = path / "tensorboard"
+        self.weights = path / RUN_WEIGHTS
+        self.model = path / "model.keras"
+        self.checkpoints = Checkpoints(path / "checkpoints")
+        self._lock = filelock.FileLock(path / ".lock", timeout=0)
+
+    def claim(self) -> None:
+        """The system frees the lock when its holder dies, so a killed run leaves nothing to clean up."""
+        if self._lock.is_locked:
+            return
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            self.checkpoints.folder.mkdir(exist_ok=True)
+        except filelock.Timeout:
+            raise UsageError(f"--model_dir: {self.path} is in use by another run") from None
+        except OSError as error:
+            raise UsageError(f"--model_dir: cannot write to {self.path}: {error.strerror}") from error
+        remove_partial_files(self.path)
+        remove_partial_files(self.checkpoints.folder)
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+
+    def save_model(self, model: keras.Model) -> None:
+        with written_aside(self.weights) as scratch:
+            model.save_weights(scratch)
+        try:
+            with written_aside(self.model) as scratch:
+                model.save(scratch)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            warn(f"{self.model.name} was not written, because Keras cannot serialise this model: {error}")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        value = json.loads(read_text(path, limit=1 << 30))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+    if not isinstance(value, dict):
+        raise UsageError(f"{path} is damaged: it should hold a JSON object")
+    return value
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(value, indent=1) + "\n")

@@ -1,0 +1,64 @@
+"""A model, its state, its input and its step, ready to take one step after another."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Generator
+from typing import cast
+
+import keras
+import tensorflow as tf
+
+from ..errors import UsageError
+from ..tasks.base import Batch
+from .assembly import Opened, use_fast_paths
+from .feed import training_feed
+from .plan import Plan
+from .runtime import Runtime, everywhere
+from .state import State
+from .step import Outcome, Step, Votes
+from .sync_batch_norm import synchronise
+
+
+class Trainer:
+    def __init__(self, plan: Plan, opened: Opened, model: keras.Model, runtime: Runtime) -> None:
+        self.plan, self.opened, self.runtime = plan, opened, runtime
+        strategy = runtime.strategy
+        if strategy.replicas > 1 and synchronise(model, strategy, plan.recipe.sync_batch_norm) and runtime.jit:
+            raise everywhere(UsageError("XLA cannot compile this model's synchronised batch norm; use --jit=off"))
+        self.fast_paths = use_fast_paths(model, runtime)
+        with strategy.scope(), tf.device(strategy.devices[0]):
+            self.state = runtime.together(lambda: State(model, opened.task.parts(model), plan.recipe))
+        self.schedules = [plan.schedule(trained.settings) for trained in self.state.parts]
+        # Of the latest step.
+        self.examples = 0
+        self.input_seconds = 0.0
+
+    def start(self) -> None:
+        """Open the input at the state's step, and trace the step."""
+        recipe, runtime, task = self.plan.recipe, self.runtime, self.opened.task
+        source, first_step = self.opened.splits.train, self.state.progress.step
+        assert source is not None
+        runtime.expect(f"tracing step {first_step + 1}", slow=True)
+        feed = training_feed(
+            source, self.plan.order, first_step, recipe.accumulation_steps, recipe.seed, task, runtime.strategy
+        )
+        self._batches = cast(Generator[list[Batch], None, None], iter(feed))
+        self.step = Step(self.state, task, recipe, runtime.strategy, feed.specs, runtime.jit)
+        # Under XLA any step may meet a new shape, here or on another rank, and compile again.
+        self._always_compiles = runtime.jit and not feed.has_fixed_shapes
+        self._first_step = first_step
+
+    def advance(self, votes: Votes) -> Outcome:
+        step, order = self.state.progress.step, self.plan.order
+        self.runtime.expect(f"step {step + 1}", slow=step == self._first_step or self._always_compiles)
+        started = time.perf_counter()
+        micro_batches = [next(self._batches) for _ in range(self.plan.recipe.accumulation_steps)]
+        self.input_seconds = time.perf_counter() - started
+        self.examples = order.batch_size or len(order.examples(step))
+        return self.step(micro_batches, self.examples, [schedule(step) for schedule in self.schedules], votes)
+
+    def close(self) -> None:
+        """Stop the input's threads, which must not outlive the interpreter."""
+        if hasattr(self, "_batches"):
+            self._batches.close()

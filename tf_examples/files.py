@@ -1,0 +1,79 @@
+"""Reading text as people save it, and writing files that are never seen half-written."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .errors import UsageError
+
+MAX_SETTINGS_BYTES = 16 << 20
+
+_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
+
+
+def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
+    """A small file in UTF-8, UTF-16 or Windows-1252, with any line ending turned into a newline."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+    if len(raw) > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MB")
+    marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
+    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+        with contextlib.suppress(UnicodeDecodeError):
+            text = raw.decode(encoding)
+            if "\0" not in text:
+                return text.replace("\r\n", "\n").replace("\r", "\n")
+    raise UsageError(f"{path} is not text; save it as UTF-8")
+
+
+@contextlib.contextmanager
+def written_aside(path: Path) -> Iterator[Path]:
+    """Yield a scratch name with the same suffix, which becomes `path` once it is whole and on disk."""
+    scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with written_aside(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def remove_partial_files(folder: Path, name: str = "*") -> None:
+    """Delete what a killed writer left. The caller holds the lock that writers take."""
+    for leftover in folder.glob(f".partial-*-{name}"):
+        leftover.unlink(missing_ok=True)
+
+
+def default_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tf-examples"
+
+
+def new_run_path(model: str) -> Path:
+    """Create `runs/<model>-<time>`, numbered if two runs start in the same second."""
+    name = re.sub(r"\W+", "_", model.rpartition(":")[2]).strip("_")
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    path, attempt = Path("runs", stem), 1
+    while True:
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:
+            attempt += 1
+            path = Path("runs", f"{stem}-{attempt}")
+        except OSError as error:
+            raise UsageError(f"cannot create {path}: {error.strerror}; choose another --model_dir") from error

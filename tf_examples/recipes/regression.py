@@ -1,0 +1,5 @@
+"""Regression on the caller's own data needs only the common fields."""
+
+from .base import Recipe
+
+RECIPE = Recipe

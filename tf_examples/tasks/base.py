@@ -1,0 +1,128 @@
+"""The contract between a task and the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from ..data.in_memory import as_source
+from ..data.order import Order, ShuffledOrder
+from ..data.source import Arrays, Splits
+from ..errors import UsageError
+from ..recipes.base import Recipe
+
+Batch = dict[str, tf.Tensor]
+MAIN_PART = "main"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a task is told besides its recipe."""
+
+    cache_dir: Path
+    training: bool = True
+    # What a Python caller passed to `train` or `evaluate`.
+    data: Any = None
+    eval_data: Any = None
+    loss: Any = None
+    # When reading a stored run: its folder, and the `facts` it saved.
+    run_folder: Path | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Scores(NamedTuple):
+    """What one evaluation batch yields. `losses` and `sums` must leave out rows of weight 0."""
+
+    losses: Mapping[str, tf.Tensor]
+    # Tensors of a fixed shape, added up over all batches and replicas.
+    sums: Mapping[str, tf.Tensor] = {}
+    # Tensors with a row per example, gathered for metrics that need every prediction.
+    rows: Mapping[str, tf.Tensor] = {}
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The scores of a whole evaluation. `rows` has each example once, in the data's order, with its `index`."""
+
+    examples: int
+    sums: Arrays
+    rows: list[Arrays]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Variables with an optimizer of their own, set in the recipe's `parts`, trained by `terms` (default: all)."""
+
+    name: str
+    variables: Sequence[keras.Variable]
+    terms: tuple[str, ...] | None = None
+
+
+class Task:
+    """Subclass this and write `losses`; the rest has defaults.
+
+    Besides the source's own keys, a batch has a row per example in `index`, in `weight` (1, or 0 for padding) and in
+    `seed` (for TensorFlow's stateless random functions, and the same on any number of replicas).
+    """
+
+    recipe: Any
+    # JSON values learned from the data, such as class names. Saved with the run; a change forbids resuming.
+    facts: dict[str, Any]
+    # Set this to a function of (example, training) for work that cannot be done on a batch, such as decoding.
+    prepare_example: Callable[[Batch, bool], Batch] | None = None
+    # False where `score` uses operations that XLA cannot compile.
+    compiles_score = True
+
+    def open(self, recipe: Recipe, context: Context) -> Splits:
+        """Find and check the data. Raise UsageError for whatever is wrong with it."""
+        if context.data is None:
+            raise UsageError(f"the {recipe.task} task takes its data from Python: tf_examples.train(..., data=(x, y))")
+        return Splits(as_source(context.data), None if context.eval_data is None else as_source(context.eval_data))
+
+    def model_arguments(self) -> dict[str, Any]:
+        """Offered to the model's constructor, which gets those that it asks for."""
+        return {}
+
+    def attach(self, model: keras.Model) -> None:
+        """Called once with the built model, to check that it suits the data."""
+
+    def order(self, splits: Splits, batch_size: int, seed: int) -> Order:
+        return ShuffledOrder(len(splits.train or ()), batch_size, seed)
+
+    def prepare_batch(self, batch: Batch, training: bool) -> Batch:
+        """Runs in the input pipeline. Each row's result must not depend on the other rows."""
+        return batch
+
+    def losses(self, model: keras.Model, batch: Batch, training: bool) -> Mapping[str, tf.Tensor]:
+        """Each term of the loss, summed over the batch with its weights. The engine divides by the counts."""
+        raise NotImplementedError
+
+    def counts(self, batch: Batch) -> Mapping[str, tf.Tensor]:
+        """What to divide a term by, such as real tokens. A term that is not named here is divided by the examples."""
+        return {}
+
+    def parts(self, model: keras.Model) -> list[Part]:
+        return [Part(MAIN_PART, model.trainable_variables)]
+
+    def score(self, model: keras.Model, batch: Batch) -> Scores:
+        return Scores(self.losses(model, batch, False))
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        """Every metric but `loss`, which the engine adds. The first is what the best checkpoint is chosen by."""
+        return {}
+
+    def report(self, totals: Totals, folder: Path | None) -> None:
+        """After the last evaluation: print details, and write pictures into `folder` if there is one."""
+
+    def save_assets(self, folder: Path) -> None:
+        """Write what prediction needs besides `facts`, such as a vocabulary."""
+
+
+def weighted_sum(per_example: tf.Tensor, batch: Batch) -> tf.Tensor:
+    """The float32 sum over real rows, even where a padding row's value is not finite."""
+    return tf.reduce_sum(tf.math.multiply_no_nan(tf.cast(per_example, tf.float32), batch["weight"]))

@@ -1,0 +1,169 @@
+"""One class for each image, or for each row of a caller's arrays."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from ..console import say
+from ..data.classification import LabelledImages, Wanted, builtin, open_labelled_images
+from ..data.classification.given import read_given
+from ..data.classification.labelled import numbered
+from ..data.classification.labels_file import read_labels
+from ..data.in_memory import model_inputs
+from ..data.source import Splits
+from ..errors import UsageError
+from ..recipes.base import Recipe
+from ..recipes.catalog import CUSTOM
+from ..recipes.image_classification import ImageClassificationRecipe
+from . import image_ops
+from .base import Batch, Context, Scores, Task, Totals, weighted_sum
+from .regression import input_shape_of, per_example_loss
+
+DEFAULT_SIZE = 224
+
+
+class ImageClassification(Task):
+    recipe: ImageClassificationRecipe
+
+    def open(self, recipe: Recipe, context: Context) -> Splits:
+        settings = self.recipe.data
+        self._loss = per_example_loss(context.loss) if context.loss else None
+        self._data = data = self._read(context)
+        splits = Splits(data.train, data.eval)
+        self.class_names = self._class_names(context)
+        self.facts = {"class_names": self.class_names}
+
+        # A caller's own model gets the caller's own arrays untouched, and they need not be images.
+        self._untouched = context.data is not None and recipe.family == CUSTOM and settings.image_size is None
+        if self._untouched:
+            self._input_shape = input_shape_of(splits)
+            return splits
+        if data.shape and not (len(data.shape) == 2 or (len(data.shape) == 3 and data.shape[2] <= 4)):
+            raise UsageError(f"data: images should be [height, width, channels], not {list(data.shape)}")
+        self._size = settings.image_size or context.facts.get("image_size") or min((data.shape or [DEFAULT_SIZE])[:2])
+        if settings.image_size is None:
+            self.facts["image_size"] = self._size
+        self._input_shape = (self._size, self._size, 3)
+        if data.shape is None or settings.crop == "resized":
+            self.prepare_example = self._decode_and_crop
+        return splits
+
+    def _read(self, context: Context) -> LabelledImages:
+        settings = self.recipe.data
+        known = context.facts.get("class_names", [])
+        count = settings.num_classes or self.recipe.model.arguments.get("num_classes") or len(known) or None
+        if context.data is not None:
+            splits = super().open(self.recipe, context)
+            input_shape_of(splits)
+            return read_given(splits, count)
+        if settings.dataset == "digits":
+            return builtin.digits()
+        if settings.dataset == "synthetic":
+            size = settings.image_size or DEFAULT_SIZE
+            return builtin.synthetic(settings.synthetic_examples, size, count or (1000 if size > 64 else 10))
+        classes = {name: index for index, name in enumerate(known)} or None
+        if settings.labels and (Path(settings.labels).exists() or not known):
+            classes = read_labels(Path(settings.labels))
+        wanted = Wanted(context.cache_dir, context.training, classes, count, settings.first_label, settings.skip_bad)
+        return open_labelled_images(settings, wanted)
+
+    def _class_names(self, context: Context) -> list[str]:
+        found, known = self._data.class_names, context.facts.get("class_names")
+        if known and len(found) > len(known):
+            raise UsageError(f"the data has {len(found)} classes, and the run was trained on {len(known)}")
+        count = self.recipe.data.num_classes or len(found)
+        if count < len(found):
+            raise UsageError(f"data.num_classes={count}, but the data has {len(found)} classes")
+        return known or found + numbered(count)[len(found) :]
+
+    def model_arguments(self) -> dict[str, Any]:
+        return {"input_shape": self._input_shape, "num_classes": len(self.class_names)}
+
+    def attach(self, model: keras.Model) -> None:
+        last = model.layers[-1] if model.layers else None
+        self._gives_probabilities = (
+            isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) is keras.activations.softmax
+        )
+
+    def _decode_and_crop(self, example: Batch, training: bool) -> Batch:
+        settings = self.recipe.data
+        image = image_ops.as_rgb(self._data.decode(example)[None])[0]
+        if training and settings.crop == "resized":
+            image = image_ops.random_region(image, example["seed"], settings.crop_area, settings.crop_aspect)
+        else:
+            image = image_ops.centre_square(image, settings.eval_crop)
+        return {"x": image_ops.resize(image, self._size, settings.antialias), "y": example["y"]}
+
+    def prepare_batch(self, batch: Batch, training: bool) -> Batch:
+        settings = self.recipe.data
+        batch = {**batch, "label": self._checked_labels(batch["y"])}
+        if self._untouched:
+            return batch
+        images = batch["x"]
+        if self.prepare_example is None:
+            images = image_ops.centre_square(image_ops.as_rgb(images), settings.eval_crop)
+            images = image_ops.resize(images, self._size, settings.antialias)
+        pixels, flip = settings.shift_pixels if settings.crop == "shift" else 0, settings.flip and self._data.can_flip
+        if training and (pixels or flip):
+            images = image_ops.shift_and_flip(images, batch["seed"], pixels, flip)
+        return {**batch, "x": images}
+
+    def _checked_labels(self, targets: tf.Tensor) -> tf.Tensor:
+        if targets.shape.rank == 2 and targets.shape[1] != 1:
+            return tf.argmax(targets, axis=1, output_type=tf.int32)
+        labels = tf.cast(tf.reshape(targets, [-1]), tf.int32)
+        count = len(self.class_names)
+        tf.debugging.Assert(tf.reduce_all((labels >= 0) & (labels < count)), [f"a label is outside 0..{count - 1}"])
+        return labels
+
+    def _forward(self, model: keras.Model, batch: Batch, training: bool) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        outputs = tf.cast(model(model_inputs(batch), training=training), tf.float32)
+        if outputs.shape.rank != 2 or outputs.shape[1] < len(self.class_names):
+            raise UsageError(
+                f"the model gives {outputs.shape[1:]} values an example, and the data has {len(self.class_names)} classes"
+            )
+        if self._loss:
+            return outputs, {"loss": weighted_sum(self._loss(batch["y"], outputs), batch)}
+        logits = tf.math.log(outputs + 1e-30) if self._gives_probabilities else outputs
+        smoothing = self.recipe.loss.label_smoothing if training else 0.0
+        targets = tf.one_hot(batch["label"], logits.shape[1]) * (1 - smoothing) + smoothing / logits.shape[1]
+        return outputs, {"loss": weighted_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits), batch)}
+
+    def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
+        return self._forward(model, batch, training)[1]
+
+    def score(self, model: keras.Model, batch: Batch) -> Scores:
+        outputs, losses = self._forward(model, batch, False)
+        labels, weight, count = batch["label"], batch["weight"], len(self.class_names)
+        # Ties go to the lower index, as with argmax, so that equal outputs are not all counted right.
+        best = tf.math.top_k(outputs, min(5, outputs.shape[1])).indices
+        hits = tf.cast(tf.equal(best, labels[:, None]), tf.float32) * weight[:, None]
+        sums = {
+            "right": tf.math.unsorted_segment_sum(hits[:, 0], labels, count),
+            "seen": tf.math.unsorted_segment_sum(weight, labels, count),
+            "top5": tf.reduce_sum(hits),
+        }
+        return Scores(losses, sums)
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        sums = totals.sums
+        return {
+            "accuracy": sums["right"].sum() / totals.examples,
+            "top5_accuracy": sums["top5"].sum() / totals.examples,
+        }
+
+    def report(self, totals: Totals, folder: Path | None) -> None:
+        if not self.recipe.per_class_accuracy:
+            return
+        width = max(map(len, self.class_names))
+        say("accuracy per class")
+        for name, right, seen in zip(self.class_names, totals.sums["right"], totals.sums["seen"], strict=True):
+            if seen:
+                say(f"  {name:<{width}}  {right / seen:6.1%}  ({right:.0f} of {seen:.0f})")
+
+
+TASK = ImageClassification

@@ -1,0 +1,60 @@
+"""Cropping, resizing and augmentation. Every random choice comes from the example's own seed."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+
+def as_rgb(images: tf.Tensor) -> tf.Tensor:
+    """A batch of grey, RGB or RGBA pixels, as RGB."""
+    if images.shape.rank == 3:
+        images = images[..., None]
+    return tf.repeat(images[..., :1], 3, axis=-1) if images.shape[-1] < 3 else images[..., :3]
+
+
+def resize(images: tf.Tensor, size: int, antialias: bool) -> tf.Tensor:
+    """One image or a batch, as float32 squares."""
+    if images.shape[-3:-1] == (size, size):
+        return tf.cast(images, tf.float32)
+    return tf.image.resize(images, [size, size], antialias=antialias)
+
+
+def centre_square(images: tf.Tensor, share: float) -> tf.Tensor:
+    """The middle of one image or a batch: a square with `share` of the short side."""
+    height, width = images.shape[-3:-1]
+    if share == 1 and height is not None and height == width:
+        return images
+    extent = tf.shape(images)[-3:-1]
+    side = tf.maximum(1, tf.cast(tf.round(tf.cast(tf.reduce_min(extent), tf.float32) * share), tf.int32))
+    top, left = tf.unstack((extent - side) // 2)
+    return images[..., top : top + side, left : left + side, :]
+
+
+def random_region(
+    image: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
+) -> tf.Tensor:
+    start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
+        tf.shape(image),
+        tf.zeros([1, 0, 4]),
+        seed,
+        min_object_covered=0.0,
+        aspect_ratio_range=aspect,
+        area_range=area,
+        max_attempts=100,
+        use_image_if_no_bounding_boxes=True,
+    )
+    return tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[-1]])
+
+
+def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, pixels: int, flip: bool) -> tf.Tensor:
+    """Move each image of a batch by up to `pixels`, repeating its edge, and mirror half of them."""
+    height, width = images.shape[1:3]
+    span = 2 * pixels + 1
+    # The seeds are hashes already, so their digits serve as random numbers.
+    down, right = seeds[:, :1] % span - pixels, seeds[:, :1] // span % span - pixels
+    columns = tf.clip_by_value(tf.range(width) + right, 0, width - 1)
+    if flip:
+        columns = tf.where(seeds[:, 1:] % 2 == 1, width - 1 - columns, columns)
+    if pixels:
+        images = tf.gather(images, tf.clip_by_value(tf.range(height) + down, 0, height - 1), axis=1, batch_dims=1)
+    return tf.gather(images, columns, axis=2, batch_dims=1)
