@@ -59,6 +59,21 @@ def remove_partial_files(folder: Path, name: str = "*") -> None:
         leftover.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def locked(cache_dir: Path, name: str) -> Iterator[None]:
+    """One process at a time. The system releases the lock when its holder dies, so a killed rank blocks nobody."""
+    import filelock
+
+    path = cache_dir / f"{name}.lock"
+    try:
+        cache_dir.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        raise UsageError(f"cannot write to {cache_dir}: {error.strerror}; choose another --cache_dir") from error
+    with filelock.FileLock(path):
+        yield
+
+
 def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tf-examples"
 

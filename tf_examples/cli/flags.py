@@ -43,9 +43,8 @@ def define_options(flags: FlagValues, leave_out: Collection[str] = ()) -> None:
 
 
 def options_from(flags: FlagValues) -> Options:
-    return Options(
-        **{field.name: flags[field.name].value for field in dataclasses.fields(Options) if field.name in flags}
-    )
+    names = [field.name for field in dataclasses.fields(Options)]
+    return Options.from_keywords({name: flags[name].value for name in names if name in flags})
 
 
 def parse(flags: FlagValues, arguments: Sequence[str]) -> list[str]:

@@ -18,10 +18,15 @@ from .flags import FlagValues, describe, parse
 COMMANDS = {
     "train": "Train a model, evaluate it and save it. Run again on the same --model_dir, it resumes.",
     "evaluate": "Score the run in --model_dir, or --model with --weights.",
+    "predict": "Run a trained model on --input files or folders.",
+    "export": "Write a trained model as SavedModel or ONNX, and check the result.",
     "prepare": "Check the data and build its index ahead of a job.",
     "launch": "Start several ranks of a command, or print the script or manifest that would.",
     "benchmark": "Measure steady-state training throughput, and its scaling over ranks.",
     "list": "Show the models, with their presets, tasks and recipes.",
+    "doctor": "Show what this machine can do, and how to fix what it cannot.",
+    "resnet": "Run a command line of Habana's ResNet-50 script.",
+    "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
@@ -57,6 +62,8 @@ def dispatch(arguments: Sequence[str]) -> int:
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name}; {suggest(name, COMMANDS)}")
     command = importlib.import_module(f"{__package__}.{name}")
+    if hasattr(command, "main"):  # it has a command line of its own
+        return command.main(rest) or 0
     flags = FlagValues()
     command.define(flags)
     if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):

@@ -62,3 +62,12 @@ def cores_for_rank(world: World) -> int:
         if allowed_cpus(os.getppid()) == mine and not os.environ.get(BOUND_VARIABLE):
             total = count  # not bound: every rank has the launcher's mask
     return max(1, min(count, min(total, container_quota() or total) // world.local_size))
+
+
+def processor_features() -> set[str]:
+    """The instruction-set flags of this processor, where the system lists them."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith(("flags", "Features")):
+                return set(line.partition(":")[2].split())
+    return set()

@@ -7,11 +7,10 @@ import zipfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import filelock
 import numpy as np
 
 from ..errors import UsageError
-from ..files import remove_partial_files, written_aside
+from ..files import locked, remove_partial_files, written_aside
 from .source import Arrays, digest
 
 
@@ -25,18 +24,6 @@ def stamp(paths: Iterable[Path]) -> str:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
         stats.append(f"{path.absolute()}:{stat.st_size}:{stat.st_mtime_ns}")
     return digest("\n".join(stats).encode(errors="surrogateescape"))
-
-
-def locked(cache_dir: Path, name: str) -> filelock.BaseFileLock:
-    """The system releases it when its holder dies, so a killed rank blocks nobody."""
-    try:
-        cache_dir.mkdir(parents=True, exist_ok=True)
-        (cache_dir / f"{name}.lock").touch()
-    except OSError as error:
-        raise UsageError(
-            f"cannot write to the cache {cache_dir}: {error.strerror}; choose another --cache_dir"
-        ) from error
-    return filelock.FileLock(cache_dir / f"{name}.lock")
 
 
 def cached_arrays(cache_dir: Path, name: str, build: Callable[[], Arrays]) -> Arrays:

@@ -66,7 +66,7 @@ def decode_with_pillow(encoded: bytes) -> np.ndarray:
 
 
 def check(file: IO[bytes]) -> tuple[bool, int]:
-    """Decode the image, or raise BadImage. Returns whether TensorFlow's faster decoder gets it right, and a checksum."""
+    """Decode the image, or raise BadImage. Returns whether TensorFlow's decoder gets it right, and a checksum."""
     image = _open(file)
     try:
         upright = image.getexif().get(_ORIENTATION_TAG, 1) == 1
@@ -116,7 +116,7 @@ def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 def report_bad(problems: list[str], skip: bool) -> None:
     if problems and not skip:
         raise UsageError(
-            f"{len(problems)} bad image(s); mend them, or leave them out with --set data.skip_bad=true:{listing(problems)}"
+            f"{len(problems)} bad image(s); mend them, or skip them with --set data.skip_bad=true:{listing(problems)}"
         )
     if problems:
         warn(f"skipped {len(problems)} bad image(s):{listing(problems)}")

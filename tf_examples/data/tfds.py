@@ -11,7 +11,7 @@ from typing import Any
 
 from ..console import say
 from ..errors import UsageError, import_extra, suggest
-from .cache import locked
+from ..files import locked
 
 INFO_FILE = "dataset_info.json"
 

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import os
 import platform
-from pathlib import Path
 from typing import Any
 
 from ..cluster.topology import allowed_cpus, cores_for_rank
@@ -73,12 +71,3 @@ def keep_freed_memory() -> None:
     for parameter, value, variable, tunable in _MALLOC_SETTINGS:
         if variable not in os.environ and tunable not in os.environ.get("GLIBC_TUNABLES", ""):
             ctypes.CDLL(None).mallopt(parameter, value)
-
-
-def features() -> set[str]:
-    """The instruction-set flags of this processor, where the system lists them."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text().splitlines():
-            if line.startswith(("flags", "Features")):
-                return set(line.partition(":")[2].split())
-    return set()

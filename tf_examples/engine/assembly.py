@@ -19,6 +19,7 @@ from ..console import say
 from ..data.source import Source, Splits, Stream
 from ..data.splits import hold_out
 from ..errors import Failure, UsageError, suggest
+from ..kernels.native import Target
 from ..kernels.swap import swap_in_fast_paths
 from ..models.registry import get_constructor
 from ..models.weights import WeightsError, load_weights
@@ -148,7 +149,7 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
 
 def use_fast_paths(model: keras.Model, runtime: Runtime) -> list[str]:
     # Under XLA the compiler does the fusing.
-    return [] if runtime.jit else swap_in_fast_paths(model)
+    return [] if runtime.jit else swap_in_fast_paths(model, Target(runtime.device.name == "cpu", runtime.cache_dir))
 
 
 def evaluation_batch_size(recipe: Recipe, runtime: Runtime) -> int:

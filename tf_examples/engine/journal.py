@@ -104,7 +104,7 @@ def json_safe(values: Mapping[str, float]) -> dict[str, float | None]:
 
 
 def _drop_after(path: Path, step: int) -> bool:
-    """Remove what a killed run logged after its checkpoint at `step`. Returns whether that step's evaluation is there."""
+    """Remove what a killed run logged after its checkpoint at `step`. Returns whether `step` was evaluated."""
     kept, evaluated = [], False
     for line in path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else ():
         try:

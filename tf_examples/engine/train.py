@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +52,7 @@ def train(recipe: Recipe, given: Given, runtime: Runtime) -> dict[str, Any]:
         earlier = None
         if folder:
             stack.callback(folder.release)
-            earlier = runtime.from_chief(lambda: _claim_existing(folder))
+            earlier = runtime.from_chief(functools.partial(_claim_existing, folder))
         settle_batch_size(recipe, runtime, earlier)
         trainer = prepare_trainer(recipe, given, runtime)
         if folder is None:

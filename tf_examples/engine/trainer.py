@@ -49,13 +49,17 @@ class Trainer:
         self._always_compiles = runtime.jit and not feed.has_fixed_shapes
         self._first_step = first_step
 
-    def advance(self, votes: Votes) -> Outcome:
-        step, order = self.state.progress.step, self.plan.order
-        self.runtime.expect(f"step {step + 1}", slow=step == self._first_step or self._always_compiles)
-        started = time.perf_counter()
+    def next_batches(self) -> list[list[Batch]]:
+        started, order = time.perf_counter(), self.plan.order
         micro_batches = [next(self._batches) for _ in range(self.plan.recipe.accumulation_steps)]
         self.input_seconds = time.perf_counter() - started
-        self.examples = order.batch_size or len(order.examples(step))
+        self.examples = order.batch_size or len(order.examples(self.state.progress.step))
+        return micro_batches
+
+    def advance(self, votes: Votes) -> Outcome:
+        step = self.state.progress.step
+        self.runtime.expect(f"step {step + 1}", slow=step == self._first_step or self._always_compiles)
+        micro_batches = self.next_batches()
         return self.step(micro_batches, self.examples, [schedule(step) for schedule in self.schedules], votes)
 
     def close(self) -> None:

@@ -26,7 +26,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # Dates stay text: no field is a date, and a folder may be named like one.
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def parse_yaml(text: str, origin: str) -> Any:

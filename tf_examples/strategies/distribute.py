@@ -33,10 +33,16 @@ class _Distributed(Strategy):
         return int(tf.get_static_value(tf.distribute.get_replica_context().replica_id_in_sync_group))
 
     def all_sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        return list(tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, tensors))
+        own = [_placed(tensor) for tensor in tensors]
+        return list(tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, own))
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
-        return tf.distribute.get_replica_context().all_gather(tensor, axis=0)
+        return tf.distribute.get_replica_context().all_gather(_placed(tensor), axis=0)
+
+
+def _placed(tensor: tf.Tensor) -> tf.Tensor:
+    """Collectives refuse a tensor that is not assigned to a device."""
+    return tensor if tensor.device else tf.identity(tensor)
 
 
 class Mirrored(_Distributed):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ..data.in_memory import as_source
@@ -61,6 +62,16 @@ class Part:
     name: str
     variables: Sequence[keras.Variable]
     terms: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What `export` writes: a function from raw inputs to named outputs, with the preprocessing inside."""
+
+    function: Callable[..., Mapping[str, tf.Tensor]]
+    signature: Sequence[tf.TensorSpec]
+    # Arguments on which the exported file is checked against `function`.
+    example: Sequence[np.ndarray]
 
 
 class Task:
@@ -121,6 +132,16 @@ class Task:
 
     def save_assets(self, folder: Path) -> None:
         """Write what prediction needs besides `facts`, such as a vocabulary."""
+
+    def restore(self, recipe: Recipe, context: Context) -> None:
+        """Takes the place of `open` before `predict` and `serving`: set up from `context.facts`, without data."""
+
+    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
+        """Write predictions for files or folders into the folder `output`. Returns `examples` and what was written."""
+        raise UsageError(f"the {self.recipe.task} task of {self.recipe.family} has no predict")
+
+    def serving(self, model: keras.Model) -> Serving:
+        raise UsageError(f"the {self.recipe.task} task of {self.recipe.family} has no export")
 
 
 def weighted_sum(per_example: tf.Tensor, batch: Batch) -> tf.Tensor:

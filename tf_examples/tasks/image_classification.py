@@ -124,7 +124,7 @@ class ImageClassification(Task):
         outputs = tf.cast(model(model_inputs(batch), training=training), tf.float32)
         if outputs.shape.rank != 2 or outputs.shape[1] < len(self.class_names):
             raise UsageError(
-                f"the model gives {outputs.shape[1:]} values an example, and the data has {len(self.class_names)} classes"
+                f"the model gives {outputs.shape[1:]} values an example, for {len(self.class_names)} classes"
             )
         if self._loss:
             return outputs, {"loss": weighted_sum(self._loss(batch["y"], outputs), batch)}

@@ -19,10 +19,7 @@ _HEADINGS = {"name", "names", "class", "classes", "label", "labels", "wnid", "sy
 def read_labels(path: Path) -> dict[str, int]:
     """JSON (a list, name -> index, or index -> name), or lines of `name`, `name index` or `index name`."""
     text = read_text(path)
-    if text.lstrip().startswith(("{", "[")):
-        pairs = _from_json(text, path)
-    else:
-        pairs = _from_lines(text, path)
+    pairs = _from_json(text, path) if text.lstrip().startswith(("{", "[")) else _from_lines(text, path)
     classes: dict[str, int] = {}
     for name, index in pairs:
         if not 0 <= index < MAX_CLASSES:

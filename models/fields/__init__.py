@@ -1,0 +1,3 @@
+"""Narrow MLPs and their input encodings."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Models that make images."""
+
+__all__: list[str] = []

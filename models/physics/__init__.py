@@ -1,0 +1,3 @@
+"""Particle-flow reconstruction."""
+
+__all__: list[str] = []

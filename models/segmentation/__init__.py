@@ -1,0 +1,3 @@
+"""Models that label every pixel or voxel."""
+
+__all__: list[str] = []

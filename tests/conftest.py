@@ -1,0 +1,23 @@
+"""Starts TensorFlow once, as the engine would, with three logical CPUs for in-process mirrored runs."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tf_examples.cluster.world import World
+from tf_examples.devices import Cpu
+from tf_examples.devices.base import Request
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+# One cache for all test processes, so that kernels are compiled once. Downloads stay where they usually are.
+os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+os.environ["XDG_CACHE_HOME"] = str(Path(tempfile.gettempdir(), f"tf-examples-tests-{os.getuid()}"))
+Cpu().start(Request(World(), "mirrored", "fp32", 3, Path()))
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

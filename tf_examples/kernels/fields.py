@@ -1,0 +1,3 @@
+"""Fast paths for the layers of `models.fields`."""
+
+FAST_PATHS: dict = {}
