@@ -22,6 +22,8 @@ from ..errors import UsageError
 from ..files import locked, remove_partial_files, written_aside
 
 SOURCES = Path(__file__).parent / "csrc"
+# Each is made from the files in SOURCES whose names start with it.
+LIBRARIES = ("convnet",)
 # Set to `off` to use TensorFlow's own ops only.
 SWITCH_VARIABLE = "TF_EXAMPLES_KERNELS"
 
@@ -65,7 +67,7 @@ def build(name: str, cache_dir: Path, extra_flags: Sequence[str] = ()) -> Path:
     tune = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
     flags = ["-shared", "-fPIC", "-O3", "-DNDEBUG", "-ffp-contract=fast", "-w", tune, *extra_flags]
     identity = repr((tf.__version__, tf.__git_version__, platform.machine(), sorted(processor_features()), flags))
-    contents = b"".join(path.read_bytes() for path in [*sources, *sorted(SOURCES.glob("*.h"))])
+    contents = b"".join(path.read_bytes() for path in [*sources, *sorted(SOURCES.glob(f"{name}*.h"))])
     path = cache_dir / "kernels" / f"{name}-{hashlib.sha256(identity.encode() + contents).hexdigest()[:16]}.so"
     if path.exists():
         return path
