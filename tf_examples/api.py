@@ -1,14 +1,18 @@
-"""Training and evaluation from Python. The commands of the same names call these too."""
+"""Training and evaluation from Python, and the functions behind the commands."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .cluster.world import discover
 from .engine import runtime
-from .errors import UsageError
+from .errors import UsageError, suggest
 from .options import Options
+from .recipes.base import Recipe
 from .recipes.resolve import resolve
 
 if TYPE_CHECKING:
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 Model = str | Callable[..., Any]
+
+_EXPORT_FORMATS = {"saved_model": "saved_model", "savedmodel": "saved_model", "onnx": "onnx"}
 
 
 def train(
@@ -60,13 +66,48 @@ def run_training(options: Options, objects: dict[str, Any] | None = None) -> Res
 
 
 def run_evaluation(options: Options, objects: dict[str, Any] | None = None) -> Result:
-    if not (options.model_dir or options.weights):
-        raise UsageError("give --model_dir, or --model with --weights")
-    recipe = resolve(options, from_run=True)
-    started = runtime.start(options, recipe)
+    recipe, started = _start_on_trained(options)
     from .engine import assembly, evaluate
 
     return evaluate.evaluate(recipe, assembly.Given(**objects or {}), started)
+
+
+def run_prediction(options: Options, inputs: Sequence[str], output: str | None = None) -> Result:
+    if not inputs or not all(inputs):
+        raise UsageError("--input is missing; name a file, a folder or a glob")
+    recipe, started = _start_on_trained(_alone(options))
+    from .engine import assembly, predict
+
+    return predict.predict(recipe, assembly.Given(), started, inputs, _output_folder(options, output, "predictions"))
+
+
+def run_export(options: Options, formats: Sequence[str] = ("saved_model",), output: str | None = None) -> Result:
+    names = [name.strip().lower() for name in formats]
+    for name in set(names) - _EXPORT_FORMATS.keys():
+        raise UsageError(f"--format={name} is unknown; {suggest(name, set(_EXPORT_FORMATS.values()))}")
+    # Weights are float32 under any precision, and a CPU traces no operation that only one device has.
+    recipe, started = _start_on_trained(dataclasses.replace(_alone(options), device="cpu", dtype="fp32"))
+    from .engine import assembly, export
+
+    kinds = list(dict.fromkeys(_EXPORT_FORMATS[name] for name in names))
+    return export.export(recipe, assembly.Given(), started, kinds, _output_folder(options, output, "export"))
+
+
+def _start_on_trained(options: Options) -> tuple[Recipe, runtime.Runtime]:
+    if not (options.model_dir or options.weights):
+        raise UsageError("give --model_dir, or --model with --weights")
+    recipe = resolve(options, from_run=True)
+    return recipe, runtime.start(options, recipe)
+
+
+def _alone(options: Options) -> Options:
+    if discover().size > 1:
+        raise UsageError("this command runs as one process; start it without a launcher")
+    return dataclasses.replace(options, strategy="single", jit="off")
+
+
+def _output_folder(options: Options, output: str | None, default_name: str) -> Path:
+    return Path(output or Path(options.model_dir or "", default_name)).expanduser()
 
 
 def _separate(

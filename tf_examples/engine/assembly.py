@@ -66,9 +66,7 @@ def open_task(
         if recipe.default_dataset is None and given.task is None:
             raise UsageError(f"{recipe.family} needs data: give --data_dir, or --dataset=synthetic")
         where.dataset = recipe.default_dataset
-    module = implementation(recipe.family, recipe.task)
-    task = given.task or importlib.import_module(f"..tasks.{module}", __package__).TASK()
-    task.recipe, task.facts = recipe, getattr(task, "facts", {})
+    task = _new_task(recipe, given)
     facts = stored["facts"] if stored else {}
     context = Context(cache_dir, training, given.data, given.eval_data, given.loss, run_folder, facts)
     found = task.open(recipe, context)
@@ -77,6 +75,23 @@ def open_task(
     data = {"train": _identity(splits.train), "eval": _identity(splits.eval)}
     data["unsplit"] = _identity(found.train) if found.eval is None else None
     return Opened(task, splits, json.loads(json.dumps({"facts": task.facts, "data": data})))
+
+
+def restore_task(
+    recipe: Recipe, given: Given, cache_dir: Path, *, run_folder: Path | None, stored: Mapping[str, Any] | None
+) -> Opened:
+    """A task that can predict and serve, made without touching any data."""
+    task, facts = _new_task(recipe, given), stored["facts"] if stored else {}
+    task.facts = {**task.facts, **facts}
+    task.restore(recipe, Context(cache_dir, training=False, run_folder=run_folder, facts=facts))
+    return Opened(task, Splits(None, None), {"facts": task.facts})
+
+
+def _new_task(recipe: Recipe, given: Given) -> Task:
+    module = implementation(recipe.family, recipe.task)
+    task = given.task or importlib.import_module(f"..tasks.{module}", __package__).TASK()
+    task.recipe, task.facts = recipe, getattr(task, "facts", {})
+    return task
 
 
 def _identity(source: Source | Stream | None) -> str | None:
@@ -158,7 +173,10 @@ def evaluation_batch_size(recipe: Recipe, runtime: Runtime) -> int:
 
 
 def _build_by_calling(model: keras.Model, opened: Opened, runtime: Runtime) -> None:
-    assert opened.splits.eval is not None
+    if opened.splits.eval is None:
+        serving = opened.task.serving(model)
+        serving.function(*map(tf.constant, serving.example))
+        return
     feed, _ = evaluation_feed(opened.splits.eval, 1, opened.task, runtime.strategy)
     opened.task.losses(model, next(iter(feed))[0], False)
 

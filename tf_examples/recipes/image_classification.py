@@ -27,6 +27,9 @@ class ImageData(DataSection):
     crop_aspect: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
     # The share of the short side that a centre crop keeps.
     eval_crop: Share = 1.0
+    # Evaluate on the whole image, squeezed into a square, in place of a centre crop.
+    eval_stretch: bool = False
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     antialias: bool = True
 
 
@@ -40,6 +43,8 @@ class ImageClassificationRecipe(Recipe):
     data: ImageData = Field(default_factory=ImageData)
     loss: ClassificationLoss = Field(default_factory=ClassificationLoss)
     per_class_accuracy: bool = False
+    # How many classes `predict` lists for each image.
+    top_k: PositiveInt = 5
 
 
 RECIPE = ImageClassificationRecipe

@@ -69,6 +69,7 @@ class Serving:
     """What `export` writes: a function from raw inputs to named outputs, with the preprocessing inside."""
 
     function: Callable[..., Mapping[str, tf.Tensor]]
+    # One named spec for each argument.
     signature: Sequence[tf.TensorSpec]
     # Arguments on which the exported file is checked against `function`.
     example: Sequence[np.ndarray]
@@ -134,7 +135,10 @@ class Task:
         """Write what prediction needs besides `facts`, such as a vocabulary."""
 
     def restore(self, recipe: Recipe, context: Context) -> None:
-        """Takes the place of `open` before `predict` and `serving`: set up from `context.facts`, without data."""
+        """Takes the place of `open` before `predict` and `serving`: set up from `context.facts`, without data.
+
+        `model_arguments` and `attach` follow, as after `open`. `facts` is empty where the weights are not a run's.
+        """
 
     def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
         """Write predictions for files or folders into the folder `output`. Returns `examples` and what was written."""

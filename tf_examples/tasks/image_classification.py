@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from ..console import say
 from ..data.classification import LabelledImages, Wanted, builtin, open_labelled_images
 from ..data.classification.given import read_given
-from ..data.classification.labelled import numbered
+from ..data.classification.labelled import names_by_index, numbered
 from ..data.classification.labels_file import read_labels
 from ..data.in_memory import model_inputs
 from ..data.source import Splits
@@ -20,10 +23,12 @@ from ..recipes.base import Recipe
 from ..recipes.catalog import CUSTOM
 from ..recipes.image_classification import ImageClassificationRecipe
 from . import image_ops
-from .base import Batch, Context, Scores, Task, Totals, weighted_sum
+from .base import Batch, Context, Scores, Serving, Task, Totals, weighted_sum
+from .prediction import find_images, read_images, write_labels
 from .regression import input_shape_of, per_example_loss
 
 DEFAULT_SIZE = 224
+_PREDICTION_BATCH = 32
 
 
 class ImageClassification(Task):
@@ -41,6 +46,7 @@ class ImageClassification(Task):
         self._untouched = context.data is not None and recipe.family == CUSTOM and settings.image_size is None
         if self._untouched:
             self._input_shape = input_shape_of(splits)
+            self.facts["array_shape"] = data.shape
             return splits
         if data.shape and not (len(data.shape) == 2 or (len(data.shape) == 3 and data.shape[2] <= 4)):
             raise UsageError(f"data: images should be [height, width, channels], not {list(data.shape)}")
@@ -51,6 +57,16 @@ class ImageClassification(Task):
         if data.shape is None or settings.crop == "resized":
             self.prepare_example = self._decode_and_crop
         return splits
+
+    def restore(self, recipe: Recipe, context: Context) -> None:
+        settings, facts = self.recipe.data, context.facts
+        self.class_names = facts.get("class_names") or numbered(settings.num_classes or 0)
+        is_unnamed = self.class_names == numbered(len(self.class_names))
+        if settings.labels and is_unnamed and (not facts or Path(settings.labels).exists()):
+            self.class_names = names_by_index(read_labels(Path(settings.labels)), len(self.class_names))
+        self._untouched = "array_shape" in facts
+        self._size = settings.image_size or facts.get("image_size") or DEFAULT_SIZE
+        self._input_shape = tuple(facts["array_shape"] or ()) if self._untouched else (self._size, self._size, 3)
 
     def _read(self, context: Context) -> LabelledImages:
         settings = self.recipe.data
@@ -81,13 +97,17 @@ class ImageClassification(Task):
         return known or found + numbered(count)[len(found) :]
 
     def model_arguments(self) -> dict[str, Any]:
-        return {"input_shape": self._input_shape, "num_classes": len(self.class_names)}
+        classes = {"num_classes": len(self.class_names)} if self.class_names else {}
+        return {"input_shape": self._input_shape, **classes}
 
     def attach(self, model: keras.Model) -> None:
         last = model.layers[-1] if model.layers else None
         self._gives_probabilities = (
             isinstance(last, keras.layers.Softmax) or getattr(last, "activation", None) is keras.activations.softmax
         )
+        if not self.class_names:
+            self.class_names = numbered(model.output_shape[-1])
+        self.facts["class_names"] = self.class_names
 
     def _decode_and_crop(self, example: Batch, training: bool) -> Batch:
         settings = self.recipe.data
@@ -95,8 +115,15 @@ class ImageClassification(Task):
         if training and settings.crop == "resized":
             image = image_ops.random_region(image, example["seed"], settings.crop_area, settings.crop_aspect)
         else:
-            image = image_ops.centre_square(image, settings.eval_crop)
-        return {"x": image_ops.resize(image, self._size, settings.antialias), "y": example["y"]}
+            image = self._middle(image)
+        return {"x": self._resized(image), "y": example["y"]}
+
+    def _middle(self, images: tf.Tensor) -> tf.Tensor:
+        settings = self.recipe.data
+        return images if settings.eval_stretch else image_ops.centre_square(images, settings.eval_crop)
+
+    def _resized(self, images: tf.Tensor) -> tf.Tensor:
+        return image_ops.resize(images, self._size, self.recipe.data.antialias, self.recipe.data.interpolation)
 
     def prepare_batch(self, batch: Batch, training: bool) -> Batch:
         settings = self.recipe.data
@@ -105,8 +132,7 @@ class ImageClassification(Task):
             return batch
         images = batch["x"]
         if self.prepare_example is None:
-            images = image_ops.centre_square(image_ops.as_rgb(images), settings.eval_crop)
-            images = image_ops.resize(images, self._size, settings.antialias)
+            images = self._resized(self._middle(image_ops.as_rgb(images)))
         pixels, flip = settings.shift_pixels if settings.crop == "shift" else 0, settings.flip and self._data.can_flip
         if training and (pixels or flip):
             images = image_ops.shift_and_flip(images, batch["seed"], pixels, flip)
@@ -128,10 +154,13 @@ class ImageClassification(Task):
             )
         if self._loss:
             return outputs, {"loss": weighted_sum(self._loss(batch["y"], outputs), batch)}
-        logits = tf.math.log(outputs + 1e-30) if self._gives_probabilities else outputs
+        logits = self._logits(outputs)
         smoothing = self.recipe.loss.label_smoothing if training else 0.0
         targets = tf.one_hot(batch["label"], logits.shape[1]) * (1 - smoothing) + smoothing / logits.shape[1]
         return outputs, {"loss": weighted_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits), batch)}
+
+    def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.math.log(outputs + 1e-30) if self._gives_probabilities else outputs
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         return self._forward(model, batch, training)[1]
@@ -164,6 +193,44 @@ class ImageClassification(Task):
         for name, right, seen in zip(self.class_names, totals.sums["right"], totals.sums["seen"], strict=True):
             if seen:
                 say(f"  {name:<{width}}  {right / seen:6.1%}  ({right:.0f} of {seen:.0f})")
+
+    def _classify(self, model: keras.Model, inputs: tf.Tensor) -> Batch:
+        outputs = tf.cast(model(inputs, training=False), tf.float32)
+        logits = self._logits(outputs)
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+
+    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
+        if self._untouched:
+            raise UsageError("this model was trained on arrays of your own, not on image files; load its model.keras")
+        signature = [tf.TensorSpec([None, *self._input_shape])]
+        classify = tf.function(
+            lambda x: self._classify(model, x)["probabilities"], input_signature=signature, autograph=False
+        )
+        images = read_images(find_images(inputs), self.recipe.data.skip_bad, lambda x: self._resized(self._middle(x)))
+        size = self.recipe.eval_batch_size or min(self.recipe.batch_size, _PREDICTION_BATCH)
+
+        def rows() -> Iterator[tuple[Path, np.ndarray]]:
+            while batch := list(itertools.islice(images, size)):
+                paths, pixels = zip(*batch, strict=True)
+                yield from zip(paths, classify(tf.stack(pixels)).numpy(), strict=True)
+
+        return write_labels(rows(), self.class_names, self.recipe.top_k, output)
+
+    def serving(self, model: keras.Model) -> Serving:
+        random, settings = np.random.default_rng(0), self.recipe.data
+        if self._untouched:
+            if not self._input_shape:
+                raise UsageError("a model with several inputs has no export; load its model.keras and export that")
+            spec = tf.TensorSpec([None, *self._input_shape], tf.float32, "inputs")
+            example = random.random([2, *self._input_shape], np.float32)
+            return Serving(lambda inputs: self._classify(model, inputs), [spec], [example])
+
+        def serve(images: tf.Tensor) -> Batch:
+            how = (self._size, self._size, settings.antialias, settings.interpolation)
+            return self._classify(model, image_ops.portable_resize(self._middle(images), *how))
+
+        pixels = random.integers(0, 256, [2, self._size + 9, 2 * self._size, 3], np.uint8)
+        return Serving(serve, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")], [pixels])
 
 
 TASK = ImageClassification

@@ -12,11 +12,37 @@ def as_rgb(images: tf.Tensor) -> tf.Tensor:
     return tf.repeat(images[..., :1], 3, axis=-1) if images.shape[-1] < 3 else images[..., :3]
 
 
-def resize(images: tf.Tensor, size: int, antialias: bool) -> tf.Tensor:
+def resize(images: tf.Tensor, size: int, antialias: bool, method: str = "bilinear") -> tf.Tensor:
     """One image or a batch, as float32 squares."""
     if images.shape[-3:-1] == (size, size):
         return tf.cast(images, tf.float32)
-    return tf.image.resize(images, [size, size], antialias=antialias)
+    return _in_range(tf.image.resize(images, [size, size], method, antialias=antialias), method)
+
+
+def portable_resize(images: tf.Tensor, height: int, width: int, antialias: bool, method: str = "bilinear") -> tf.Tensor:
+    """What `tf.image.resize` gives for a batch, as two matrix products, because its own ops do not convert to ONNX."""
+    rows = _resampling_matrix(tf.shape(images)[1], height, antialias, method)
+    columns = _resampling_matrix(tf.shape(images)[2], width, antialias, method)
+    planes = tf.transpose(tf.cast(images, tf.float32), [0, 3, 1, 2])
+    resized = tf.transpose(tf.matmul(tf.matmul(rows, planes), tf.transpose(columns)), [0, 2, 3, 1])
+    resized.set_shape([images.shape[0], height, width, images.shape[3]])
+    return _in_range(resized, method)
+
+
+def _resampling_matrix(before: tf.Tensor, after: int, antialias: bool, method: str) -> tf.Tensor:
+    ratio = tf.cast(before, tf.float32) / after
+    centres = (tf.range(after, dtype=tf.float32)[:, None] + 0.5) * ratio - 0.5
+    x = tf.abs(tf.cast(tf.range(before), tf.float32) - centres) / (tf.maximum(ratio, 1.0) if antialias else 1.0)
+    if method == "bicubic":  # Keys's kernel, with a = -0.5
+        far = tf.minimum(x, 2.0)
+        weights = tf.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * far) * far - 4) * far + 2)
+    else:
+        weights = tf.maximum(1 - x, 0.0)
+    return weights / tf.reduce_sum(weights, 1, keepdims=True)
+
+
+def _in_range(images: tf.Tensor, method: str) -> tf.Tensor:
+    return tf.clip_by_value(images, 0.0, 255.0) if method == "bicubic" else images
 
 
 def centre_square(images: tf.Tensor, share: float) -> tf.Tensor:

@@ -1,0 +1,18 @@
+"""tf-examples export"""
+
+from __future__ import annotations
+
+from .flags import FlagValues, add_flag, define_options, options_from, print_result
+from .predict import TRAINING_ONLY
+
+
+def define(flags: FlagValues) -> None:
+    add_flag(flags, "format", str, "saved_model", "saved_model, onnx, or both with a comma between them.")
+    add_flag(flags, "output", str, None, "The folder to write into. Default: export, in the run folder or here.")
+    define_options(flags, leave_out=[*TRAINING_ONLY, "device", "dtype", "batch_size"])
+
+
+def run(flags: FlagValues, arguments: list[str]) -> None:
+    from ..api import run_export
+
+    print_result(lambda: run_export(options_from(flags), flags.format.split(","), flags.output))

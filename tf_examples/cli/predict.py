@@ -1,0 +1,24 @@
+"""tf-examples predict"""
+
+from __future__ import annotations
+
+from .flags import FlagValues, add_flag, define_options, options_from, print_result
+
+# What has no bearing on a trained model that one process runs.
+TRAINING_ONLY = (
+    *("data_dir", "dataset", "train_data", "eval_data", "strategy", "num_devices", "jit", "per_device_batch_size"),
+    *("accumulation_steps", "epochs", "steps", "learning_rate", "checkpoint_steps", "sync_batch_norm"),
+    *("profile_steps", "world_size", "connect_timeout", "compile_timeout", "step_timeout"),
+)
+
+
+def define(flags: FlagValues) -> None:
+    add_flag(flags, "input", list, [], "A file, a folder or a glob. Repeatable.")
+    add_flag(flags, "output", str, None, "The folder to write into. Default: predictions, in the run folder or here.")
+    define_options(flags, leave_out=TRAINING_ONLY)
+
+
+def run(flags: FlagValues, arguments: list[str]) -> None:
+    from ..api import run_prediction
+
+    print_result(lambda: run_prediction(options_from(flags), flags.input, flags.output))
