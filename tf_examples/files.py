@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import itertools
 import os
 import re
 import time
@@ -13,7 +14,9 @@ from pathlib import Path
 from .errors import UsageError
 
 MAX_SETTINGS_BYTES = 16 << 20
+RUN_STAMP_VARIABLE = "TF_EXAMPLES_RUN_STAMP"
 
+_launched_runs = itertools.count(1)
 _MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
@@ -78,10 +81,25 @@ def default_cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tf-examples"
 
 
+def run_stamp() -> str:
+    return time.strftime("%Y%m%d-%H%M%S")
+
+
+def _run_name(model: str, stamp: str) -> str:
+    return re.sub(r"\W+", "_", model.rpartition(":")[2]).strip("_") + "-" + stamp.replace("/", "_")
+
+
+def launched_run_path(model: str) -> Path | None:
+    """The default run folder under `launch`, which is the same after a restart. A script's later runs are numbered."""
+    if not (stamp := os.environ.get(RUN_STAMP_VARIABLE)):
+        return None
+    number = next(_launched_runs)
+    return Path("runs", _run_name(model, stamp if number == 1 else f"{stamp}-{number}"))
+
+
 def new_run_path(model: str) -> Path:
     """Create `runs/<model>-<time>`, numbered if two runs start in the same second."""
-    name = re.sub(r"\W+", "_", model.rpartition(":")[2]).strip("_")
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = _run_name(model, run_stamp())
     path, attempt = Path("runs", stem), 1
     while True:
         try:

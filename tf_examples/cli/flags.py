@@ -35,9 +35,11 @@ def add_flag(flags: FlagValues, name: str, kind: type, default: Any, text: str, 
 
 def define_options(flags: FlagValues, leave_out: Collection[str] = ()) -> None:
     for field in dataclasses.fields(Options):
+        if field.name in leave_out:
+            continue
         if field.name == "set":
             add_flag(flags, "set", list, [], field.metadata["help"])
-        elif field.name not in leave_out:
+        else:
             choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
             add_flag(flags, field.name, value_type(field.name), field.default, field.metadata["help"] + choices)
 

@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 from ..cluster.world import World
 from ..console import held_back_stderr
 from ..errors import UsageError
+from .cards import reserve
 
 KERAS_POLICIES = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
@@ -38,6 +39,8 @@ class Device(abc.ABC):
     dtypes: ClassVar[tuple[str, ...]] = ("fp32", "bf16", "fp16")
     jit_by_default: ClassVar[bool] = False
     supports_jit: ClassVar[bool] = True
+    # The variable that narrows which cards a process sees.
+    visibility_variable: ClassVar[str] = ""
 
     @abc.abstractmethod
     def problem(self) -> str | None:
@@ -79,19 +82,22 @@ class Device(abc.ABC):
         world = request.world
         if not cards:
             raise UsageError(f"--device={self.name}: TensorFlow sees no {kind}; `tf-examples doctor` says why")
-        if request.strategy == "mirrored":
-            wanted = request.num_devices or len(cards)
-            chosen = cards[:wanted]
-        elif len(cards) == 1 and world.launcher == "slurm":
-            wanted, chosen = 1, cards  # Slurm gave each task its own card
-        else:
-            wanted, chosen = world.local_size, cards[world.local_rank : world.local_rank + 1]
-        if wanted > len(cards):
-            raise UsageError(f"this host needs {wanted} {kind} devices, and has {len(cards)}")
+        mirrored = request.strategy == "mirrored"
+        own = request.num_devices or (len(cards) if mirrored else 1)
+        # Slurm may have given each task a card of its own.
+        place = (0, 1) if len(cards) == 1 and world.launcher == "slurm" else (world.local_rank, world.local_size)
+        if own * place[1] > len(cards):
+            raise UsageError(f"this host needs {own * place[1]} {kind} devices, and has {len(cards)}")
+        names = self.visible_cards()
+        names = names if len(names) == len(cards) else [str(number) for number in range(len(cards))]
+        chosen = [cards[position] for position in reserve(self.name, names, *place, count=own)]
         tf.config.set_visible_devices(chosen, kind)
         for card in chosen:
             tf.config.experimental.set_memory_growth(card, True)
         return [f"/{kind}:{index}" for index in range(len(chosen))]
+
+    def visible_cards(self) -> list[str]:
+        return [card.strip() for card in os.environ.get(self.visibility_variable, "").split(",") if card.strip()]
 
     def keras_policy(self, dtype: str) -> str:
         return KERAS_POLICIES[dtype]
@@ -131,7 +137,7 @@ def import_tensorflow() -> Any:
     try:
         import keras
         import tensorflow as tf
-    except (ImportError, OSError) as error:
+    except Exception as error:  # a plug-in that lacks its libraries raises TensorFlow's own NotFoundError
         raise UsageError(f"TensorFlow does not import ({error}); `tf-examples doctor` says how to fix it") from error
     if int(keras.__version__.split(".")[0]) < 3:
         raise UsageError(f"Keras {keras.__version__} is installed, and tf-examples needs Keras 3; see launch/env.sh")

@@ -16,6 +16,7 @@ class Gpu(Device):
     # Horovod comes last: its NCCL build does not compile against current TensorFlow.
     strategies = ("single", "mirrored", "multi_worker", "horovod")
     jit_by_default = True
+    visibility_variable = "CUDA_VISIBLE_DEVICES"
 
     def problem(self) -> str | None:
         if not any(file.exists() for file in DRIVER_FILES):

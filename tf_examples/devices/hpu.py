@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import UsageError
 from .base import Device, Request, installed_version
+from .cards import reserve
 
 ACCEL_FOLDER = Path("/sys/class/accel")
 
@@ -20,6 +21,7 @@ class Hpu(Device):
     dtypes = ("fp32", "bf16")
     # Habana's own graph compiler takes XLA's place.
     supports_jit = False
+    visibility_variable = "HABANA_VISIBLE_MODULES"
 
     def problem(self) -> str | None:
         # Without a driver, loading the module makes the next device listing abort the process.
@@ -31,11 +33,9 @@ class Hpu(Device):
 
     def environment(self, request: Request) -> dict[str, str]:
         world = request.world
-        visible = [module.strip() for module in os.environ.get("HABANA_VISIBLE_MODULES", "").split(",")]
-        visible = sorted(filter(None, visible))
-        cards = len(visible) or count_cards()
-        if world.local_size > cards:
-            raise UsageError(f"this host needs {world.local_size} HPU devices, and has {cards}")
+        cards = sorted(self.visible_cards()) or [str(number) for number in range(count_cards())]
+        if world.local_size > len(cards):
+            raise UsageError(f"this host needs {world.local_size} HPU devices, and has {len(cards)}")
         settings = {
             "TF_BF16_CONVERSION": "full" if request.dtype == "bf16" else "0",
             # A folder per rank, because ranks that share one overwrite each other's compiled graphs.
@@ -45,8 +45,8 @@ class Hpu(Device):
             "TF_ALLOW_CONTROL_EDGES_IN_HABANA_OPS": "1",
         }
         # The module picks a card by itself only under Open MPI. One process alone takes any free card.
-        if visible or world.size > 1:
-            settings["HLS_MODULE_ID"] = visible[world.local_rank] if visible else str(world.local_rank)
+        if (self.visible_cards() or world.size > 1) and "HLS_MODULE_ID" not in os.environ:
+            settings["HLS_MODULE_ID"] = cards[reserve(self.name, cards, world.local_rank, world.local_size)[0]]
         if world.size > 1 and world.launcher != "openmpi":
             ranks = {"RANK": world.rank, "SIZE": world.size, "LOCAL_RANK": world.local_rank}
             settings |= {f"HOROVOD_{name}": str(n) for name, n in {**ranks, "LOCAL_SIZE": world.local_size}.items()}

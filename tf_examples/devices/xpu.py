@@ -19,6 +19,7 @@ _INTEL_VENDOR = "0x8086"
 class Xpu(Device):
     name = "xpu"
     strategies = ("single", "horovod")
+    visibility_variable = "ZE_AFFINITY_MASK"
 
     def problem(self) -> str | None:
         # The last part of the library's version is 2 for the XPU build and 0 for the CPU build.

@@ -146,7 +146,7 @@ class Loop:
 
     def _on_signal(self, number: signal.Signals) -> None:
         watchdog, strategy = self.runtime.watchdog, self.runtime.strategy
-        watchdog.tell(f"{number.name} during {watchdog.activity}; saving and stopping")
+        watchdog.tell(f"{number.name} arrived during {watchdog.activity}")
         # Under a bare mpirun SIGKILL follows within seconds, which may be before the step ends.
         if number == signal.SIGTERM and strategy.world.uses_mpirun and strategy.is_chief and self._steps_taken:
             try:

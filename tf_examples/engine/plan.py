@@ -49,7 +49,8 @@ def make_plan(recipe: Recipe, order: Order) -> Plan:
         raise everywhere(UsageError("the data has no end, so it has no epochs; give steps"))
 
     def steps_in(epochs: float) -> int:
-        return max(1, math.ceil(epochs * order.steps_per_epoch - 1e-9))
+        each = min(order.steps_per_epoch, recipe.max_steps_per_epoch or math.inf)
+        return max(1, math.ceil(epochs * each - 1e-9))
 
     total = recipe.steps or steps_in(recipe.epochs or 0)
     by_epochs = steps_in(recipe.eval_epochs) if recipe.eval_epochs and order.steps_per_epoch else None

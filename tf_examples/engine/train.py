@@ -13,7 +13,7 @@ import tensorflow as tf
 from .. import __version__
 from ..console import say
 from ..errors import UsageError
-from ..files import new_run_path
+from ..files import launched_run_path, new_run_path
 from ..recipes.base import Recipe
 from ..recipes.stored import write_recipe_file
 from . import resume
@@ -46,7 +46,7 @@ def prepare_trainer(recipe: Recipe, given: Given, runtime: Runtime) -> Trainer:
 def train(recipe: Recipe, given: Given, runtime: Runtime) -> dict[str, Any]:
     with runtime.watched(), contextlib.ExitStack() as stack:
         runtime.expect("start-up", slow=True)
-        named = runtime.from_chief(lambda: runtime.options.model_dir)
+        named = runtime.from_chief(lambda: runtime.options.model_dir or str(launched_run_path(recipe.model.name) or ""))
         _check_data_is_left_alone(recipe, runtime, Path(named or "runs").expanduser())
         folder = RunFolder(Path(named).expanduser()) if named else None
         earlier = None

@@ -106,6 +106,8 @@ class Recipe(PartSection):
     eval_batch_size: PositiveInt | None = None
     epochs: PositiveFloat | None = None
     steps: PositiveInt | None = None
+    # Makes `epochs` and `eval_epochs` count shorter epochs. The schedule keeps to whole ones.
+    max_steps_per_epoch: PositiveInt | None = None
     seed: Seed = 0
 
     dtype: Literal["fp32", "bf16", "fp16"] = "fp32"

@@ -1,0 +1,126 @@
+"""The fast paths against Keras's own layers."""
+
+import sys
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import run
+
+import tf_examples
+from tf_examples.files import default_cache_dir
+from tf_examples.kernels import native
+from tf_examples.kernels.swap import swap_in_fast_paths
+from tf_examples.models import ResNet8
+
+needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
+
+
+def outputs_and_gradients(layer, x, second_order=False):
+    x = tf.constant(x)
+    sources = [x, *(variable.value for variable in layer.trainable_variables)]
+    with keras.StatelessScope() as scope, tf.GradientTape() as outer:
+        outer.watch(x)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.cast(layer(x, training=True), tf.float32)
+            loss = tf.reduce_sum(tf.sin(y + tf.random.stateless_normal(y.shape, [1, 2])))
+        gradients = tape.gradient(loss, sources)
+        penalty = tf.reduce_sum(gradients[0] ** 2)
+    moved = [scope.get_current_value(variable) for variable in layer.non_trainable_variables]
+    return [y, *gradients, *moved, *(outer.gradient(penalty, sources) if second_order else ())]
+
+
+def assert_same_with_fast_path(layer, x, name, tolerance, second_order=False):
+    layer.build(x.shape)
+    random = np.random.default_rng(0)
+    for variable in layer.trainable_variables:
+        variable.assign_add(0.02 * random.normal(size=variable.shape))
+    expected = outputs_and_gradients(layer, x, second_order)
+    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir())) == [name]
+    for fast, plain in zip(outputs_and_gradients(layer, x, second_order), expected, strict=True):
+        np.testing.assert_allclose(fast, plain, rtol=0, atol=tolerance * np.abs(plain).max())
+
+
+@needs_compiler
+@pytest.mark.parametrize("seed", range(8))
+def test_winograd_matches_direct_convolution_on_ragged_tiles(seed):
+    random = np.random.default_rng(seed)
+    inputs, outputs = 16 * random.integers(2, 7, 2)
+    x = random.normal(size=(random.integers(1, 4), *random.integers(6, 15, 2), inputs)).astype("float32")
+    layer = keras.layers.Conv2D(int(outputs), 3, padding="same", use_bias=seed % 2 == 0, activation="tanh")
+    assert_same_with_fast_path(layer, x, "Winograd convolution", 1e-4, second_order=seed == 0)
+
+
+@needs_compiler
+@pytest.mark.parametrize("shape", [(2, 5), (3, 7, 1), (5, 9, 11, 3), (4, 16, 16, 40), (1, 3, 3, 700)])
+def test_native_batch_norm_matches_keras(shape):
+    x = np.random.default_rng(0).normal(1, 2, shape).astype("float32")
+    assert_same_with_fast_path(keras.layers.BatchNormalization(momentum=0.5), x, "native batch norm", 2e-4, len(x) > 2)
+
+
+@needs_compiler
+def test_native_batch_norm_keeps_the_variance_under_a_large_mean():
+    x = np.random.default_rng(0).normal(1000, 0.1, (2000, 4)).astype("float32")
+    ops = native.load("convnet", native.Target(True, default_cache_dir()))
+    variance = ops.examples_batch_norm(x, tf.ones(4), tf.zeros(4), epsilon=1e-5).variance
+    np.testing.assert_allclose(variance, x.astype("float64").var(axis=0), rtol=1e-4)
+
+
+@needs_compiler
+def test_wrong_shapes_raise():
+    ops = native.load("convnet", native.Target(True, default_cache_dir()))
+    for call in (
+        lambda: ops.examples_batch_norm(tf.ones([2, 3]), tf.ones(4), tf.ones(3), epsilon=0.1),
+        lambda: ops.examples_to_tiles(tf.ones([1, 4, 4, 5]), input_side=True),
+        lambda: ops.examples_from_tiles(tf.ones([36, 1, 16]), [1, 9, 9, 16], input_side=True),
+    ):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            call()
+
+
+def test_tensorflows_fused_batch_norm_serves_when_kernels_are_off(monkeypatch):
+    monkeypatch.setenv("TF_EXAMPLES_KERNELS", "off")
+    x = np.random.default_rng(0).normal(1, 2, (3, 4, 5, 6)).astype("float32")
+    assert_same_with_fast_path(keras.layers.BatchNormalization(momentum=0.5), x, "fused batch norm", 1e-4)
+
+
+def test_strided_pointwise_convolution_samples_the_same_pixels():
+    x = tf.random.stateless_normal((2, 7, 8, 4), [0, 0])
+    layer = keras.layers.Conv2D(8, 1, strides=2, padding="same")
+    expected = layer(x)
+    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir())) == ["strided 1x1 convolution"]
+    with tf.GradientTape():
+        np.testing.assert_allclose(layer(x), expected, atol=1e-6)
+
+
+def test_half_precision_convolution_stays_close_to_keras():
+    x = np.random.default_rng(0).normal(size=(2, 6, 6, 3)).astype("float32")
+    layer = keras.layers.Conv2D(4, 3, dtype="mixed_float16")
+    assert_same_with_fast_path(layer, x, "16-bit convolution through float32", 2e-2)
+
+
+def test_a_failing_compiler_is_reported(monkeypatch, tmp_path):
+    monkeypatch.setattr(native, "compiler", lambda: ["false"])
+    with pytest.raises(native.Unavailable, match="false failed"):
+        native.build("convnet", tmp_path)
+    assert not list(tmp_path.rglob("*.so"))
+
+
+@pytest.mark.slow
+def test_accelerate_serves_plain_fit_and_leaves_no_trace():
+    x, y = np.random.default_rng(0).uniform(0, 255, (8, 16, 16, 3)), np.arange(8)
+    losses = []
+    for prepare in (lambda model: model, tf_examples.accelerate):
+        keras.utils.set_random_seed(0)
+        model = prepare(ResNet8(input_shape=(16, 16, 3)))
+        model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        losses.append(model.fit(x, y, epochs=2, shuffle=False, verbose=0).history["loss"])
+    assert losses[1] == pytest.approx(losses[0], abs=1e-4)
+    assert "call" in vars(model.get_layer("stem_bn"))
+    model.save("model.keras")
+    model.export("exported", verbose=False)
+    check = "import keras, tensorflow as tf; keras.saving.load_model('model.keras'); "
+    job = run([sys.executable, "-c", check + "tf.saved_model.load('exported').serve(tf.ones([1, 16, 16, 3]))"])
+    assert job.wait() == 0, job.stderr

@@ -1,0 +1,20 @@
+"""tf-examples install horovod"""
+
+from __future__ import annotations
+
+from ..errors import UsageError
+from .flags import FlagValues, add_flag
+
+USAGE = "horovod [FLAGS]"
+
+
+def define(flags: FlagValues) -> None:
+    add_flag(flags, "force", bool, False, "Build again even if a working Horovod is there.")
+
+
+def run(flags: FlagValues, arguments: list[str]) -> None:
+    if arguments != ["horovod"]:
+        raise UsageError("the only thing to install is Horovod: tf-examples install horovod")
+    from ..strategies.horovod_build import install_horovod
+
+    install_horovod(force=flags.force)
