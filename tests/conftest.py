@@ -4,6 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import hypothesis
 import pytest
 
 from tf_examples.cluster.world import World
@@ -16,6 +17,11 @@ os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
 os.environ["XDG_CACHE_HOME"] = str(Path(tempfile.gettempdir(), f"tf-examples-tests-{os.getuid()}"))
 Cpu().start(Request(World(), "mirrored", "fp32", 3, Path()))
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+)
+hypothesis.settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,16 @@ import sys
 from tf_examples.cluster.world import discover
 from tf_examples.errors import Failure
 
-results = []
-for call in json.loads(sys.argv[1]):
+
+def make_call(call):
     name = call.pop("call", None)
     try:
-        results.append(pkgutil.resolve_name(name or "tf_examples:train")(**(call if name else {"data": None, **call})))
+        return pkgutil.resolve_name(name or "tf_examples:train")(**(call if name else {"data": None, **call}))
     except Failure as error:
-        results.append({"error": str(error), "status": error.exit_status})
-if discover().rank == 0:
-    print(json.dumps(results))
+        return {"error": str(error), "status": error.exit_status}
+
+
+if __name__ == "__main__":
+    results = [make_call(call) for call in json.loads(sys.argv[1])]
+    if discover().rank == 0:
+        print(json.dumps(results))

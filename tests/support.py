@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from rank_script import make_call
 
 from tf_examples.engine import checkpoints
 from tf_examples.strategies import has_horovod
@@ -136,3 +137,21 @@ def distance(first_dir, second_dir, prefix="model/"):
 def logged(model_dir, split="train"):
     records = [json.loads(line) for line in Path(model_dir, "metrics.jsonl").read_text().splitlines()]
     return [record for record in records if record["split"] == split]
+
+
+def in_process(calls):
+    """The calls of `on_ranks`, made here."""
+    return [make_call(call) for call in json.loads(json.dumps(calls))]
+
+
+def shares_fixtures(name):
+    """Keeps the marked tests on one pytest-xdist worker, so that their module's fixtures run once."""
+    return pytest.mark.xdist_group(name)
+
+
+def stack_python(device):
+    """The Python of an environment that launch/env.sh built, in the checkout or under TF_EXAMPLES_STACKS."""
+    python = Path(os.environ.get("TF_EXAMPLES_STACKS", ROOT), f".venv-{device}", "bin", "python")
+    if not python.exists():
+        pytest.skip(f"no {device} environment: run `launch/env.sh {device}`")
+    return python

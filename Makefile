@@ -1,0 +1,47 @@
+# Every target installs what it needs, into virtual environments in this folder.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
+
+.PHONY: help demo check test lint
+
+help:
+	@echo "make demo    train a ResNet on handwritten digits, over two ranks"
+	@echo "make check   lint, and run the quick tests"
+	@echo "make test    lint, build Horovod and the vendors' stacks, and run every test"
+
+demo: $(VENV)/.base
+	$(BIN)/tf-examples launch --np=2 -- train --model=resnet --recipe=demo
+
+lint: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint
+	$(PYTEST) -m "not slow"
+
+test: lint $(VENV)/.horovod .venv-intel-cpu/.ready .venv-hpu/.ready
+	$(PYTEST)
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+$(VENV)/.base: $(BIN)/uv setup.cfg
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(INSTALL) --editable ".[test]"
+	touch $@
+
+$(VENV)/.horovod: $(VENV)/.test
+	$(BIN)/tf-examples install horovod
+	touch $@
+
+# Status 2 means that the stack's Python version is not installed. Its tests then skip, and say so.
+.venv-%/.ready: launch/requirements/%.txt launch/env.sh
+	if env -u PYTHON launch/env.sh $*; then touch $@; else test $$? = 2; fi

@@ -1,0 +1,53 @@
+import keras
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tf_examples.engine.schedules import Schedule, peak_rate
+from tf_examples.options import Options
+from tf_examples.recipes.base import OptimizerSection, ScheduleSection
+from tf_examples.recipes.resolve import resolve
+
+peers = keras.optimizers.schedules
+
+
+@pytest.mark.parametrize(
+    ("settings", "peer"),
+    [
+        ({"name": "cosine", "end_rate": 0.05}, peers.CosineDecay(0.5, 100, alpha=0.1)),
+        ({"name": "polynomial", "power": 2, "end_rate": 0.01}, peers.PolynomialDecay(0.5, 100, 0.01, power=2)),
+        ({"name": "step", "boundaries": [3, 6]}, peers.PiecewiseConstantDecay([29, 59], [0.5, 0.05, 0.005])),
+        ({"name": "exponential", "period": 2.5, "factor": 0.9}, peers.ExponentialDecay(0.5, 25, 0.9, staircase=True)),
+    ],
+)
+def test_matches_keras(settings, peer):
+    schedule = Schedule(ScheduleSection(**settings), 0.5, 100, 10)
+    for step in (0, 1, 24, 25, 29, 30, 59, 60, 99):
+        assert schedule(step) == pytest.approx(float(peer(step)), rel=1e-4)
+
+
+@given(
+    name=st.sampled_from(["constant", "step", "cosine", "polynomial", "exponential", "inverse_sqrt"]),
+    warmup=st.integers(1, 40),
+    total=st.integers(41, 200),
+)
+def test_rises_to_the_peak_and_never_again(name, warmup, total):
+    schedule = Schedule(ScheduleSection(name=name, warmup_steps=warmup, boundaries=[5]), 0.5, total, 10)
+    rates = [schedule(step) for step in range(total)]
+    assert rates[:warmup] == pytest.approx([0.5 * (step + 1) / warmup for step in range(warmup)])
+    assert rates[warmup:] == sorted(rates[warmup:], reverse=True)
+    assert 0 <= min(rates) <= max(rates) <= 0.5 + 1e-12
+
+
+def test_the_peak_follows_the_global_batch_unless_it_is_given():
+    rule = {"base_rate": 0.1, "base_batch_size": 150}
+    assert peak_rate(OptimizerSection(**rule, rate_scaling="linear"), 450) == pytest.approx(0.3)
+    assert peak_rate(OptimizerSection(**rule, rate_scaling="sqrt"), 600) == pytest.approx(0.2)
+    assert peak_rate(OptimizerSection(**rule, rate_scaling="linear", learning_rate=0.7), 450) == 0.7
+
+
+def test_the_imagenet_recipe_has_its_published_rates():
+    recipe = resolve(Options(model="resnet50", batch_size=2048))
+    schedule = Schedule(recipe.schedule, peak_rate(recipe.optimizer, 2048), 90 * 625, 625)
+    rates = [schedule(round(epoch * 625)) for epoch in (2.5, 5, 30, 60, 80)]
+    assert rates == pytest.approx([0.4, 0.8, 0.08, 0.008, 0.0008], rel=1e-3)
