@@ -1,0 +1,1 @@
+"""The files that weights come in. None is read with pickle, and none can run code."""
