@@ -19,7 +19,12 @@ os.environ["XDG_CACHE_HOME"] = str(Path(tempfile.gettempdir(), f"tf-examples-tes
 Cpu().start(Request(World(), "mirrored", "fp32", 3, Path()))
 
 hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, max_examples=50, database=None, suppress_health_check=[hypothesis.HealthCheck.too_slow]
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=50,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
 )
 hypothesis.settings.load_profile("seeded")
 

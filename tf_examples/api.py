@@ -115,7 +115,7 @@ def _separate(
 ) -> tuple[Options, dict[str, Any]]:
     """Into what could have been a flag, and the objects that could not."""
     objects: dict[str, Any] = {"loss": loss}
-    if hasattr(model, "trainable_variables"):
+    if hasattr(model, "trainable_variables") and not isinstance(model, type):
         raise UsageError("pass a function that builds the model: it is built after devices and precision are set")
     if callable(model):
         objects["build"] = model

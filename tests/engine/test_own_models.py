@@ -75,7 +75,7 @@ def test_a_subclassed_model_and_softmax_outputs_work():
         ({"data": (np.zeros((0, 4)), np.zeros(0))}, "no examples"),
         ({"data": 7}, "data is a int"),
         ({"loss": "nonsense"}, "is not a Keras loss"),
-        ({"loss": lambda targets, outputs: tf.reduce_mean(outputs)}, "one for each example"),
+        ({"task": "classification", "loss": lambda _, outputs: tf.reduce_mean(outputs)}, "one for each example"),
         ({"bach_size": 3}, "did you mean batch_size"),
         ({"model": lambda: 3}, "not a keras.Model"),
         ({"model": "subjects:dence"}, "did you mean dense"),

@@ -146,6 +146,7 @@ def small_disk():
     subprocess.run(["umount", "--lazy", "disk"], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_last_good_checkpoint_and_the_run_goes_on_later(small_disk):
     flags = {"model_dir": small_disk / "run", "checkpoint_steps": 1, "set": {"keep_checkpoints": 99}}
     train_dense(steps=2, **flags)

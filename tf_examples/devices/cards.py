@@ -21,7 +21,7 @@ _held: dict[Path, int] = {}
 def reserve(kind: str, cards: Sequence[str], first: int = 0, stride: int = 1, count: int = 1) -> list[int]:
     """Positions in `cards` of `count` that no other tf-examples process holds.
 
-    Rank `first` of `stride` tries its own card, then the same place in each later group, so a job's cards stay together.
+    Rank `first` of `stride` tries its own card, then that place in each later group, so a job's cards stay together.
     """
     order = sorted(range(len(cards)), key=lambda position: (position % stride != first, position))
     chosen: list[int] = []

@@ -86,12 +86,13 @@ def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
 
 def assign_strictly(variables: Mapping[str, keras.Variable], arrays: Mapping[str, np.ndarray], origin: object) -> None:
     """Nothing is assigned unless every value has a variable of its shape, and every variable a value."""
-    problems = [f"{name} is saved, but not in this run" for name in arrays if name not in variables]
-    for name, variable in variables.items():
-        if name not in arrays:
-            problems.append(f"{name} ({variable.path}) is not saved")
-        elif arrays[name].shape != tuple(variable.shape):
-            problems.append(f"{variable.path} was {arrays[name].shape} and is {tuple(variable.shape)}")
+    problems = [
+        f"{variable.path} was {arrays[name].shape} and is {tuple(variable.shape)}"
+        for name, variable in variables.items()
+        if name in arrays and arrays[name].shape != tuple(variable.shape)
+    ]
+    problems += [f"{name} ({variable.path}) is not saved" for name, variable in variables.items() if name not in arrays]
+    problems += [f"{name} is saved, but not in this run" for name in arrays if name not in variables]
     if problems:
         raise UsageError(f"{origin} does not fit this model and optimizer:{listing(problems, 5)}")
     for name, variable in variables.items():

@@ -22,7 +22,7 @@ _NOTABLE_FEATURES = ("avx2", "fma", "avx512f", "avx512_bf16", "avx512_fp16", "am
 _PLUGINS = ("intel-extension-for-tensorflow", "habana-tensorflow", "intel-optimization-for-horovod", "habana-horovod")
 # Words in an import error -> what mends it.
 _IMPORT_FIXES = {
-    "libimf": "Intel's XPU plug-in needs oneAPI's libraries on LD_LIBRARY_PATH: activate `launch/env.sh xpu`'s environment",
+    "libimf": "Intel's XPU plug-in needs oneAPI on LD_LIBRARY_PATH: activate the environment of `launch/env.sh xpu`",
     "SIGILL": "this TensorFlow needs AVX, which this processor or virtual machine lacks",
     "No module named": "install the project's dependencies, in a checkout: pip install .",
     "Keras": "do as the message says",

@@ -48,9 +48,10 @@ def verify(options: Options, ranks: int) -> dict[str, Any]:
         difference = float(np.linalg.norm(_weights(Path(scratch, "chosen"), _STEPS) - expected))
     share, allowed = difference / float(np.linalg.norm(expected - early)), _TOLERANCES[dtype]
     passed = share <= allowed
+    setup = f"{result['world_size']} x {result['device']}, {result['strategy']}, {dtype}"
     summary = (
-        f"{'pass' if passed else 'FAIL'}: {result['world_size']} x {result['device']}, {result['strategy']}, {dtype}: after "
-        f"{_STEPS} steps the weights differ from one CPU process's by {share:.1e} of their movement (allowed: {allowed:g})"
+        f"{'pass' if passed else 'FAIL'}: {setup}: after {_STEPS} steps the weights differ from one CPU process's "
+        f"by {share:.1e} of their movement (allowed: {allowed:g})"
     )
     return {"passed": passed, "summary": summary, "difference": share, "allowed": allowed}
 
