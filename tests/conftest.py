@@ -24,7 +24,7 @@ hypothesis.settings.register_profile(
     deadline=None,
     max_examples=50,
     database=None,
-    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+    suppress_health_check=[hypothesis.HealthCheck.too_slow, hypothesis.HealthCheck.function_scoped_fixture],
 )
 hypothesis.settings.load_profile("seeded")
 

@@ -1,0 +1,78 @@
+"""From flags and files to one recipe."""
+
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tf_examples import UsageError
+from tf_examples.options import Options
+from tf_examples.recipes.resolve import resolve
+from tf_examples.recipes.stored import write_recipe_file
+
+
+def from_file(text, encoding="utf-8", **flags):
+    Path("mine.yaml").write_bytes(text.encode(encoding))
+    return resolve(Options(recipe="mine.yaml", **flags))
+
+
+def test_a_preset_fixes_the_size_and_a_family_leaves_it_to_the_recipe():
+    assert resolve(Options(model="resnet", recipe="quick")).model.name == "resnet8"
+    assert resolve(Options(model="resnet34", recipe="tiny")).model.model_dump() == {"name": "resnet34", "weights": None}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_overrides_what_it_extends_and_flags_override_the_file(encoding):
+    text = "extends: quick\r\nmodel: resnet\r\nseed: 3\r\nbatch_size: 8\r\noptimizer: {weight_decay: 1e-3}\r\n"
+    recipe = from_file(text, encoding, batch_size=16, steps=9, set=["seed=4"])
+    assert (recipe.model.name, recipe.optimizer.nesterov, recipe.optimizer.weight_decay) == ("resnet8", True, 1e-3)
+    assert (recipe.batch_size, recipe.seed, recipe.steps, recipe.epochs) == (16, 4, 9, None)
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"], exclude_characters="/\0"), min_size=1))
+def test_a_stored_recipe_reads_back_the_same_whatever_its_paths_hold(name):
+    recipe = resolve(Options(model="resnet", recipe="lars", data_dir=f"/data/{name}"))
+    write_recipe_file(Path("config.yaml"), recipe, {})
+    assert resolve(Options(recipe="./config.yaml")) == recipe
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ({"model": "resnet5O"}, "did you mean resnet50"),
+        ({"model": None}, "--model is missing"),
+        ({"recipe": "quik"}, "did you mean quick"),
+        ({"recipe": "gone.yaml"}, "cannot read gone.yaml"),
+        ({"task": "translation"}, "--task: resnet has no task translation"),
+        ({"set": ["optimizer.momentun=0.8"]}, "did you mean optimizer.momentum"),
+        ({"set": ["momentum=0.8"]}, "did you mean optimizer.momentum"),
+        ({"set": ["seed"]}, "expected key=value"),
+        ({"set": ["ema_decay=nan"]}, "ema_decay"),
+        ({"batch_size": 0}, "--batch_size=0"),
+        ({"epochs": 1, "steps": 1}, "not both"),
+        ({"dtype": "int8"}, "--dtype=int8 is not one of"),
+        ({"data_dir": "s3://bucket/data"}, "is a URL"),
+    ],
+)
+def test_bad_flags_are_named(flags, words):
+    with pytest.raises(UsageError, match=words):
+        resolve(Options(**{"model": "resnet", **flags}))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("seed: 1\nseed: 2\n", "line 2: seed is given twice"),
+        ("seed: [1\n", "mine.yaml, line 2"),
+        ("- seed\n", "should hold `key: value` lines"),
+        ("sede: 1\n", r"sede \(recipe mine.yaml\); did you mean seed"),
+        ("seed: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),
+        ("a: &a [*a, *a]\n", "more than the limit of 100,000 values"),
+        ("format_version: 2\n", "format version 2"),
+        ("family: cifar_cnn\n", "a recipe for cifar_cnn"),
+    ],
+)
+def test_bad_files_are_named(text, words):
+    with pytest.raises(UsageError, match=words):
+        from_file(text, model="resnet")

@@ -1,0 +1,96 @@
+"""Rules of the source tree, and installing it elsewhere."""
+
+import ast
+import importlib.util
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, run
+
+from tf_examples.recipes.catalog import public_families
+
+PACKAGE = ROOT / "tf_examples"
+BASICS = {"errors", "console", "files"}
+MAY_IMPORT = {
+    "models": set(),
+    "recipes": {"options"},
+    "data": {"recipes"},
+    "tasks": {"data", "models", "recipes"},
+    "kernels": {"models", "cluster"},
+    "cluster": set(),
+    "devices": {"cluster"},
+    "strategies": {"cluster", "devices"},
+    "engine": {"tasks", "data", "models", "recipes", "kernels", "cluster", "devices", "strategies", "options"},
+}
+
+
+def imports_of(layer):
+    for path in (PACKAGE / layer).rglob("*.py"):
+        package = ".".join(path.parent.relative_to(ROOT).parts)
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((path.name, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                yield from ((path.name, f"{base}.{alias.name}") for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_go_one_way(layer):
+    allowed = MAY_IMPORT[layer] | {layer, "__version__"} | (BASICS if layer != "models" else set())
+    banned = r"(absl|torch|transformers|keras_hub|pickle|tensorflow\.keras)\b"
+    found = list(imports_of(layer))
+    assert found
+    for file, name in found:
+        assert not name.startswith("tf_examples.") or name.split(".")[1] in allowed, f"{file} imports {name}"
+        assert not re.match(banned, name) and not (layer == "models" and name.startswith("tensorflow")), file
+
+
+def test_the_engine_names_no_model():
+    names = "|".join(name for family in public_families() for name in (family.name, *family.presets))
+    for path in (PACKAGE / "engine").glob("*.py"):
+        assert not re.search(rf"\b({names})\b", path.read_text(), re.IGNORECASE), path
+
+
+def test_links_in_the_docs_lead_somewhere():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert {(page.parent / link).resolve() for page, link in links} >= {page.resolve() for page in pages[1:]}
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def succeed(*command):
+    job = run(command, env={"PYTHONPATH": ""})
+    assert job.wait() == 0, job.stderr
+    return job
+
+
+@pytest.mark.slow
+def test_a_wheel_and_a_git_url_install_the_same_files_and_run_the_demo_command():
+    """In a new environment with the base dependencies alone."""
+    leftovers = shutil.ignore_patterns(".*", "runs", "build", "__pycache__", "*.egg-info")
+    source = Path(shutil.copytree(ROOT, "source", symlinks=True, ignore=leftovers)).absolute()
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    succeed(*git, "init"), succeed(*git, "add", "."), succeed(*git, "commit", "-m", "All")
+    succeed("uv", "build", "--wheel", "--out-dir=dist", source)
+    succeed("uv", "venv", "--python", sys.executable, "env")
+    install = ["uv", "pip", "install", "--python=env/bin/python"]
+    succeed(*install, *Path("dist").glob("*.whl"))
+    succeed(*install, "--no-deps", "--target=from-git", f"git+{source.as_uri()}")
+    shutil.rmtree(source)
+
+    (installed,) = Path("env").glob("lib/*/site-packages/tf_examples")
+    wheel, url = (
+        {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+        for root in (installed, Path("from-git/tf_examples"))
+    )
+    assert wheel == url and not (installed.parent / "models").exists()
+    assert {path.relative_to(PACKAGE) for path in PACKAGE.glob("kernels/csrc/*")} <= wheel.keys()
+    demo = ["launch", "--np=2", "--", "train", "--model=resnet", "--recipe=demo", "--model_dir=run"]
+    result = succeed("env/bin/tf-examples", *demo).result
+    assert result["world_size"] == 2 and result["metrics"]["accuracy"] >= 0.95
+    script = "import keras, tf_examples.models; print(keras.saving.load_model('run/model.keras').output_shape)"
+    assert succeed("env/bin/python", "-c", script).stdout == "(None, 10)\n"
