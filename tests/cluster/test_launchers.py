@@ -1,0 +1,207 @@
+"""What each launcher starts. Slurm scripts and pods' commands are really run, by bash."""
+
+import json
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from kubernetes_validate import validate
+from support import COMMAND, ROOT, Job, cli, needs_mpirun, run
+
+from tf_examples import UsageError
+from tf_examples.cli.main import dispatch
+
+AWKWARD = ["a b", 'it\'s "so"', "$(touch ran)", "`touch ran`", "$HOME", "$$", "", ":", "--mca", "\\n\n*", "1e-3", "é"]
+VALUE = "x $(touch ran) 'y'"
+REPORT = """
+import json, os, sys
+from tf_examples.cluster.world import discover
+facts = [sys.argv[1:], os.environ.get("NOTE"), sorted(os.sched_getaffinity(0)), os.environ["OMP_NUM_THREADS"]]
+json.dump(facts, open(f"rank{discover().rank}.json", "w"))
+"""
+# Stops as the engine does, though slowly.
+PATIENT = """
+import os, pathlib, signal, sys, time
+signal.signal(signal.SIGUSR1, lambda *_: (time.sleep(3), pathlib.Path("saved").touch(), sys.exit(143)))
+pathlib.Path("ready").touch()
+time.sleep(60)
+"""
+SRUN = """#!/bin/bash
+while [[ $1 == --* ]]; do shift; done
+export SLURM_STEP_NODELIST='n[01]' SLURM_STEP_TASKS_PER_NODE=$TASKS
+for ((rank = 1; rank < TASKS; rank++)); do SLURM_PROCID=$rank "$@"; done
+SLURM_PROCID=0 exec "$@"
+"""
+POD = [
+    *("--via=kubernetes", "--image=example.com/suite:1", "--device_resource=habana.ai/gaudi", "--cpu=8"),
+    *("--memory=64Gi", "--hugepages=4Gi", "--node_selector=pool=1", "--service_account=train", "--pull_secret=pull"),
+    *("--volume=data:/data:ro", "--volume=/scratch:/runs", "--workdir=/runs", "--env=RATE=1e-3"),
+]
+
+
+@pytest.fixture
+def printed(capsys):
+    def dry_run(*arguments):
+        assert dispatch(["launch", "--dry_run", *arguments]) == 0
+        return capsys.readouterr().out
+
+    return dry_run
+
+
+def reporting(ranks=2):
+    Path("report.py").write_text(REPORT)
+    return [f"--np={ranks}", f"--env=NOTE={VALUE}", "--", "report.py", *AWKWARD]
+
+
+def reports(job):
+    assert job.wait() == 0, job.stderr
+    found = [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(2)]
+    assert [facts[:2] for facts in found] == [[AWKWARD, VALUE]] * 2 and not Path("ran").exists()
+    return found
+
+
+def shellcheck(script):
+    Path("checked.sh").write_text(script)
+    job = run(["shellcheck", "--shell=bash", "checked.sh"])
+    assert job.wait() == 0, job.stdout
+
+
+def batch_job(script, tasks):
+    Path("srun").write_text(SRUN), Path("srun").chmod(0o755), Path("job.sh").write_text(script)
+    return Job(["bash", "job.sh"], {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", "TASKS": tasks})
+
+
+def expanded(text):
+    """As the kubelet does it. Here every $(NAME) has a value, so any that is left unescaped shows."""
+    return re.sub(r"\$\$|\$\([^)]*\)", lambda match: "$" if match[0] == "$$" else "EXPANDED", text)
+
+
+def pod_job(manifest):
+    (container,) = yaml.safe_load(manifest)["spec"]["template"]["spec"]["containers"]
+    env = {entry["name"]: expanded(entry["value"]) for entry in container["env"]}
+    return Job(map(expanded, container["command"] + container["args"]), {**env, "PASSWORD": "hunter2"})
+
+
+@pytest.mark.parametrize("via", ["local", pytest.param("mpirun", marks=needs_mpirun)])
+def test_arguments_arrive_unchanged_and_ranks_get_cores_of_their_own(via):
+    first, second = reports(cli("launch", f"--via={via}", *reporting()))
+    if len(os.sched_getaffinity(0)) > 1 and first[2] != second[2]:
+        assert not set(first[2]) & set(second[2]) and int(first[3]) <= len(first[2])
+    else:
+        assert first[3] == second[3] == "1"
+
+
+@pytest.mark.slow
+def test_intel_mpi():
+    """The real one, from PyPI, in an environment of its own."""
+    assert run(["uv", "pip", "install", "--python", sys.executable, "--prefix=intel", "impi-rt"]).wait() == 0
+    Path("bin").mkdir(), Path("bin/python").symlink_to(sys.executable)
+    script = "import sys; from tf_examples.cli.main import main; sys.executable = sys.argv.pop(1); main()"
+    site = os.pathsep.join(path for path in [str(ROOT), *sys.path] if path)
+    env = {"PATH": f"{Path('intel/bin').absolute()}:/usr/bin:/bin", "PYTHONPATH": site}
+    reports(run([sys.executable, "-c", script, Path("bin/python").absolute(), "launch", "--via=mpirun", *reporting()], env))
+
+
+def test_a_printed_command_does_the_same(printed):
+    reports(run(["bash", "-c", printed(*reporting())]))
+
+
+def test_a_slurm_script_passes_arguments_unchanged(printed):
+    script = printed("--via=slurm", "--sbatch=partition=gpu", "--cores=1", *reporting())
+    assert {"#SBATCH --ntasks=2", "#SBATCH --signal=B:USR1@120", "#SBATCH --partition=gpu"} < set(script.splitlines())
+    shellcheck(script)
+    with batch_job(script, "2") as job:
+        reports(job)
+
+
+@needs_mpirun
+def test_a_pod_passes_arguments_unchanged_and_records_only_its_hardware(printed):
+    with pod_job(printed(*POD, *reporting())) as job:
+        reports(job)
+    assert " CPUs" in job.stderr and "hunter2" not in job.stderr + job.stdout
+
+
+@pytest.mark.slow
+@needs_mpirun
+@pytest.mark.parametrize("via", ["slurm", "kubernetes"])
+def test_scheduled_jobs_forward_sigterm_and_wait_for_the_save(via, printed):
+    Path("patient.py").write_text(PATIENT)
+    text = printed(*(POD if via == "kubernetes" else ["--via=slurm"]), "--np=1", "--max_restarts=2", "--", "patient.py")
+    with pod_job(text) if via == "kubernetes" else batch_job(text, "1") as job:
+        job.wait_until(Path("ready").exists)
+        job.process.send_signal(signal.SIGTERM)
+        assert job.wait(50) == 143 and Path("saved").exists()
+
+
+def test_a_sweep_makes_one_valid_job_for_each_size(printed):
+    jobs = list(yaml.safe_load_all(printed(*POD, "--np=1,2,4,8", "--", "train", "--model=resnet", "--model_dir=/runs/a")))
+    for ranks, job in zip((1, 2, 4, 8), jobs, strict=True):
+        validate(job, "1.30", strict=True)
+        (container,) = job["spec"]["template"]["spec"]["containers"]
+        assert job["metadata"]["name"] == f"tf-examples-resnet-np{ranks}"
+        assert container["resources"]["limits"]["habana.ai/gaudi"] == str(ranks)
+        assert f"mpirun -n {ranks} " in container["command"][2]
+        assert container["args"][-1] == f"--model_dir=/runs/a-np{ranks}"
+    shellcheck(expanded(container["command"][2]))
+
+
+def test_an_mpi_job_has_a_slot_for_each_rank_and_valid_pods(printed):
+    spec = yaml.safe_load(printed(*POD, "--np=16", "--nodes=2", "--", "train", "--model=resnet"))["spec"]
+    launcher, worker = (spec["mpiReplicaSpecs"][role] for role in ("Launcher", "Worker"))
+    containers = [role["template"]["spec"]["containers"][0] for role in (launcher, worker)]
+    assert worker["replicas"] * spec["slotsPerWorker"] == 16 and "mpirun -n 16 " in containers[0]["command"][2]
+    assert "resources" not in containers[0] and "readinessProbe" in containers[1]
+    for role, container in zip((launcher, worker), containers, strict=True):
+        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, **role["template"]}, "1.30", strict=True)
+        shellcheck(expanded(container["command"][2]))
+    shellcheck(containers[1]["lifecycle"]["preStop"]["exec"]["command"][2])
+
+
+def test_mpirun_over_hosts_forwards_variables_by_name_only(printed, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    flags = ["--np=4", "--hosts=a,b", "--ssh_port=3022", "--interface=eth1", "--env=TOKEN"]
+    line = printed(*flags, "--mpi=openmpi", "--", "train")
+    for words in ("-H a:2,b:2", "--bind-to none", "'-p 3022'", "btl_tcp_if_include eth1", "-x TOKEN"):
+        assert words in line
+    assert "hunter2" not in line
+    assert "-hosts a,b -ppn 2 -bootstrap-exec-args '-p 3022' -iface eth1" in printed(*flags, "--mpi=intel", "--", "train")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--np=0"], "--np should be"),
+        (["--np=2", "--via=slurn"], "did you mean slurm"),
+        (["--np=2", "--image=a"], "--image is for --via=kubernetes"),
+        (["--np=2", "--via=kubernetes"], "needs --image"),
+        (["--np=2", *POD, "--memory=lots"], "--memory=lots"),
+        (["--np=3", "--via=slurm", "--nodes=2"], "does not divide"),
+        (["--np=2", "--via=slurm", "--sbatch=comment=a\nb"], "no spaces or quotes"),
+        (["--np=5", "--hosts=a:2,b:2"], "only 4 slots"),
+        (["--np=2", "--env=NOT_SET_ANYWHERE"], "not set here"),
+    ],
+)
+def test_bad_flags(flags, words, printed):
+    with pytest.raises(UsageError, match=words):
+        printed(*flags, "--", "train")
+
+
+@needs_mpirun
+def test_a_launcher_that_starts_too_few_ranks_fails_at_once():
+    job = run([sys.executable, "-m", "tf_examples.cluster.rank", "4", "auto", *COMMAND, "list"])
+    assert job.wait() == 2 and "should have 4 ranks, and its launcher started 1" in job.stderr
+
+
+def test_the_shipped_scripts_pass_shellcheck():
+    job = run(["shellcheck", ROOT / ".ci/run", *(ROOT / "launch").rglob("*.sh")])
+    assert job.wait() == 0, job.stdout
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "launch/jobs").glob("*.sh")), ids=lambda path: path.name)
+def test_the_sample_jobs_render(script):
+    job = run([script, "--dry_run"], {"IMAGE": "example.com/suite:1", "HOSTS": "a:8,b:8"})
+    assert job.wait() == 0 and "tf_examples.cluster.rank" in job.stdout, job.stderr

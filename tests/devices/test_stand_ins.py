@@ -1,0 +1,128 @@
+"""The order of each device's start-up, and its choice of cards, against stand-ins for the hardware and TensorFlow."""
+
+import os
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from tf_examples import UsageError
+from tf_examples.cluster.world import World
+from tf_examples.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
+from tf_examples.devices.base import Request
+from tf_examples.strategies import choose_strategy
+
+SECOND_OF_TWO = World("openmpi", 1, 2, 1, 2)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Four cards of every kind. `env_at_import` is the environment as TensorFlow would have seen it."""
+    for number in range(4):
+        for file, text in ((f"accel{number}/device/device_type", "GAUDI2"), (f"renderD{number}/device/vendor", "0x8086")):
+            Path(file).parent.mkdir(parents=True)
+            Path(file).write_text(text)
+    stand_in = mock.Mock()
+    stand_in.tf.config.list_physical_devices.side_effect = lambda kind: [f"{kind}{number}" for number in range(4)]
+
+    def import_tensorflow():
+        stand_in.env_at_import = dict(os.environ)
+        return stand_in.tf
+
+    for module, name, value in (
+        (hpu, "ACCEL_FOLDER", Path()),
+        (xpu, "DRM_FOLDER", Path()),
+        (gpu, "DRIVER_FILES", [Path()]),
+        (hpu, "installed_version", lambda _: "1.14.0.493"),
+        (xpu, "installed_version", lambda _: "2.15.0.3.2"),
+        (hpu, "import_habana", lambda: stand_in.habana),
+        (base, "import_tensorflow", import_tensorflow),
+        (cards, "LOCK_FOLDER", Path.cwd()),
+        (cards, "_held", {}),
+    ):
+        monkeypatch.setattr(module, name, value)
+    with mock.patch.dict(os.environ):
+        yield stand_in
+
+
+def start(name, world=SECOND_OF_TWO, strategy="horovod", dtype="bf16", num_devices=None, deterministic=False):
+    device = KINDS[name]()
+    return device, device.start(Request(world, strategy, dtype, num_devices, Path("cache"), deterministic))
+
+
+def test_hpu_sets_its_variables_then_loads_the_module_then_lists_devices(machine):
+    os.environ["HABANA_VISIBLE_MODULES"] = "2,3"
+    device, names = start("hpu")
+    wanted = {"HLS_MODULE_ID": "3", "TF_BF16_CONVERSION": "full", "TF_RECIPE_CACHE_PATH": "cache/hpu-recipes/1"}
+    assert machine.env_at_import.items() >= wanted.items()
+    assert machine.mock_calls == [
+        mock.call.habana.load_habana_module(allow_op_override=False),
+        mock.call.tf.config.list_physical_devices("HPU"),
+    ]
+    assert (names, device.keras_policy("bf16")) == (["/HPU:0"], "float32")
+
+
+def test_the_users_own_hpu_settings_win(machine):
+    os.environ |= {"HLS_MODULE_ID": "0", "TF_BF16_CONVERSION": "0"}
+    assert start("hpu")[0].keras_policy("bf16") == "mixed_bfloat16"
+    assert machine.env_at_import["HLS_MODULE_ID"] == "0"
+
+
+@pytest.mark.parametrize(("name", "variable"), [("xpu", "ZE_FLAT_DEVICE_HIERARCHY"), ("gpu", "TF_GPU_THREAD_MODE")])
+def test_a_rank_pins_its_own_card_and_lets_its_memory_grow(name, variable, machine):
+    device, names = start(name)
+    kind, config = name.upper(), mock.call.tf.config
+    assert variable in machine.env_at_import
+    assert machine.mock_calls[1:3] == [
+        config.set_visible_devices([f"{kind}1"], kind),
+        config.experimental.set_memory_growth(f"{kind}1", True),
+    ]
+    assert (names, device.keras_policy("bf16")) == ([f"/{kind}:0"], "mixed_bfloat16")
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_one_process_mirrors_every_gpu_with_tf32_unless_deterministic(deterministic, machine):
+    assert len(start("gpu", World(), "mirrored", deterministic=deterministic)[1]) == 4
+    machine.tf.config.experimental.enable_tensor_float_32_execution.assert_called_once_with(not deterministic)
+
+
+def test_a_second_job_takes_other_cards_and_a_third_is_warned(machine, capsys):
+    taken = []
+    for _ in range(3):
+        cards._held.clear()  # as in a new process, while the earlier jobs' locks stay
+        taken += cards.reserve("gpu", "0123", 1, 2)
+    assert taken == [1, 3, 0]
+    cards._held.clear()
+    cards.reserve("gpu", "0123", count=2)
+    assert "shares" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["hpu", "xpu", "gpu"])
+def test_more_ranks_than_cards(name, machine):
+    with pytest.raises(UsageError, match=f"needs 8 {name.upper()} devices, and has 4"):
+        start(name, World("openmpi", 0, 8, 0, 8))
+
+
+def test_auto_prefers_an_accelerator_and_an_unsupported_pairing_names_the_supported_one(machine):
+    assert choose_device("auto").name == "hpu"
+    with pytest.raises(UsageError, match="use fp32 or bf16"):
+        start("hpu", dtype="fp16")
+    with pytest.raises(UsageError, match="use --strategy=single or horovod"):
+        choose_strategy("multi_worker", SECOND_OF_TWO, "xpu", KINDS["xpu"].strategies, None)
+    assert choose_strategy("auto", SECOND_OF_TWO, "gpu", KINDS["gpu"].strategies, None) == "multi_worker"
+
+
+def test_cpu_settings_give_way_to_the_users_own(machine):
+    machine.tf.config.get_visible_devices.return_value = []
+    machine.tf.config.get_logical_device_configuration.return_value = None
+    os.environ |= {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_NUM_INTRAOP_THREADS": "7", "MALLOC_ARENA_MAX": "4"}
+    with mock.patch.object(cpu.ctypes, "CDLL") as libc:
+        start("cpu")
+    assert machine.env_at_import.items() >= {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_NUM_INTRAOP_THREADS": "7"}.items()
+    assert [call.args[0] for call in libc().mallopt.mock_calls] == [-4, -1]
+
+
+def test_a_rank_confined_to_one_core_of_many_is_warned(monkeypatch):
+    monkeypatch.setattr(cpu, "allowed_cpus", lambda: {0})
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    assert "bound to 1 core and could have 8" in cpu.Cpu().notes(Request(SECOND_OF_TWO, "", "", None, Path()))[0]
