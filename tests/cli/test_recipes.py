@@ -40,7 +40,7 @@ def test_a_stored_recipe_reads_back_the_same_whatever_its_paths_hold(name):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ({"model": "resnet5O"}, "did you mean resnet50"),
+        ({"model": "resnett50"}, "did you mean resnet50"),
         ({"model": None}, "--model is missing"),
         ({"recipe": "quik"}, "did you mean quick"),
         ({"recipe": "gone.yaml"}, "cannot read gone.yaml"),

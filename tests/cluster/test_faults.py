@@ -55,7 +55,9 @@ def test_a_killed_rank_ends_a_bare_mpirun_job():
 @pytest.mark.parametrize("phase", ["train:3", "eval:1"])
 def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase):
     trouble = {"TROUBLE": f"1:{phase}:sleep15"}
-    with Job([*LAUNCH, "--via=mpirun", "--", *TRAIN, "--steps=9", "--set=eval_steps=4", "--model_dir=run"], trouble) as job:
+    with Job(
+        [*LAUNCH, "--via=mpirun", "--", *TRAIN, "--steps=9", "--set=eval_steps=4", "--model_dir=run"], trouble
+    ) as job:
         job.wait_until(Path("asleep").exists)
         job.process.terminate()
         assert job.wait() == 143 and not job.survivors(), job.stderr
@@ -90,9 +92,15 @@ def test_a_peer_that_never_arrives():
 
 
 def test_two_jobs_share_a_host():
-    with Job([*LAUNCH, "--", *TRAIN], {"TROUBLE": "0:train:2:sleep20"}) as first, Job([*LAUNCH, "--", *TRAIN]) as second:
+    with (
+        Job([*LAUNCH, "--", *TRAIN], {"TROUBLE": "0:train:2:sleep20"}) as first,
+        Job([*LAUNCH, "--", *TRAIN]) as second,
+    ):
         first.wait_until(Path("asleep").exists)
         ranks = first.process.children()
-        assert [sum(link.status == psutil.CONN_LISTEN for link in rank.net_connections()) > 0 for rank in ranks] == [1, 1]
+        assert [sum(link.status == psutil.CONN_LISTEN for link in rank.net_connections()) > 0 for rank in ranks] == [
+            1,
+            1,
+        ]
         assert first.result["metrics"] == pytest.approx(second.result["metrics"])
     assert len(list(Path("runs").iterdir())) == 2

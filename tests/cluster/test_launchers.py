@@ -103,7 +103,9 @@ def test_intel_mpi():
     script = "import sys; from tf_examples.cli.main import main; sys.executable = sys.argv.pop(1); main()"
     site = os.pathsep.join(path for path in [str(ROOT), *sys.path] if path)
     env = {"PATH": f"{Path('intel/bin').absolute()}:/usr/bin:/bin", "PYTHONPATH": site}
-    reports(run([sys.executable, "-c", script, Path("bin/python").absolute(), "launch", "--via=mpirun", *reporting()], env))
+    reports(
+        run([sys.executable, "-c", script, Path("bin/python").absolute(), "launch", "--via=mpirun", *reporting()], env)
+    )
 
 
 def test_a_printed_command_does_the_same(printed):
@@ -138,7 +140,9 @@ def test_scheduled_jobs_forward_sigterm_and_wait_for_the_save(via, printed):
 
 
 def test_a_sweep_makes_one_valid_job_for_each_size(printed):
-    jobs = list(yaml.safe_load_all(printed(*POD, "--np=1,2,4,8", "--", "train", "--model=resnet", "--model_dir=/runs/a")))
+    jobs = list(
+        yaml.safe_load_all(printed(*POD, "--np=1,2,4,8", "--", "train", "--model=resnet", "--model_dir=/runs/a"))
+    )
     for ranks, job in zip((1, 2, 4, 8), jobs, strict=True):
         validate(job, "1.30", strict=True)
         (container,) = job["spec"]["template"]["spec"]["containers"]
@@ -156,7 +160,9 @@ def test_an_mpi_job_has_a_slot_for_each_rank_and_valid_pods(printed):
     assert worker["replicas"] * spec["slotsPerWorker"] == 16 and "mpirun -n 16 " in containers[0]["command"][2]
     assert "resources" not in containers[0] and "readinessProbe" in containers[1]
     for role, container in zip((launcher, worker), containers, strict=True):
-        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, **role["template"]}, "1.30", strict=True)
+        validate(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, **role["template"]}, "1.30", strict=True
+        )
         shellcheck(expanded(container["command"][2]))
     shellcheck(containers[1]["lifecycle"]["preStop"]["exec"]["command"][2])
 
@@ -168,7 +174,9 @@ def test_mpirun_over_hosts_forwards_variables_by_name_only(printed, monkeypatch)
     for words in ("-H a:2,b:2", "--bind-to none", "'-p 3022'", "btl_tcp_if_include eth1", "-x TOKEN"):
         assert words in line
     assert "hunter2" not in line
-    assert "-hosts a,b -ppn 2 -bootstrap-exec-args '-p 3022' -iface eth1" in printed(*flags, "--mpi=intel", "--", "train")
+    assert "-hosts a,b -ppn 2 -bootstrap-exec-args '-p 3022' -iface eth1" in printed(
+        *flags, "--mpi=intel", "--", "train"
+    )
 
 
 @pytest.mark.parametrize(

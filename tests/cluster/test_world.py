@@ -16,7 +16,9 @@ from tf_examples.cluster.world import World, discover
 from tf_examples.strategies import choose_strategy
 
 SLURM = {"SLURM_PROCID": "5", "SLURM_STEP_NODELIST": "n[01-03,07]", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
-OPEN_MPI = {f"OMPI_COMM_WORLD_{k}": v for k, v in {"RANK": "3", "SIZE": "4", "LOCAL_RANK": "1", "LOCAL_SIZE": "2"}.items()}
+OPEN_MPI = {
+    f"OMPI_COMM_WORLD_{k}": v for k, v in {"RANK": "3", "SIZE": "4", "LOCAL_RANK": "1", "LOCAL_SIZE": "2"}.items()
+}
 INTEL_MPI = {"PMI_RANK": "3", "PMI_SIZE": "4", "MPI_LOCALRANKID": "1", "MPI_LOCALNRANKS": "2"}
 
 

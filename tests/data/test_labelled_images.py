@@ -1,5 +1,6 @@
 """Each on-disk format of labelled images: what it reads, and what it refuses."""
 
+import functools
 import gzip
 import os
 import struct
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from pictures import COLOURS, cifar_batch, class_folders, encoded, imagenet_records, noise, put
 from PIL import Image
 from support import COMMAND, Job, cli, needs_mpirun, on_ranks, run, sample
@@ -28,7 +30,9 @@ def opened(folder="data", where=None, **wanted):
 
 def pictures_of(data, source):
     rows = source.fetch(np.arange(len(source)))
-    return [np.asarray(data.decode({key: rows[key][row] for key in rows})) for row in range(len(source))], rows["y"]
+    return [
+        np.asarray(data.decode({key: tf.constant(rows[key][row]) for key in rows})) for row in range(len(source))
+    ], rows["y"]
 
 
 def assert_colours_follow_labels(data, source, count):
@@ -99,6 +103,7 @@ def test_bad_images_are_all_named_and_skipping_them_is_counted(capsys):
     assert len(opened().train) == 14
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 def test_an_enormous_image_is_refused_from_its_header():
     small = encoded(RED, "PNG")
     header = b"IHDR" + struct.pack(">II", 15_000, 15_000) + small[24:29]
@@ -183,7 +188,8 @@ def test_records_with_bad_contents(labels, picture, words):
         opened()
 
 
-def prepared_tfds(root, file_format):
+@functools.cache
+def swatches():
     library = tfds.import_tfds()
 
     class Swatches(library.core.GeneratorBasedBuilder):
@@ -203,9 +209,12 @@ def prepared_tfds(root, file_format):
                 colour = list(COLOURS.values())[number % 3]
                 yield number, {"image": np.full((8, 8, 3), colour, np.uint8), "label": number % 3}
 
-    with library.core.registered.skip_registering():
-        config = library.download.DownloadConfig(try_download_gcs=False)
-        Swatches(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
+    return Swatches
+
+
+def prepared_tfds(root, file_format):
+    config = tfds.import_tfds().download.DownloadConfig(try_download_gcs=False)
+    swatches()(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
 
 
 @pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])

@@ -19,7 +19,10 @@ SECOND_OF_TWO = World("openmpi", 1, 2, 1, 2)
 def machine(monkeypatch):
     """Four cards of every kind. `env_at_import` is the environment as TensorFlow would have seen it."""
     for number in range(4):
-        for file, text in ((f"accel{number}/device/device_type", "GAUDI2"), (f"renderD{number}/device/vendor", "0x8086")):
+        for file, text in (
+            (f"accel{number}/device/device_type", "GAUDI2"),
+            (f"renderD{number}/device/vendor", "0x8086"),
+        ):
             Path(file).parent.mkdir(parents=True)
             Path(file).write_text(text)
     stand_in = mock.Mock()

@@ -26,7 +26,6 @@ COMMANDS = {
     "list": "Show the models, with their presets, tasks and recipes.",
     "doctor": "Show what this machine can do, and how to fix what it cannot.",
     "resnet": "Run a command line of Habana's ResNet-50 script.",
-    "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}

@@ -36,8 +36,11 @@ def cached_arrays(cache_dir: Path, name: str, build: Callable[[], Arrays]) -> Ar
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             remove_partial_files(cache_dir, path.name)
         arrays = build()
-        with written_aside(path) as scratch:
-            np.savez(scratch, **arrays)  # type: ignore[arg-type]
+        # Not `np.savez`, whose own argument names cannot be keys.
+        with written_aside(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+            for key, array in arrays.items():
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
     return arrays
 
 
