@@ -17,6 +17,9 @@ C = TypeVar("C", bound=Constructor)
 
 _CONSTRUCTORS: dict[str, Constructor] = {}
 
+# For layers. Keras records their arguments by itself, as long as those are plain values.
+serializable = keras.saving.register_keras_serializable("tf_examples")
+
 
 def register(*names: str) -> Callable[[C], C]:
     """Make a constructor available to `create_model` under each of `names`."""

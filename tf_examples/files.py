@@ -20,6 +20,10 @@ _launched_runs = itertools.count(1)
 _MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
+def marked_encoding(start: bytes) -> str | None:
+    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+
+
 def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     """A small file in UTF-8, UTF-16 or Windows-1252, with any line ending turned into a newline."""
     try:
@@ -29,8 +33,7 @@ def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if len(raw) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit >> 20} MB")
-    marked = [encoding for mark, encoding in _MARKS if raw.startswith(mark)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
+    for encoding in [marked] if (marked := marked_encoding(raw)) else ["utf-8-sig", "cp1252"]:
         with contextlib.suppress(UnicodeDecodeError):
             text = raw.decode(encoding)
             if "\0" not in text:

@@ -5,18 +5,21 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import UsageError
+from ..recipes.base import DataSection
 from .order import permutation
 from .source import Source, Subset
 
 TRAIN_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation", "dev", "eval")
 TEST_NAMES = ("test", "testing")
+
+_SHARD = re.compile(r"^part|-\d+-of-\d+|[_-]\d+(\.[a-z]+)*$")
 
 
 def is_clutter(name: str) -> bool:
@@ -60,13 +63,58 @@ def pick_splits(names: Iterable[str], where: os.PathLike[str] | str) -> tuple[st
     def only(accepted: Sequence[str]) -> str | None:
         found = [name for name in available if name.lower() in accepted]
         if len(found) > 1:
-            raise UsageError(
-                f"{os.fspath(where)} has two candidates for one split, {found[0]} and {found[1]}; "
-                "choose with --train_data and --eval_data"
-            )
+            raise _two_candidates(where, found[0], found[1])
         return found[0] if found else None
 
     return only(TRAIN_NAMES), only(VALIDATION_NAMES) or only(TEST_NAMES)
+
+
+def files_in(paths: Iterable[Path], accept: Callable[[Path], bool], kind: str) -> list[Path]:
+    """Each named file, and the accepted files of each named folder."""
+    found: list[Path] = []
+    for path in paths:
+        files = [file for file in entries(path) if file.is_file() and accept(file)] if path.is_dir() else [path]
+        if not files:
+            raise UsageError(f"no {kind} was found in {path}")
+        found += files
+    return found
+
+
+def split_files(where: DataSection, accept: Callable[[Path], bool], kind: str) -> tuple[list[Path], list[Path]]:
+    """The training and evaluation files. A split is one file, numbered shards, or a folder named after it."""
+    named = [matching(pattern) if pattern else [] for pattern in (where.train, where.eval)]
+    if where.dir and not all(named):
+        folder = existing(where.dir, "--data_dir")
+        candidates: dict[str, list[Path]] = {} if folder.is_dir() else {"train": [folder]}
+        for path in entries(folder) if folder.is_dir() else ():
+            if (accept(path) if path.is_file() else split_word(path.name) == path.name.lower()) and path not in [
+                *named[0],
+                *named[1],
+            ]:
+                candidates.setdefault(split_word(path.name) or "", []).append(path)
+        if not (candidates or any(named)):
+            raise UsageError(f"no {kind} was found in {folder}")
+        words = list(pick_splits(candidates, folder))
+        if not (words[0] or named[0]):
+            # With nothing else to train on, an evaluation split is data without a split.
+            words = ["", words[1]] if "" in candidates else [words[1], None]
+        for place, word in enumerate(words):
+            if word is not None and not named[place]:
+                named[place] = _one_split(candidates[word], folder)
+    return files_in(named[0], accept, kind), files_in(named[1], accept, kind)
+
+
+def _one_split(paths: list[Path], folder: Path) -> list[Path]:
+    if len(paths) > 1 and not all(_SHARD.search(path.name) for path in paths):
+        raise _two_candidates(folder, paths[0].name, paths[1].name)
+    return paths
+
+
+def _two_candidates(where: os.PathLike[str] | str, first: str, second: str) -> UsageError:
+    return UsageError(
+        f"{os.fspath(where)} has two candidates for one split, {first} and {second}; "
+        "choose with --train_data and --eval_data"
+    )
 
 
 def hold_out(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:

@@ -17,7 +17,7 @@ import tensorflow as tf
 from ..console import progress_bar
 from ..data.source import Arrays, Source, Stream
 from ..errors import Stopped
-from ..tasks.base import Batch, Task, Totals
+from ..tasks.base import Batch, Rows, Task, Totals
 from .feed import evaluation_feed
 from .runtime import Runtime
 
@@ -95,7 +95,7 @@ class Evaluator:
         examples = round(float(sums["examples"]))
 
         def compute() -> dict[str, float]:
-            self._totals = Totals(examples, _section(sums, "task/"), _examples(all_rows))
+            self._totals = Totals(examples, _section(sums, "task/"), _rows(all_rows))
             counts = _section(sums, "count/")
             loss = sum(total / counts[name] for name, total in _section(sums, "loss/").items() if counts[name])
             metrics = {**self._task.metrics(self._totals), "loss": loss}
@@ -117,13 +117,10 @@ def _section(arrays: Arrays, prefix: str) -> Arrays:
     return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
 
-def _examples(parts: list[bytes]) -> list[Arrays]:
-    examples: list[Arrays] = []
-    for part in parts:
-        batches: dict[str, Arrays] = {}
+def _rows(parts: list[bytes]) -> Rows:
+    batches: dict[tuple[int, str], Arrays] = {}
+    for rank, part in enumerate(parts):
         for key, value in safetensors.numpy.load(part).items():
             batch, _, name = key.partition("/")
-            batches.setdefault(batch, {})[name] = value
-        for rows in batches.values():
-            examples += [{name: value[row] for name, value in rows.items()} for row in range(len(rows["index"]))]
-    return sorted(examples, key=lambda example: int(example["index"]))
+            batches.setdefault((rank, batch), {})[name] = value
+    return Rows(list(batches.values()))

@@ -6,10 +6,11 @@ import functools
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,12 @@ from ..errors import UsageError
 from ..files import locked, remove_partial_files, written_aside
 
 SOURCES = Path(__file__).parent / "csrc"
-# Each is made from the files in SOURCES whose names start with it.
-LIBRARIES = ("convnet",)
+# Each is made from its own `.cc` file in SOURCES.
+LIBRARIES = ("convnet", "fields")
 # Set to `off` to use TensorFlow's own ops only.
 SWITCH_VARIABLE = "TF_EXAMPLES_KERNELS"
+# Further compiler flags.
+FLAGS_VARIABLE = "TF_EXAMPLES_KERNEL_FLAGS"
 
 # An op can be registered only once in a process, whichever cache it came from.
 _loaded: dict[str, Any] = {}
@@ -61,13 +64,14 @@ def compiler() -> list[str] | None:
     return None
 
 
-def build(name: str, cache_dir: Path, extra_flags: Sequence[str] = ()) -> Path:
-    """The library made from `csrc/<name>*.cc`. Ranks that start together compile it once."""
-    sources = sorted(SOURCES.glob(f"{name}*.cc"))
-    tune = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
-    flags = ["-shared", "-fPIC", "-O3", "-DNDEBUG", "-ffp-contract=fast", "-w", tune, *extra_flags]
+def build(name: str, cache_dir: Path) -> Path:
+    """The library made from `csrc/<name>.cc`. Ranks that start together compile it once."""
+    source = SOURCES / f"{name}.cc"
+    tune = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
+    flags = ["-shared", "-fPIC", "-O3", "-DNDEBUG", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-w"]
+    flags += [*tune, *shlex.split(os.environ.get(FLAGS_VARIABLE, ""))]
     identity = repr((tf.__version__, tf.__git_version__, platform.machine(), sorted(processor_features()), flags))
-    contents = b"".join(path.read_bytes() for path in [*sources, *sorted(SOURCES.glob(f"{name}*.h"))])
+    contents = _with_includes(source)
     path = cache_dir / "kernels" / f"{name}-{hashlib.sha256(identity.encode() + contents).hexdigest()[:16]}.so"
     if path.exists():
         return path
@@ -80,10 +84,15 @@ def build(name: str, cache_dir: Path, extra_flags: Sequence[str] = ()) -> Path:
                 remove_partial_files(path.parent, path.name)
                 with written_aside(path) as scratch:
                     tensorflow = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
-                    _compile([*command, *flags, *map(str, sources), "-o", str(scratch), *tensorflow])
+                    _compile([*command, *flags, str(source), "-o", str(scratch), *tensorflow])
     except (OSError, UsageError) as error:
         raise Unavailable(str(error)) from error
     return path
+
+
+def _with_includes(path: Path) -> bytes:
+    text = path.read_bytes()
+    return text + b"".join(_with_includes(SOURCES / name) for name in re.findall(r'#include "(\w+\.h)"', text.decode()))
 
 
 def _compile(command: list[str]) -> None:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import contextvars
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.saved_model.save_context import in_save_context
 
 from ..files import default_cache_dir
-from . import fields
+from ..models.fields import FusedMLP, HashGrid
 from .batch_norm import fused_batch_norm
 from .convolution import fast_convolution
+from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
 
 # Exact layer class -> a function that returns a faster `call` for a built layer, or None.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
     keras.layers.BatchNormalization: fused_batch_norm,
     keras.layers.Conv2D: fast_convolution,
-    **fields.FAST_PATHS,
+    FusedMLP: fast_mlp,
+    HashGrid: fast_grid,
 }
+
+_exporting = contextvars.ContextVar("exporting", default=False)
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
@@ -32,14 +40,36 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
     for layer in all_layers(model):
         choose = FAST_PATHS.get(type(layer))
         if choose and layer.built and "call" not in vars(layer) and (path := choose(layer, target)):
-            layer.call = path.call
+            layer.call = _unless_portable(path.call, layer.call)
             used.add(path.name)
     return sorted(used)
 
 
+def _unless_portable(fast: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
+    """XLA cannot compile our ops, and an exported graph must load without them."""
+
+    @tf.autograph.experimental.do_not_convert
+    @functools.wraps(plain)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        portable = _exporting.get() or in_save_context() or GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+        return (plain if portable else fast)(*arguments, **keywords)
+
+    return call
+
+
 def accelerate(model: keras.Model) -> keras.Model:
-    """Speed up a built model in place, for plain `fit` without XLA. On other Keras back ends it does nothing."""
+    """Speed up a built model in place, for plain `fit`. On other Keras back ends it does nothing."""
     if keras.backend.backend() == "tensorflow":
         on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
         swap_in_fast_paths(model, Target(on_cpu, default_cache_dir()))
+        if isinstance(model, keras.Model):
+            model.export = functools.partial(_export_plainly, model)
     return model
+
+
+def _export_plainly(model: keras.Model, *arguments: Any, **keywords: Any) -> Any:
+    token = _exporting.set(True)
+    try:
+        return type(model).export(model, *arguments, **keywords)
+    finally:
+        _exporting.reset(token)

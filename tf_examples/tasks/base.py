@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -46,13 +46,33 @@ class Scores(NamedTuple):
     rows: Mapping[str, tf.Tensor] = {}
 
 
+class Rows:
+    """The gathered rows of an evaluation: each example once, in the data's order, with its `index`."""
+
+    def __init__(self, batches: Sequence[Arrays]) -> None:
+        self._batches = batches
+        self._order = np.argsort(np.concatenate([batch["index"] for batch in batches] or [[]]), kind="stable")
+
+    def __len__(self) -> int:
+        return len(self._order)
+
+    def __iter__(self) -> Iterator[Arrays]:
+        places = [(batch, row) for batch in self._batches for row in range(len(batch["index"]))]
+        for batch, row in (places[place] for place in self._order):
+            yield {name: values[row] for name, values in batch.items()}
+
+    def column(self, name: str) -> np.ndarray:
+        """For values whose shape is the same in every batch."""
+        return np.concatenate([batch[name] for batch in self._batches])[self._order]
+
+
 @dataclass(frozen=True)
 class Totals:
-    """The scores of a whole evaluation. `rows` has each example once, in the data's order, with its `index`."""
+    """The scores of a whole evaluation."""
 
     examples: int
     sums: Arrays
-    rows: list[Arrays]
+    rows: Rows
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from ..recipes.catalog import CUSTOM
 from ..recipes.image_classification import ImageClassificationRecipe
 from . import image_ops
 from .base import Batch, Context, Scores, Serving, Task, Totals, weighted_sum
-from .prediction import find_images, read_images, write_labels
+from .prediction import find_images, read_images, top_classes, write_rows
 from .regression import input_shape_of, per_example_loss
 
 DEFAULT_SIZE = 224
@@ -209,12 +209,13 @@ class ImageClassification(Task):
         images = read_images(find_images(inputs), self.recipe.data.skip_bad, lambda x: self._resized(self._middle(x)))
         size = self.recipe.eval_batch_size or min(self.recipe.batch_size, _PREDICTION_BATCH)
 
-        def rows() -> Iterator[tuple[Path, np.ndarray]]:
+        def rows() -> Iterator[dict[str, Any]]:
             while batch := list(itertools.islice(images, size)):
                 paths, pixels = zip(*batch, strict=True)
-                yield from zip(paths, classify(tf.stack(pixels)).numpy(), strict=True)
+                for path, probabilities in zip(paths, classify(tf.stack(pixels)).numpy(), strict=True):
+                    yield {"file": str(path), **top_classes(probabilities, self.class_names, self.recipe.top_k)}
 
-        return write_labels(rows(), self.class_names, self.recipe.top_k, output)
+        return write_rows(rows(), output)
 
     def serving(self, model: keras.Model) -> Serving:
         random, settings = np.random.default_rng(0), self.recipe.data

@@ -1,14 +1,15 @@
-"""What the tasks' `predict` methods share: finding and reading pictures, and writing labels."""
+"""What the tasks' `predict` methods share: finding and reading pictures, and writing results."""
 
 from __future__ import annotations
 
 import csv
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from PIL import Image
 
 from ..console import progress_bar
 from ..data import images
@@ -19,12 +20,12 @@ from ..files import written_aside
 T = TypeVar("T")
 
 
-def find_images(inputs: Sequence[Path]) -> list[Path]:
+def find_images(inputs: Sequence[Path], flag: str = "--input") -> list[Path]:
     """Each named file, and the pictures at any depth in each named folder."""
     found: list[Path] = []
     for path in inputs:
         if not (files := image_files(path) if path.is_dir() else [path]):
-            raise UsageError(f"--input: no images were found in {path}")
+            raise UsageError(f"{flag}: no images were found in {path}")
         found += files
     return list(dict.fromkeys(found))
 
@@ -59,10 +60,20 @@ def spreadsheet_text(text: str) -> str:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
 
 
-def write_labels(
-    rows: Iterable[tuple[Path, np.ndarray]], class_names: Sequence[str], top_k: int, folder: Path
-) -> dict[str, Any]:
-    """A line for each file and its classes' probabilities, as JSON Lines and as CSV."""
+def top_classes(probabilities: np.ndarray, class_names: Sequence[str], top_k: int) -> dict[str, Any]:
+    top = [
+        {
+            "label": class_names[index] if index < len(class_names) else str(index),
+            "index": index,
+            "probability": float(f"{probabilities[index]:.6g}"),
+        }
+        for index in np.argsort(-probabilities, kind="stable")[:top_k].tolist()
+    ]
+    return {**top[0], "top": top}
+
+
+def write_rows(rows: Iterable[Mapping[str, Any]], folder: Path) -> dict[str, Any]:
+    """A line for each row, as JSON Lines, and as CSV without the lists."""
     paths, count = [folder / "predictions.jsonl", folder / "predictions.csv"], 0
     with (
         written_aside(paths[0]) as lines_path,
@@ -71,18 +82,17 @@ def write_labels(
         table_path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as table_file,
     ):
         table = csv.writer(table_file)
-        table.writerow(["file", "label", "index", "probability"])
-        for path, probabilities in rows:
-            top = [
-                {
-                    "label": class_names[index] if index < len(class_names) else str(index),
-                    "index": index,
-                    "probability": float(f"{probabilities[index]:.6g}"),
-                }
-                for index in np.argsort(-probabilities, kind="stable")[:top_k].tolist()
-            ]
-            lines.write(json.dumps({"file": str(path), **top[0], "top": top}) + "\n")
-            label, index, probability = top[0].values()
-            table.writerow([spreadsheet_text(str(path)), spreadsheet_text(label), index, probability])
-            count += 1
+        for count, row in enumerate(rows, 1):
+            lines.write(json.dumps(row) + "\n")
+            cells = {name: value for name, value in row.items() if not isinstance(value, list)}
+            if count == 1:
+                table.writerow(cells)
+            table.writerow(spreadsheet_text(value) if isinstance(value, str) else value for value in cells.values())
     return {"examples": count, "files": [str(path) for path in paths]}
+
+
+def write_png(path: Path, picture: np.ndarray | Image.Image) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with written_aside(path) as scratch:
+        (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(scratch, "PNG")
+    return path

@@ -1,6 +1,6 @@
 // Batch normalisation over the last axis, in training. Each direction reads its tensors twice and writes once.
 
-namespace tf_examples_convnet {
+namespace {
 
 // A tensor as [rows, channels], cut into blocks whose float32 sums lose little and fit in the cache.
 struct Blocks {
@@ -178,4 +178,4 @@ REGISTER_OP("ExamplesBatchNormGrad")
 REGISTER_KERNEL_BUILDER(Name("ExamplesBatchNorm").Device(DEVICE_CPU), BatchNorm);
 REGISTER_KERNEL_BUILDER(Name("ExamplesBatchNormGrad").Device(DEVICE_CPU), BatchNormGrad);
 
-}  // namespace tf_examples_convnet
+}  // namespace

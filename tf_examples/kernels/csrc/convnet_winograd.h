@@ -1,6 +1,6 @@
 // Images [n, h, w, c] <-> Winograd tiles [36, n * ceil(h / 4) * ceil(w / 4), c]. Each direction is the other's adjoint.
 
-namespace tf_examples_convnet {
+namespace {
 
 #if defined(__AVX512F__)
 constexpr int kLanes = 16;
@@ -209,4 +209,4 @@ REGISTER_OP("ExamplesFromTiles")
 REGISTER_KERNEL_BUILDER(Name("ExamplesToTiles").Device(DEVICE_CPU), ToTiles);
 REGISTER_KERNEL_BUILDER(Name("ExamplesFromTiles").Device(DEVICE_CPU), FromTiles);
 
-}  // namespace tf_examples_convnet
+}  // namespace

@@ -1,0 +1,88 @@
+"""Contenders in processes of their own, as their users would run them, which take turns so that noise hits all alike."""
+
+from __future__ import annotations
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+Step = Callable[[], object]
+
+# What makes glibc keep freed memory. tf-examples sets the same by itself.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_ARENA_MAX": "1"}
+
+
+class Contender:
+    def __init__(self, script: str, arguments: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+        self.name = " ".join(arguments)
+        self._process = subprocess.Popen(
+            [sys.executable, script, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ, **(env or {})},
+        )
+
+    def time(self, case: Any, least_seconds: float = 0.0) -> dict[str, float]:
+        """The `seconds` of one step of `case`, the peak `mb`, and on a new case the `first` step's seconds."""
+        assert self._process.stdout
+        time.sleep(0.05)  # until the last one's threads stop spinning
+        print(json.dumps([case, least_seconds]), file=self._process.stdin, flush=True)
+        return json.loads(self._process.stdout.readline() or sys.exit(f"{self.name} failed"))
+
+    def close(self) -> None:
+        self._process.communicate()
+
+
+def serve(prepare: Callable[[Any], Step]) -> None:
+    """In a contender: answer `Contender.time`. A step may return a dictionary of further figures."""
+    answers, sys.stdout = sys.stdout, sys.stderr
+    current, step = None, None
+    for line in sys.stdin:
+        case, least_seconds = json.loads(line)
+        report, started = {}, time.perf_counter()
+        if step is None or case != current:
+            current, step = case, None  # frees the last case's memory first
+            step = prepare(case)
+            step()
+            report["first"], started = time.perf_counter() - started, time.perf_counter()
+        count = 0
+        while not count or time.perf_counter() - started < least_seconds:
+            figures, count = step(), count + 1
+        report["seconds"] = (time.perf_counter() - started) / count
+        report["mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+        print(json.dumps({**report, **(figures if isinstance(figures, dict) else {})}), file=answers, flush=True)
+        del figures
+    os._exit(0)
+
+
+def start_like_the_engine() -> None:
+    from pathlib import Path
+
+    from tf_examples.cluster.world import World
+    from tf_examples.devices.base import Request
+    from tf_examples.devices.cpu import Cpu
+
+    Cpu().start(Request(World(), "single", "fp32", None, Path()))
+
+
+MATRIX_SIDE = 2048
+MATRIX_FLOP = 2 * MATRIX_SIDE**3
+
+
+def matrix_product(library: str) -> Step:
+    """The large float32 product that sets the machine's rate."""
+    if library == "pytorch":
+        import torch
+
+        square = torch.rand(MATRIX_SIDE, MATRIX_SIDE)
+        return lambda: square @ square
+    import tensorflow as tf
+
+    matrix = tf.random.uniform([MATRIX_SIDE, MATRIX_SIDE])
+    return lambda: tf.matmul(matrix, matrix)

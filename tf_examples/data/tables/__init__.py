@@ -1,0 +1,1 @@
+"""Tables of numbers and categories: read in chunks, described by a schema, and cached as arrays."""

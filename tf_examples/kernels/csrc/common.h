@@ -1,0 +1,79 @@
+// What every library shares: TensorFlow's headers, its thread pool, and the processor's widest float vector.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/framework/shape_inference.h"
+#include "tensorflow/core/platform/threadpool.h"
+
+// Unnamed, so that libraries built with different flags never share a function.
+namespace {
+
+using namespace tensorflow;
+using shape_inference::InferenceContext;
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16, kRegisters = 32;
+#elif defined(__AVX__)
+constexpr int kLanes = 8, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kLanes = 4, kRegisters = 32;
+#else
+constexpr int kLanes = 4, kRegisters = 16;
+#endif
+
+// The compiler turns arithmetic on this into AVX-512, AVX2, SSE or NEON instructions.
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+
+inline Floats Load(const float* from) {
+  Floats values;
+  std::memcpy(&values, from, sizeof values);
+  return values;
+}
+
+inline void Store(float* to, Floats values) { std::memcpy(to, &values, sizeof values); }
+
+constexpr int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+
+// Zeroed floats that start on a cache line.
+class Buffer {
+ public:
+  explicit Buffer(int64_t count) : lines_(RoundUp(count, 16) / 16) {}
+  float* data() { return reinterpret_cast<float*>(lines_.data()); }
+  const float* data() const { return reinterpret_cast<const float*>(lines_.data()); }
+
+ private:
+  struct alignas(64) Line {
+    float values[16];
+  };
+  std::vector<Line> lines_;
+};
+
+inline const float* In(OpKernelContext* context, int index) { return context->input(index).flat<float>().data(); }
+
+// Null, with the context failed, when the tensor cannot be allocated.
+inline Tensor* Out(OpKernelContext* context, int index, const TensorShape& shape) {
+  Tensor* tensor = nullptr;
+  const auto status = context->allocate_output(index, shape, &tensor);
+  if (!status.ok()) context->SetStatus(status);
+  return status.ok() ? tensor : nullptr;
+}
+
+inline int Threads(OpKernelContext* context) { return context->device()->tensorflow_cpu_worker_threads()->num_threads; }
+
+// Runs work(i) for i in [0, count) on TensorFlow's pool; `floats` is about how many each call touches.
+template <typename Work>
+void ParallelFor(OpKernelContext* context, int64_t count, int64_t floats, Work work) {
+  context->device()->tensorflow_cpu_worker_threads()->workers->ParallelFor(count, floats, [&](int64_t from, int64_t to) {
+    for (int64_t i = from; i < to; ++i) work(i);
+  });
+}
+
+}  // namespace

@@ -1,0 +1,64 @@
+// A matrix product for operands that are already in the cache, so nothing is packed.
+#pragma once
+
+#include "common.h"
+
+namespace {
+
+// Element (row, k) is at data[row * row_step + k * k_step], which lets a transpose be read in place.
+struct Left {
+  const float* data;
+  int64_t row_step, k_step;
+};
+
+// Row-major. Each row is read in whole vectors.
+struct Right {
+  const float* data;
+  int64_t step;
+};
+
+template <int Rows, int Vectors, typename Finish>
+inline void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t column, Finish& finish) {
+  Floats sums[Rows][Vectors] = {};
+  const float *left = a.data + row * a.row_step, *right = b.data + column;
+#pragma GCC unroll 2
+  for (int64_t k = 0; k < depth; ++k, left += a.k_step, right += b.step) {
+    Floats across[Vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) across[v] = Load(right + v * kLanes);
+#pragma GCC unroll 12
+    for (int r = 0; r < Rows; ++r) {
+      const float factor = left[r * a.row_step];
+#pragma GCC unroll 4
+      for (int v = 0; v < Vectors; ++v) sums[r][v] += factor * across[v];
+    }
+  }
+#pragma GCC unroll 12
+  for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v) finish(row + r, column + v * kLanes, sums[r][v]);
+  }
+}
+
+template <int Vectors, typename Finish>
+inline void MultiplyColumns(Left a, Right b, int64_t rows, int64_t depth, int64_t column, Finish& finish) {
+  // The sums fill three quarters of the registers.
+  constexpr int kRows = std::min(12, kRegisters * 3 / 4 / Vectors);
+  int64_t row = 0;
+  for (; row + kRows <= rows; row += kRows) MultiplyBlock<kRows, Vectors>(a, b, depth, row, column, finish);
+  for (; row + 4 <= rows; row += 4) MultiplyBlock<4, Vectors>(a, b, depth, row, column, finish);
+  for (; row < rows; ++row) MultiplyBlock<1, Vectors>(a, b, depth, row, column, finish);
+}
+
+// Calls finish(row, column, vector) for each vector of the product. `columns` is a multiple of kLanes.
+template <typename Finish>
+__attribute__((noinline)) void Multiply(Left a, Right b, int64_t rows, int64_t depth, int64_t columns, Finish finish) {
+  int64_t column = 0;
+  if constexpr (kRegisters == 32) {
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) MultiplyColumns<4>(a, b, rows, depth, column, finish);
+  }
+  for (; column + 2 * kLanes <= columns; column += 2 * kLanes) MultiplyColumns<2>(a, b, rows, depth, column, finish);
+  if (column < columns) MultiplyColumns<1>(a, b, rows, depth, column, finish);
+}
+
+}  // namespace

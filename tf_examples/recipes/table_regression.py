@@ -1,0 +1,5 @@
+"""Regression on a table has the fields of every table."""
+
+from .tables import TableRecipe
+
+RECIPE = TableRecipe
