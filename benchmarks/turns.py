@@ -1,4 +1,4 @@
-"""Contenders in processes of their own, as their users would run them, which take turns so that noise hits all alike."""
+"""Contenders take turns, so that noise hits all alike. Each has its own process, as its users would run it."""
 
 from __future__ import annotations
 

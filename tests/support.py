@@ -20,7 +20,7 @@ from tf_examples.strategies import has_horovod
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "tf_examples"]
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-TIMEOUT = 900
+TIMEOUT = 400
 
 needs_mpirun = pytest.mark.skipif(not shutil.which("mpirun", path=PATH), reason="no mpirun: install the mpi extra")
 needs_horovod = pytest.mark.skipif(not has_horovod(), reason="no Horovod: run `tf-examples install horovod`")

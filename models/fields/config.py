@@ -106,7 +106,7 @@ def FieldNetwork(
 ) -> keras.Model:
     """An encoding, then a `FusedMLP`, with float32 outputs.
 
-    `encoding` and `network` are those sections of tiny-cuda-nn's JSON. `config`, a whole one or its file, replaces both.
+    `encoding` and `network` are those sections of tiny-cuda-nn's JSON. `config`, all of it or a file, replaces both.
     """
     if config is not None:
         whole = read_config(config)

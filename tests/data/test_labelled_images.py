@@ -30,9 +30,11 @@ def opened(folder="data", where=None, **wanted):
 
 def pictures_of(data, source):
     rows = source.fetch(np.arange(len(source)))
-    return [
-        np.asarray(data.decode({key: tf.constant(rows[key][row]) for key in rows})) for row in range(len(source))
-    ], rows["y"]
+    columns = {
+        key: tf.constant(column.tolist(), tf.int64 if column.dtype.kind == "i" else None)
+        for key, column in rows.items()
+    }
+    return list(tf.data.Dataset.from_tensor_slices(columns).map(data.decode).as_numpy_iterator()), rows["y"]
 
 
 def assert_colours_follow_labels(data, source, count):

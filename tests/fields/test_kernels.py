@@ -199,8 +199,8 @@ def test_a_physics_informed_loss_trains_through_second_derivatives(on_path):
 
 LOAD = """
 import keras, numpy as np, tensorflow as tf, tf_examples.models
-x = np.load("x.npy")
-np.save("y.npy", [keras.saving.load_model("model.keras")(x), tf.saved_model.load("exported").serve(x)])
+x, exported = np.load("x.npy"), tf.saved_model.load("exported")
+np.save("y.npy", [keras.saving.load_model("model.keras")(x), exported.serve(x)])
 """
 
 

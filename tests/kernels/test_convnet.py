@@ -122,5 +122,5 @@ def test_accelerate_serves_plain_fit_and_leaves_no_trace():
     model.save("model.keras")
     model.export("exported", verbose=False)
     check = "import keras, tensorflow as tf; keras.saving.load_model('model.keras'); "
-    job = run([sys.executable, "-c", check + "tf.saved_model.load('exported').serve(tf.ones([1, 16, 16, 3]))"])
+    job = run([sys.executable, "-c", check + "m = tf.saved_model.load('exported'); m.serve(tf.ones([1, 16, 16, 3]))"])
     assert job.wait() == 0, job.stderr

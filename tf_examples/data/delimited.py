@@ -71,9 +71,8 @@ def open_delimited(path: Path, known_names: Collection[str] = ()) -> Delimited:
     best = max(share for share, _ in fits.values())
     separator = next(separator for separator, (share, _) in fits.items() if share >= 0.8 * best)
     width = fits[separator][1]
-    quoted = separator != "\t" or all(
-        line.count("\t") + 1 != width or _parse([line], "\t") or _parse([line + '"'], "\t") for _, line in sample
-    )
+    whole_rows = (line for _, line in sample if line.count("\t") + 1 == width and line.count('"') % 2 == 0)
+    quoted = separator != "\t" or all(_parse([line], "\t") for line in whole_rows)
     rows = list(_split(iter(sample), separator, quoted, width))
     if not rows:
         raise UsageError(f"{path} is empty")
@@ -121,19 +120,14 @@ def _split(lines: Iterator[tuple[int, str]], separator: str, quoted: bool, width
     while item := (ahead.popleft() if ahead else next(lines, None)):
         number, line = item
         cells = _parse([line], separator) if quoted and '"' in line else None
-        if cells is None and quoted and '"' in line and _parse([line + '"'], separator):
+        if cells is None and quoted and line.count('"') % 2:
             ahead.extend(itertools.islice(lines, max(0, _LONGEST_CELL_LINES - len(ahead))))
-            group = [line]
-            for _, following in ahead:
-                group.append(following)
-                if '"' in following and not _parse([*group[:-1], following + '"'], separator):
-                    break
-                if '"' in following and _parse(group, separator):
-                    break
+            end = next((place for place, (_, text) in enumerate(ahead, 1) if text.count('"') % 2), 0)
+            group = [line, *(text for _, text in itertools.islice(ahead, end))]
             # Two stray quotes must not swallow the whole rows between them.
-            are_rows = all(text.count(separator) + 1 >= max(2, width) for text in group if text.strip())
+            are_rows = all(text.count(separator) + 1 == width for text in group) and (separator == "\t" or end > 1)
             if not are_rows and (cells := _parse(group, separator)):
-                for _ in group[1:]:
+                for _ in range(end):
                     ahead.popleft()
         if cells is None or (len(cells) < width == line.count(separator) + 1):
             cells = line.split(separator)

@@ -79,6 +79,6 @@ def scan(path: Path) -> Iterator[tuple[int, bytes]]:
 def read_record(path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
     """In a graph: the record that starts at `offset`, with its checksum verified."""
     variant = tf.raw_ops.TFRecordDatasetV2(
-        filenames=path, compression_type="", buffer_size=0, byte_offsets=tf.reshape(offset, [1])
+        filenames=tf.reshape(path, [1]), compression_type="", buffer_size=0, byte_offsets=tf.reshape(offset, [1])
     )
     return tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string)).take(1).get_single_element()

@@ -121,7 +121,8 @@ def start(options: Options, recipe: Recipe) -> Runtime:
         name = "single"
     if (name, tuple(devices)) not in _strategies:
         watchdog.expect(f"waiting for all {world.size} ranks", options.connect_timeout + 1, "connect_timeout")
-        _strategies[name, tuple(devices)] = _connect(name, world, device, devices, options.connect_timeout)
+        with watchdog.despite_the_interpreter_lock() if world.size > 1 else contextlib.nullcontext():
+            _strategies[name, tuple(devices)] = _connect(name, world, device, devices, options.connect_timeout)
     watchdog.expect("start-up")
 
     if options.deterministic:

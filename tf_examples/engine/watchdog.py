@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import math
 import os
+import subprocess
+import sys
 import threading
 import time
+from collections.abc import Iterator
 
 _POLL_SECONDS = 0.25
+_SPEAK_LATER = "import select, sys; select.select([0], [], [], float(sys.argv[1]))[0] or print(sys.argv[2])"
 
 
 class Watchdog:
@@ -30,9 +35,24 @@ class Watchdog:
         """Speak for this rank, whichever it is, from any thread."""
         os.write(self._stderr, f"rank {self.rank}: {message}\n".encode())
 
+    @contextlib.contextmanager
+    def despite_the_interpreter_lock(self) -> Iterator[None]:
+        """For native code that waits without letting threads run. A child process speaks, and a C thread exits."""
+        seconds = max(0.0, self._watch[0] - time.monotonic()) + 2 * _POLL_SECONDS
+        command = [sys.executable, "-S", "-c", _SPEAK_LATER, str(seconds), f"rank {self.rank}: {self._complaint()}"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=self._stderr):
+            faulthandler.dump_traceback_later(seconds + 2, file=self._stderr, exit=True)
+            try:
+                yield
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+
     def _run(self) -> None:
         while time.monotonic() < self._watch[0]:
             time.sleep(_POLL_SECONDS)
         faulthandler.dump_traceback(self._stderr)
-        self.tell(f"error: {self.activity} did not end within {self._watch[1]}; another rank is absent, frozen or dead")
+        self.tell(self._complaint())
         os._exit(1)
+
+    def _complaint(self) -> str:
+        return f"error: {self.activity} did not end within {self._watch[1]}; another rank is absent, frozen or dead"

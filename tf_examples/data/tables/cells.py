@@ -79,7 +79,7 @@ def numbers_of(chunk: Chunk, name: str, decimal: str) -> np.ndarray:
         values = np.array([math.inf if value is None else value for value in parsed])[which]
     if len(wrong := np.flatnonzero(np.abs(values) > _LARGEST)):
         raise UsageError(
-            f"{chunk.where(wrong[0])}: {str(column[wrong[0]])!r} in {name} is not a finite number; mend it, or name the "
-            "column in data.categorical or data.ignore"
+            f"{chunk.where(wrong[0])}: {str(column[wrong[0]])!r} in {name} is not a finite number; mend it, or "
+            "name the column in data.categorical or data.ignore"
         )
     return values
