@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import resource
@@ -10,6 +11,8 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import psutil
 
 Step = Callable[[], object]
 
@@ -42,7 +45,7 @@ class Contender:
 def serve(prepare: Callable[[Any], Step]) -> None:
     """In a contender: answer `Contender.time`. A step may return a dictionary of further figures."""
     answers, sys.stdout = sys.stdout, sys.stderr
-    current, step = None, None
+    current, step, handed_back = None, None, False
     for line in sys.stdin:
         case, least_seconds = json.loads(line)
         report, started = {}, time.perf_counter()
@@ -51,13 +54,19 @@ def serve(prepare: Callable[[Any], Step]) -> None:
             step = prepare(case)
             step()
             report["first"], started = time.perf_counter() - started, time.perf_counter()
+        elif handed_back:
+            step()
+            started = time.perf_counter()
         count = 0
         while not count or time.perf_counter() - started < least_seconds:
             figures, count = step(), count + 1
         report["seconds"] = (time.perf_counter() - started) / count
         report["mb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-        print(json.dumps({**report, **(figures if isinstance(figures, dict) else {})}), file=answers, flush=True)
-        del figures
+        report, figures = {**report, **(figures if isinstance(figures, dict) else {})}, None
+        # Several contenders that each keep this much would not fit. The next turn starts with an untimed step.
+        if handed_back := psutil.Process().memory_info().rss > psutil.virtual_memory().total / 12:
+            ctypes.CDLL(None).malloc_trim(0)
+        print(json.dumps(report), file=answers, flush=True)
     os._exit(0)
 
 

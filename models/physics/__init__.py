@@ -1,3 +1,5 @@
 """Particle-flow reconstruction."""
 
-__all__: list[str] = []
+from .mlpf import GnnDense, ParticleTransformer
+
+__all__ = ["GnnDense", "ParticleTransformer"]

@@ -83,3 +83,38 @@ class ShuffledOrder:
         count = self._block_steps * self.batch_size
         epochs, positions = np.divmod(block * count + np.arange(count), self.size)
         return shuffled(positions, self.size, mix(self.seed, epochs)).reshape(-1, self.batch_size)
+
+
+def padded_length(lengths: np.ndarray) -> np.ndarray:
+    """Up to a multiple of 4, and past 128 to one of 16 lengths in each doubling, so that there are few shapes."""
+    step = 2 ** np.maximum(2, np.ceil(np.log2(np.maximum(lengths, 1))).astype(np.int64) - 5)
+    return -(-lengths // step) * step
+
+
+class LengthOrder:
+    """Every example once an epoch, in batches of similar length, which are drawn anew and shuffled each epoch.
+
+    A batch has `batch_size` examples, or as many as fit into `budget` once padded, but at least one.
+    """
+
+    batch_size = None
+
+    def __init__(self, lengths: np.ndarray, batch_size: int, seed: int, budget: int | None = None) -> None:
+        self._lengths, self._seed = padded_length(lengths), seed
+        # From the longest down, so that a batch's first example sets its length. The cuts suit every epoch.
+        falling, self._cuts = np.sort(self._lengths)[::-1], [0]
+        while (start := self._cuts[-1]) < len(falling):
+            self._cuts.append(
+                start + (max(1, min(batch_size, budget // int(falling[start]))) if budget else batch_size)
+            )
+        self.steps_per_epoch = len(self._cuts) - 1
+        self._epoch = functools.lru_cache(2)(self._compute_epoch)
+
+    def examples(self, step: int) -> np.ndarray:
+        epoch, place = divmod(step, self.steps_per_epoch)
+        examples, batches = self._epoch(epoch)
+        return examples[self._cuts[batches[place]] : self._cuts[batches[place] + 1]]
+
+    def _compute_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        ties = mix(self._seed, epoch, 0, np.arange(len(self._lengths)))
+        return np.lexsort((ties, -self._lengths)), permutation(self.steps_per_epoch, self._seed, epoch, 1)

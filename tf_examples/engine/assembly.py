@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import importlib
 import inspect
 import json
@@ -159,7 +160,18 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
         raise UsageError(f"{recipe.model.name} cannot be built with {shown}: {' '.join(str(error).split())}") from error
     finally:
         keras.config.set_dtype_policy(policy)
+    _freeze(model, opened.task, recipe.freeze)
     return model
+
+
+def _freeze(model: keras.Model, task: Task, patterns: list[str]) -> None:
+    for pattern in patterns:
+        named = [layer for layer in model.layers if fnmatch.fnmatchcase(layer.name, pattern)]
+        if not (layers := task.backbone(model) if pattern == "backbone" else named):
+            names = ["backbone", *(layer.name for layer in model.layers if layer.weights)]
+            raise UsageError(f"freeze: no layer is called {pattern}; {suggest(pattern, names)}")
+        for layer in layers:
+            layer.trainable = False
 
 
 def use_fast_paths(model: keras.Model, runtime: Runtime) -> list[str]:

@@ -17,7 +17,7 @@ import tensorflow as tf
 from ..console import progress_bar
 from ..data.source import Arrays, Source, Stream
 from ..errors import Stopped
-from ..tasks.base import Batch, Rows, Task, Totals
+from ..tasks.base import KEEP, Batch, Rows, Task, Totals
 from .feed import evaluation_feed
 from .runtime import Runtime
 
@@ -79,7 +79,7 @@ class Evaluator:
                     for name, value in batch_sums.items():
                         sums[name] = np.asarray(sums.get(name, 0.0) + value.numpy().astype(np.float64))
                     if batch_rows:
-                        real = batch["weight"].numpy() > 0
+                        real = (batch["weight"].numpy() > 0) & np.asarray(batch_rows.pop(KEEP, True))
                         for name, value in {**batch_rows, "index": batch["index"]}.items():
                             rows[f"{number}.{replica}/{name}"] = value.numpy()[real]
                 if runtime.strategy.any(stop is not None and stop.is_set()):
@@ -97,8 +97,14 @@ class Evaluator:
         def compute() -> dict[str, float]:
             self._totals = Totals(examples, _section(sums, "task/"), _rows(all_rows))
             counts = _section(sums, "count/")
-            loss = sum(total / counts[name] for name, total in _section(sums, "loss/").items() if counts[name])
-            metrics = {**self._task.metrics(self._totals), "loss": loss}
+            terms = {
+                f"loss/{name}": total / counts[name] for name, total in _section(sums, "loss/").items() if counts[name]
+            }
+            metrics = {
+                **self._task.metrics(self._totals),
+                "loss": sum(terms.values()),
+                **(terms if len(counts) > 1 else {}),
+            }
             return {name: float(value) for name, value in metrics.items()}
 
         return Evaluation(runtime.from_chief(compute), examples, examples / seconds)

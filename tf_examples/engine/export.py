@@ -113,7 +113,12 @@ def _write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tenso
     try:
         with held_back_stderr():
             function = tf.function(_plain(serving), autograph=False)
-            converter.from_function(function, list(serving.signature), opset=ONNX_OPSET, output_path=str(path))
+            proto, _ = converter.from_function(function, list(serving.signature), opset=ONNX_OPSET)
+            for spec in proto.graph.input:
+                spec.name = serving.onnx_names.get(spec.name, spec.name)
+            for node in proto.graph.node:
+                node.input[:] = [serving.onnx_names.get(name, name) for name in node.input]
+            path.write_bytes(proto.SerializeToString())
             session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
             feeds = {spec.name: value.numpy() for spec, value in zip(session.get_inputs(), example, strict=True)}
             return dict(zip((spec.name for spec in session.get_outputs()), session.run(None, feeds), strict=True))

@@ -73,7 +73,10 @@ class Journal:
     def _write(self, split: str, step: int, values: Mapping[str, float]) -> None:
         if self._folder:
             with self._folder.metrics.open("a", encoding="utf-8") as file:
-                file.write(json.dumps({"step": step, "split": split, **json_safe(values)}) + "\n")
+                file.write(
+                    json.dumps({"step": step, "split": split, "time": round(time.time(), 3), **json_safe(values)})
+                    + "\n"
+                )
             summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
             self._events[split].add(Event(step=step, summary=summary))
 
@@ -95,7 +98,8 @@ class _EventFile:
 
 
 def describe(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+    """Without the details, such as `dice/liver`."""
+    return "  ".join(f"{name} {value:.4f}" for name, value in metrics.items() if "/" not in name)
 
 
 def json_safe(values: Mapping[str, float]) -> dict[str, float | None]:

@@ -77,7 +77,7 @@ def _breaks_checkpoint(key: str, values: tuple[Any, Any], recipe: Recipe) -> boo
         # A caller's own function may be renamed; restoring still checks every shape.
         return key != "model.weights" and "dropout" not in key and (key, recipe.family) != ("model.name", CUSTOM)
     # The examples of a step follow from the seed and the batch size.
-    return key in ("family", "task", "seed", "batch_size") or key.endswith("optimizer.name")
+    return key in ("family", "task", "seed", "batch_size", "freeze") or key.endswith("optimizer.name")
 
 
 def _contrast(old: Any, new: Any) -> str:

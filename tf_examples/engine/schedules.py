@@ -32,10 +32,11 @@ class Schedule:
         return round(settings.warmup_fraction * self.total_steps)
 
     def __call__(self, step: int) -> float:
-        """`step` counts from 0. The warm-up reaches the peak on its last step."""
+        """`step` counts from 0. A linear warm-up reaches the peak on its last step."""
         settings, warmup = self.settings, self.warmup_steps
         if step < warmup:
-            return settings.warmup_start_rate + (self.peak - settings.warmup_start_rate) * (step + 1) / warmup
+            rise = (1 - math.cos(math.pi * step / warmup)) / 2 if settings.name == "one_cycle" else (step + 1) / warmup
+            return settings.warmup_start_rate + (self.peak - settings.warmup_start_rate) * rise
         unit = {"steps": 1.0, "epochs": self.steps_per_epoch, "fraction": self.total_steps}[settings.unit]
         end = self.total_steps if settings.decay_end is None else settings.decay_end * unit
         progress = min(1.0, (step - warmup) / max(1.0, end - warmup))
@@ -47,7 +48,7 @@ class Schedule:
                 return self.peak * settings.factor ** (math.floor(periods) if settings.staircase else periods)
             case "inverse_sqrt":
                 return self.peak * math.sqrt(max(warmup, 1) / (step + 1))
-            case "cosine":
+            case "cosine" | "one_cycle":
                 return settings.end_rate + (self.peak - settings.end_rate) * (1 + math.cos(math.pi * progress)) / 2
             case "polynomial":
                 return settings.end_rate + (self.peak - settings.end_rate) * (1 - progress) ** settings.power

@@ -60,7 +60,7 @@ class OptimizerSection(Section):
 
 
 class ScheduleSection(Section):
-    name: Literal["constant", "step", "cosine", "polynomial", "exponential", "inverse_sqrt"] = "constant"
+    name: Literal["constant", "step", "cosine", "polynomial", "exponential", "inverse_sqrt", "one_cycle"] = "constant"
     # The first of these three that is set gives the length of the warm-up.
     warmup_steps: NonNegativeInt | None = None
     warmup_epochs: NonNegativeFloat | None = None
@@ -115,6 +115,8 @@ class Recipe(PartSection):
     max_skipped_steps: PositiveInt = 10
     sync_batch_norm: bool = False
     ema_decay: Fraction = 0.0
+    # Layers that do not train: `backbone`, or patterns for their names such as `stage1_*`.
+    freeze: list[str] = Field(default_factory=list)
     parts: dict[str, PartSection] = Field(default_factory=dict)
 
     log_steps: PositiveInt | None = None

@@ -19,6 +19,8 @@ from ..recipes.base import Recipe
 
 Batch = dict[str, tf.Tensor]
 MAIN_PART = "main"
+# In `Scores.rows`: whether each example is gathered at all.
+KEEP = "keep"
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,8 @@ class Serving:
     signature: Sequence[tf.TensorSpec]
     # Arguments on which the exported file is checked against `function`.
     example: Sequence[np.ndarray]
+    # Other names for the inputs in ONNX, which allows more than TensorFlow does.
+    onnx_names: Mapping[str, str] = field(default_factory=dict)
 
 
 class Task:
@@ -122,6 +126,10 @@ class Task:
 
     def attach(self, model: keras.Model) -> None:
         """Called once with the built model, to check that it suits the data."""
+
+    def backbone(self, model: keras.Model) -> list[keras.Layer]:
+        """What `freeze: [backbone]` means."""
+        return [layer for layer in model.layers if not layer.name.startswith(("logits", "head_"))]
 
     def order(self, splits: Splits, batch_size: int, seed: int) -> Order:
         return ShuffledOrder(len(splits.train or ()), batch_size, seed)

@@ -1,0 +1,1 @@
+"""The loss, the physics metrics and the files of particle flow."""
