@@ -27,7 +27,7 @@ def read_cases() -> dict[str, dict[str, Any]]:
 
 
 def check(name: str, case: dict[str, Any], samples: Path, runs: Path) -> bool:
-    """A case has a `command`, its `minutes`, and bounds under `at_least` or `at_most`: numbers, or other metrics."""
+    """A case has a `command`, `minutes`, and bounds under `at_least` or `at_most`: numbers, or [factor, metric]."""
     arguments = [word.format(samples=samples) for word in shlex.split(case["command"])]
     started, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "tf_examples", *arguments, f"--model_dir={runs / name}"]
@@ -37,7 +37,7 @@ def check(name: str, case: dict[str, Any], samples: Path, runs: Path) -> bool:
     passed, figures = minutes <= case["minutes"], []
     for kind, sign in (("at_least", 1), ("at_most", -1)):
         for metric, bound in case.get(kind, {}).items():
-            limit = metrics[bound] if isinstance(bound, str) else bound
+            limit = bound[0] * metrics[bound[1]] if isinstance(bound, list) else bound
             passed &= sign * metrics[metric] >= sign * limit
             figures.append(f"{metric} {metrics[metric]:.4f} ({kind.replace('_', ' ')} {limit:.4g})")
     timing = f"{minutes:.1f} min (limit {case['minutes']}), {cpu_minutes:.1f} CPU-min"

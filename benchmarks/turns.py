@@ -95,3 +95,26 @@ def matrix_product(library: str) -> Step:
 
     matrix = tf.random.uniform([MATRIX_SIDE, MATRIX_SIDE])
     return lambda: tf.matmul(matrix, matrix)
+
+
+def engine_step(flags: dict[str, Any]) -> Step:
+    """A real training step, with its input, under these flags of `train`."""
+    from tf_examples.engine import runtime
+    from tf_examples.options import Options
+    from tf_examples.recipes.resolve import resolve
+
+    options = Options(**flags, device="cpu")
+    recipe = resolve(options)
+    running = runtime.start(options, recipe)
+    from tf_examples.engine.assembly import Given
+    from tf_examples.engine.step import Votes
+    from tf_examples.engine.train import prepare_trainer
+
+    trainer = prepare_trainer(recipe, Given(), running)
+    trainer.start()
+
+    def step() -> dict[str, float]:
+        trainer.advance(Votes())
+        return {"examples": trainer.examples, "input_seconds": trainer.input_seconds}
+
+    return step

@@ -13,7 +13,7 @@ from support import ROOT, run
 from tf_examples.recipes.catalog import public_families
 
 PACKAGE = ROOT / "tf_examples"
-BASICS = {"errors", "console", "files"}
+BASICS = {"errors", "console", "files", "runs"}
 MAY_IMPORT = {
     "models": set(),
     "recipes": {"options"},

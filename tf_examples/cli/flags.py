@@ -17,7 +17,18 @@ from ..cluster.world import discover
 from ..errors import UsageError, suggest
 from ..options import Options, value_type
 
-__all__ = ["FlagValues", "add_flag", "define_options", "describe", "options_from", "parse", "print_result"]
+__all__ = [
+    "HELP_FLAGS",
+    "FlagValues",
+    "add_flag",
+    "define_options",
+    "describe",
+    "options_from",
+    "parse",
+    "print_result",
+]
+
+HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
 _DEFINERS: dict[type, Callable[..., Any]] = {
     str: absl_flags.DEFINE_string,

@@ -13,7 +13,7 @@ from typing import NoReturn
 from .. import __version__
 from ..cluster.world import World, discover
 from ..errors import Failure, Stopped, UsageError, suggest
-from .flags import FlagValues, describe, parse
+from .flags import HELP_FLAGS, FlagValues, describe, parse
 
 COMMANDS = {
     "train": "Train a model, evaluate it and save it. Run again on the same --model_dir, it resumes.",
@@ -26,9 +26,9 @@ COMMANDS = {
     "list": "Show the models, with their presets, tasks and recipes.",
     "doctor": "Show what this machine can do, and how to fix what it cannot.",
     "resnet": "Run a command line of Habana's ResNet-50 script.",
+    "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
-_HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 # How long other ranks wait for rank 0 to report an error that it probably has too.
 _CHIEF_GRACE_SECONDS = 3.0
 
@@ -51,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def dispatch(arguments: Sequence[str]) -> int:
-    if not arguments or arguments[0] in (*_HELP_FLAGS, "help"):
+    if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
         print(_overview(), file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else UsageError.exit_status
     name, *rest = arguments
@@ -65,7 +65,7 @@ def dispatch(arguments: Sequence[str]) -> int:
         return command.main(rest) or 0
     flags = FlagValues()
     command.define(flags)
-    if _HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
+    if HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
         print(
             f"usage: tf-examples {name} {getattr(command, 'USAGE', '[FLAGS]')}\n\n{COMMANDS[name]}\n\n{describe(flags)}"
         )

@@ -37,12 +37,17 @@ def prepared_folder(folder: Path, depth: int = 3) -> Path | None:
     return None
 
 
-def folder_of(name: str, data_dir: str | None, cache_dir: Path) -> Path:
-    """Where `name[/config][:version]` is prepared. Only without `data_dir` is it downloaded, if it is missing."""
+def root_folder(data_dir: str | None) -> Path:
     root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     if "://" in root:
         raise UsageError(f"TFDS_DATA_DIR={root} is a URL; copy or mount the data, and give its local path")
-    if found := prepared_folder(Path(root).expanduser() / name.replace(":", "/"), depth=2):
+    return Path(root).expanduser()
+
+
+def folder_of(name: str, data_dir: str | None, cache_dir: Path) -> Path:
+    """Where `name[/config][:version]` is prepared. Only without `data_dir` is it downloaded, if it is missing."""
+    root = root_folder(data_dir)
+    if found := prepared_folder(root / name.replace(":", "/"), depth=2):
         return found
     if data_dir:
         raise UsageError(f"--dataset={name} is not prepared in {data_dir}; leave --data_dir out to download it")
@@ -56,7 +61,7 @@ def folder_of(name: str, data_dir: str | None, cache_dir: Path) -> Path:
     with locked(cache_dir, f"tfds-{base}"), contextlib.redirect_stdout(sys.stderr):
         try:
             kind = tfds.builder_cls(base)
-            builder = kind(data_dir=Path(root).expanduser(), config=config or None, version=version or None)
+            builder = kind(data_dir=root, config=config or None, version=version or None)
             say(f"preparing {name} in {builder.data_dir}")
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         except Exception as error:

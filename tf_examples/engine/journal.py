@@ -16,6 +16,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ..console import progress_bar, say, shows_bars
 from ..files import write_text
+from ..runs import read_curves
 from .run_folder import RunFolder
 from .step import Outcome
 
@@ -29,7 +30,7 @@ class Journal:
         self._examples, self._seconds = 0, 0.0
         self._losses: dict[str, list[float]] = collections.defaultdict(list)
         self._events = {}
-        self._logged_evaluation = first_step if folder and _drop_after(folder.metrics, first_step) else None
+        self._logged_evaluation = first_step if folder and _drop_after(folder, first_step) else None
         if folder:
             self._events = {split: _EventFile(folder.events / split, first_step) for split in ("train", "eval")}
 
@@ -107,16 +108,8 @@ def json_safe(values: Mapping[str, float]) -> dict[str, float | None]:
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 
-def _drop_after(path: Path, step: int) -> bool:
+def _drop_after(folder: RunFolder, step: int) -> bool:
     """Remove what a killed run logged after its checkpoint at `step`. Returns whether `step` was evaluated."""
-    kept, evaluated = [], False
-    for line in path.read_text(encoding="utf-8", errors="replace").splitlines() if path.exists() else ():
-        try:
-            record = json.loads(line)
-            if record["step"] <= step:
-                kept.append(line + "\n")
-                evaluated |= (record["step"], record["split"]) == (step, "eval")
-        except (ValueError, KeyError, TypeError):
-            continue  # cut off by the kill
-    write_text(path, "".join(kept))
-    return evaluated
+    kept = [record for record in read_curves(folder.path) if record["step"] <= step]
+    write_text(folder.metrics, "".join(json.dumps(record) + "\n" for record in kept))
+    return any((record["step"], record["split"]) == (step, "eval") for record in kept)

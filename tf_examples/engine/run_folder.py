@@ -15,6 +15,7 @@ from ..errors import UsageError
 from ..files import read_text, remove_partial_files, write_text, written_aside
 from ..models.weights import RUN_WEIGHTS
 from ..recipes.stored import CONFIG_FILE
+from ..runs import METRICS_FILE
 from .checkpoints import Checkpoints
 
 
@@ -24,7 +25,7 @@ class RunFolder:
         self.config = path / CONFIG_FILE
         self.facts = path / "task.json"
         self.result = path / "result.json"
-        self.metrics = path / "metrics.jsonl"
+        self.metrics = path / METRICS_FILE
         self.events = path / "tensorboard"
         self.weights = path / RUN_WEIGHTS
         self.model = path / "model.keras"

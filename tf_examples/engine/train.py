@@ -131,6 +131,8 @@ def _run_notes(trainer: Trainer) -> dict[str, Any]:
     plan, runtime = trainer.plan, trainer.runtime
     return {
         "total_steps": plan.total_steps,
+        "train_examples": len(trainer.opened.splits.train or ()),
+        "steps_per_epoch": plan.order.steps_per_epoch,
         "peak_rate": trainer.schedules[0].peak,
         "device": runtime.device.name,
         "strategy": runtime.strategy.name,

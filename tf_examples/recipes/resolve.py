@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import difflib
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +35,7 @@ def resolve(options: Options, *, from_run: bool = False) -> Recipe:
         tree = merge(tree, {"data": dict.fromkeys(_LOCATIONS)})
     elif options.eval_data:
         tree = merge(tree, {"data": {"dataset": None}})
-    for key, value in (*flags.items(), *_assignments(options)):
+    for key, value in (*flags.items(), *assignments(options.set)):
         tree = override(tree, nest(key, value))
     recipe = validate(tree, {key: f"--{_FLAG_OF_KEY[key]}" for key in flags}, options.recipe)
     for name in _PATH_FIELDS:
@@ -124,11 +124,12 @@ def _chosen_tree(options: Options) -> Tree:
     return tree
 
 
-def _assignments(options: Options) -> Iterator[tuple[str, Any]]:
-    if isinstance(options.set, Mapping):
-        yield from options.set.items()
+def assignments(given: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The keys and values of --set."""
+    if isinstance(given, Mapping):
+        yield from given.items()
         return
-    for assignment in [options.set] if isinstance(options.set, str) else options.set:
+    for assignment in [given] if isinstance(given, str) else given:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"--set {assignment}: expected key=value")

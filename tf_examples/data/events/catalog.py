@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from ...files import read_text
 from ..cache import cached_folder, stamp
 from ..source import Arrays
 from ..splits import entries, is_clutter
-from ..tfds import INFO_FILE
+from ..tfds import INFO_FILE, root_folder
 from .columns import CLASS_CODES, C
 from .records import write_events
 
@@ -36,10 +35,7 @@ DataSet = dict[str, list[Shard]]
 
 def named_folder(name: str, data_dir: str | None) -> list[Path]:
     """The folders of `name[/config][:version]`."""
-    root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
-    if "://" in root:
-        raise UsageError(f"TFDS_DATA_DIR={root} is a URL; copy or mount the data, and give its local path")
-    base, (path, _, version) = Path(root).expanduser(), name.partition(":")
+    base, (path, _, version) = root_folder(data_dir), name.partition(":")
     if not (base / path).is_dir():
         there = [folder.name for folder in entries(base)] if base.is_dir() else []
         hint = suggest(path, [*there, "simulated", "synthetic"])

@@ -100,7 +100,7 @@ def _showers(particles: Particles, random: np.random.Generator) -> _Showers:
     # A hadron's shower is partly electromagnetic. That part is denser, and more of it is seen.
     dense = np.where(hadron, random.beta(2 + 0.5 * np.log1p(energy), 3.5), 1)
     response = np.where(hadron, (0.65 + 0.45 * dense) * energy / (energy + 0.25), 1)
-    resolution = np.where(hadron, np.hypot(0.5 / np.sqrt(energy), 0.03), np.hypot(0.17 / np.sqrt(energy), 0.01))
+    resolution = np.where(hadron, np.hypot(0.55 / np.sqrt(energy), 0.04), np.hypot(0.17 / np.sqrt(energy), 0.01))
     seen = np.where(
         muon,
         np.minimum(energy, 2) * random.lognormal(0, 0.2, count),
@@ -116,14 +116,14 @@ def _showers(particles: Particles, random: np.random.Generator) -> _Showers:
     position += random.normal(size=(count, 3)) * (size * np.hypot(0.15, 0.4 / np.sqrt(seen + 0.1)))[:, None]
 
     # Hadrons also leave fragments some way off, and there is noise.
-    parent = np.repeat(np.arange(count), random.poisson(hadron * 0.45 * np.log1p(seen)))
-    pieces, noise = seen[parent] * random.beta(1.3, 9, len(parent)), random.poisson(3)
+    parent = np.repeat(np.arange(count), random.poisson(hadron * 0.58 * np.log1p(seen)))
+    pieces, noise = seen[parent] * random.beta(1.4, 7, len(parent)), random.poisson(3)
     seen = np.maximum(seen - np.bincount(parent, pieces, count), 0)
     extra = np.concatenate([pieces, _LEAST_CLUSTER + random.exponential(0.15, noise)])
     stray = at_calorimeter(
         random.uniform(-np.pi, np.pi, noise), np.sinh(random.uniform(-2.6, 2.6, noise)), np.zeros(noise)
     )[0]
-    displaced = position[parent] + 150 * direction[parent] + random.normal(0, 170, (len(parent), 3))
+    displaced = position[parent] + 150 * direction[parent] + random.normal(0, 220, (len(parent), 3))
     extra_ecal = (random.random(len(extra)) < 0.25) * random.beta(4, 1, len(extra))
 
     seen, in_ecal, other = np.r_[seen, extra], np.r_[in_ecal, extra_ecal], np.r_[other, np.zeros(len(extra))]
@@ -141,7 +141,7 @@ def _clusters(showers: _Showers, particles: int) -> tuple[np.ndarray, np.ndarray
     """The rows, and the energy [particle, cluster] that each particle left in each."""
     energy = showers.energies.sum(1)
     distances = np.linalg.norm(showers.position[:, None] - showers.position, axis=-1)
-    touches, host = distances < 1.3 * (showers.size[:, None] + showers.size), np.full(len(energy), -1)
+    touches, host = distances < 1.9 * (showers.size[:, None] + showers.size), np.full(len(energy), -1)
     for seed in np.argsort(-energy):
         if host[seed] < 0:
             host[touches[seed] & (host < 0)] = seed

@@ -52,7 +52,7 @@ def events(process: str, seed: int) -> Iterator[dict[str, np.ndarray]]:
         # As in the published data, an event needs both tracks and clusters.
         if 0 < np.sum(elements[:, 0] == TRACK) < len(elements):
             real = truth[:, Y.PDG] > 0
-            truth[real, Y.jet_idx] = find_jets(four_vectors(truth[real]), "ee_genkt", 5.0)[1]
+            truth[real, Y.jet_idx] = find_jets(four_vectors(truth[real]), "ee_genkt", 5.0, with_members=True)[1]
             yield {"X": elements, "ygen": truth, "ycand": reconstruct(elements)}
 
 

@@ -14,7 +14,7 @@ from ...errors import import_extra
 
 @functools.cache
 def _fastjet() -> Any:
-    fastjet = import_extra("fastjet", "jets")
+    fastjet = import_extra("fastjet._swig", "jets")
     # It prints its banner once, on standard output, which belongs to the result.
     sys.stdout.flush()
     original = os.dup(1)
@@ -24,11 +24,13 @@ def _fastjet() -> Any:
     finally:
         os.dup2(original, 1)
         os.close(original)
-    return fastjet._swig
+    return fastjet
 
 
-def find_jets(vectors: np.ndarray, algorithm: str, least_pt: float) -> tuple[np.ndarray, np.ndarray]:
-    """Jets as four-vectors by falling pt, and each particle's jet, from 1, with 0 for none."""
+def find_jets(
+    vectors: np.ndarray, algorithm: str, least_pt: float, with_members: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Jets as four-vectors by falling pt, and if asked each particle's jet, from 1, with 0 for none."""
     fastjet, members = _fastjet(), np.zeros(len(vectors), int)
     if not len(vectors):
         return np.zeros((0, 4)), members
@@ -37,5 +39,6 @@ def find_jets(vectors: np.ndarray, algorithm: str, least_pt: float) -> tuple[np.
         [fastjet.PseudoJet(*row) for row in vectors.tolist()], fastjet.JetDefinition(*settings)
     )
     jets = fastjet.sorted_by_pt(sequence.inclusive_jets(least_pt))
-    members = np.array(sequence.particle_jet_indices(jets), int) + 1
+    for number, jet in enumerate(jets if with_members else (), 1):
+        members[[particle.cluster_hist_index() for particle in jet.constituents()]] = number
     return np.array([(jet.px(), jet.py(), jet.pz(), jet.E()) for jet in jets]).reshape(-1, 4), members

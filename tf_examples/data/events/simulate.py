@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -40,7 +41,10 @@ def simulate(folder: Path, process: str, counts: dict[str, int], seed: int, work
         scratch, own_seed = path.with_name(path.name + ".part"), mix(seed, split == "test", number)[0] >> np.uint64(1)
         arguments = map(str, (process, own_seed, sizes[split][number], scratch))
         done = subprocess.run(
-            [sys.executable, "-m", f"{__package__}.generate", *arguments], capture_output=True, text=True
+            [sys.executable, "-m", f"{__package__}.generate", *arguments],
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            capture_output=True,
+            text=True,
         )
         if done.returncode:
             raise RunError(f"the simulation failed: {''.join(done.stderr.strip().splitlines()[-1:])}")
