@@ -21,7 +21,10 @@ from tf_examples.recipes.resolve import resolve
 from tf_examples.recipes.trees import merge, nest
 
 SHIPPED = ROOT / "parameters/clic-test.yaml"
-GAUDI_JOB = "-m -c small.yaml --plot-freq 0 --batch-multiplier 2 --ntrain 50000 --ntest 50000 --nepochs 11 --benchmark_dir exp_dir"
+GAUDI_JOB = (
+    "-m -c small.yaml --plot-freq 0 --batch-multiplier 2 --ntrain 50000 --ntest 50000 --nepochs 11 "
+    "--benchmark_dir exp_dir"
+)
 SMALL = {
     "train_test_datasets.physical.batch_per_gpu": 2,
     "setup.optimizer": "sgd",
@@ -104,7 +107,9 @@ def test_the_gaudi_job_counts_each_event_once_and_gives_one_processs_weights_and
     )
     alone = mlpf("train -c small.yaml -p alone_ --batch-multiplier 4 --set physics_events=9")
     assert distance(folder, *Path("experiments").glob("alone_*")) < 1e-5
-    assert alone["metrics"] == pytest.approx(result["metrics"], rel=1e-3) and alone["metrics"]["baseline_jet_iqr"] > 0
+    first, second = (np.array(list(each["metrics"].values()), float) for each in (alone, result))
+    np.testing.assert_allclose(first, second, rtol=1e-3)
+    assert alone["metrics"]["baseline_jet_iqr"] > 0
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ Fast paths are never swapped in here, so the files hold TensorFlow's and ONNX's 
 
 from __future__ import annotations
 
+import functools
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -110,6 +111,7 @@ def _write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tenso
     converter, onnxruntime = (import_extra(module, "onnx") for module in ("tf2onnx.convert", "onnxruntime"))
     if 4 * model.count_params() >= _MAX_ONNX_BYTES:
         raise UsageError(f"{model.name} is larger than the 2 GB that an ONNX file holds; use --format=saved_model")
+    _teach_converter()
     try:
         with held_back_stderr():
             function = tf.function(_plain(serving), autograph=False)
@@ -126,6 +128,19 @@ def _write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tenso
         if isinstance(error, OSError):
             raise
         raise RunError(f"{model.name} does not convert to ONNX: {' '.join(str(error).split())[:500]}") from error
+
+
+@functools.cache
+def _teach_converter() -> None:
+    """The exact GELU is written with erfc, which tf2onnx lacks."""
+
+    @import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")
+    class Erfc:
+        @classmethod
+        def version_9(cls, graph: Any, node: Any, **_: Any) -> None:
+            one, erf = graph.make_const(f"{node.name}_one", np.float32(1)), graph.make_node("Erf", node.input)
+            node.type = "Sub"
+            graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _plain(serving: Serving) -> Callable[..., Mapping[str, tf.Tensor]]:

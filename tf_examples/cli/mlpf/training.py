@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
+import itertools
 import math
 import os
 import socket
@@ -118,7 +119,7 @@ def _scores(folder: Path, began: float, recipe: Recipe, started: runtime.Runtime
 
     notes = read_run_notes(folder / CONFIG_FILE)
     ends = [began, *(record["time"] for record in read_curves(folder, "eval") if record["time"] > began)]
-    times, events = [later - earlier for earlier, later in zip(ends, ends[1:], strict=False)], notes["train_examples"]
+    times, events = [later - earlier for earlier, later in itertools.pairwise(ends)], notes["train_examples"]
     scored, replicas = times[1:] or times, started.strategy.replicas
     return {
         "wl-scores": {

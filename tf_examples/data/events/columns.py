@@ -21,7 +21,8 @@ T = IntEnum(
 )
 C = IntEnum(
     "C",
-    "elemtype et eta sin_phi cos_phi energy x y z iTheta energy_ecal energy_hcal energy_other num_hits sigma_x sigma_y sigma_z",
+    "elemtype et eta sin_phi cos_phi energy x y z iTheta energy_ecal energy_hcal energy_other "
+    "num_hits sigma_x sigma_y sigma_z",
     start=0,
 )
 

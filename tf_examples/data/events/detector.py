@@ -116,14 +116,14 @@ def _showers(particles: Particles, random: np.random.Generator) -> _Showers:
     position += random.normal(size=(count, 3)) * (size * np.hypot(0.15, 0.4 / np.sqrt(seen + 0.1)))[:, None]
 
     # Hadrons also leave fragments some way off, and there is noise.
-    parent = np.repeat(np.arange(count), random.poisson(hadron * 0.58 * np.log1p(seen)))
-    pieces, noise = seen[parent] * random.beta(1.4, 7, len(parent)), random.poisson(3)
+    parent = np.repeat(np.arange(count), random.poisson(hadron * 0.65 * np.log1p(seen)))
+    pieces, noise = seen[parent] * random.beta(1.5, 5, len(parent)), random.poisson(3)
     seen = np.maximum(seen - np.bincount(parent, pieces, count), 0)
     extra = np.concatenate([pieces, _LEAST_CLUSTER + random.exponential(0.15, noise)])
     stray = at_calorimeter(
         random.uniform(-np.pi, np.pi, noise), np.sinh(random.uniform(-2.6, 2.6, noise)), np.zeros(noise)
     )[0]
-    displaced = position[parent] + 150 * direction[parent] + random.normal(0, 220, (len(parent), 3))
+    displaced = position[parent] + 150 * direction[parent] + random.normal(0, 280, (len(parent), 3))
     extra_ecal = (random.random(len(extra)) < 0.25) * random.beta(4, 1, len(extra))
 
     seen, in_ecal, other = np.r_[seen, extra], np.r_[in_ecal, extra_ecal], np.r_[other, np.zeros(len(extra))]
@@ -141,7 +141,7 @@ def _clusters(showers: _Showers, particles: int) -> tuple[np.ndarray, np.ndarray
     """The rows, and the energy [particle, cluster] that each particle left in each."""
     energy = showers.energies.sum(1)
     distances = np.linalg.norm(showers.position[:, None] - showers.position, axis=-1)
-    touches, host = distances < 1.9 * (showers.size[:, None] + showers.size), np.full(len(energy), -1)
+    touches, host = distances < 2.7 * (showers.size[:, None] + showers.size), np.full(len(energy), -1)
     for seed in np.argsort(-energy):
         if host[seed] < 0:
             host[touches[seed] & (host < 0)] = seed

@@ -15,25 +15,25 @@ _PION_MASS = 0.1396
 class Rules(NamedTuple):
     """The defaults are what benchmarks/tune_rule_based.py finds."""
 
-    max_chi2_per_ndf: float = 4.0
+    max_chi2_per_ndf: float = 3.48
     # A hadron's energy from its deposits.
-    ecal_weight: float = 1.2
-    hcal_weight: float = 1.2
-    hadron_offset: float = 0.2
+    ecal_weight: float = 1.05
+    hcal_weight: float = 1.08
+    hadron_offset: float = 0.15
     # A track links to a cluster within this many of its widths, plus this many mm.
-    link_widths: float = 1.5
+    link_widths: float = 6.75
     link_distance: float = 20.0
     # Where tracks lack this many standard deviations of energy, hadronic clusters this near are theirs too.
     deficit_sigmas: float = 0.5
-    recluster_distance: float = 500.0
+    recluster_distance: float = 865.15
     # Hadronic clusters this near to a track, and with less than this share of its momentum, are always its fragments.
-    fragment_distance: float = 300.0
-    fragment_share: float = 0.2
+    fragment_distance: float = 419.01
+    fragment_share: float = 0.13
     # An excess of this many standard deviations is a neutral particle.
-    excess_sigmas: float = 2.0
-    least_hadron: float = 0.5
-    photon_ecal_share: float = 0.93
-    photon_width: float = 35.0
+    excess_sigmas: float = 1.18
+    least_hadron: float = 0.29
+    photon_ecal_share: float = 0.97
+    photon_width: float = 37.6
 
 
 def reconstruct(elements: np.ndarray, rules: Rules = Rules()) -> np.ndarray:  # noqa: B008

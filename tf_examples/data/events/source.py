@@ -81,7 +81,8 @@ class StoredEvents(Events):
         if self.not_finite:
             first = self.shards[self.files[not_finite > 0][0]].origin
             warn(
-                f"{self.not_finite:,} input values in {np.sum(not_finite > 0):,} events are NaN or infinite, and are read as 0; the first is in {first}"
+                f"{self.not_finite:,} input values in {np.sum(not_finite > 0):,} events are NaN or infinite, "
+                f"and are read as 0; the first is in {first}"
             )
         self._readers = array_records.Readers([shard.path for shard in self.shards])
 
@@ -113,8 +114,8 @@ def _index(shard: Shard, expected: Expected) -> Arrays:
     """For each event: its number, its length, its count of values that are not finite, and a checksum."""
     if shard.widths[0] != expected.features:
         raise UsageError(
-            f"{shard.origin}: X is {shard.widths[0]} wide, and the {expected.schema} schema expects {expected.features}; "
-            "see model.schema"
+            f"{shard.origin}: X is {shard.widths[0]} wide, and the {expected.schema} schema expects "
+            f"{expected.features}; see model.schema"
         )
     if shard.widths[1] not in _JET_COLUMNS:
         raise UsageError(f"{shard.origin}: the targets are {shard.widths[1]} wide; expected one of {[*_JET_COLUMNS]}")

@@ -81,7 +81,7 @@ recipes:
   quick:
     model:
       name: mlpf_gnn_dense
-      width: 96
+      width: 64
       id_blocks: 2
       regression_blocks: 0
       distance_widths: [32, 8]
