@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 METRICS_FILE = "metrics.jsonl"
+CONFUSION_FILE = "confusion.json"
 
 
 def read_curves(folder: Path, split: str | None = None) -> list[dict[str, Any]]:

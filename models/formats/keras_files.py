@@ -24,7 +24,7 @@ class StoredLayer:
 
     @property
     def shapes(self) -> list[tuple[int, ...]]:
-        return [tensor.shape for tensor in self.tensors]
+        return [tuple(tensor.shape) for tensor in self.tensors]
 
 
 @dataclass(frozen=True)

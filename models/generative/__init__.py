@@ -1,3 +1,5 @@
 """Models that make images."""
 
-__all__: list[str] = []
+from .cyclegan import CycleGAN
+
+__all__ = ["CycleGAN"]

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import keras
-from keras import KerasTensor, layers
+import numpy as np
+from keras import KerasTensor, layers, ops
+
+from ..registry import serializable
 
 ImageShape = Sequence[int | None]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
+_CHANNELS_TOGETHER = 32
 
 
 def normalize(images: KerasTensor, mean: Sequence[float], std: Sequence[float]) -> KerasTensor:
@@ -18,6 +24,21 @@ def normalize(images: KerasTensor, mean: Sequence[float], std: Sequence[float]) 
     scale = [1 / s for s in std]
     offset = [-m / s for m, s in zip(mean, std, strict=True)]
     return layers.Rescaling(scale, offset, dtype="float32", name="normalize")(images)
+
+
+@serializable
+class GroupedConv2D(layers.Conv2D):
+    """Narrow groups as a few ordinary convolutions with block-diagonal kernels, which every device trains quickly."""
+
+    def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        each_in, each_out = kernel.shape[2], self.filters // self.groups
+        together = math.gcd(self.groups, max(1, _CHANNELS_TOGETHER // each_in))
+        diagonal = np.kron(np.eye(together), np.ones((each_in, each_out)))
+        parts = zip(
+            ops.split(inputs, self.groups // together, -1), ops.split(kernel, self.groups // together, -1), strict=True
+        )
+        blocks = [(x, ops.tile(k, (1, 1, together, 1)) * ops.cast(diagonal, k.dtype)) for x, k in parts]
+        return ops.concatenate([ops.conv(x, k, self.strides, self.padding) for x, k in blocks], axis=-1)
 
 
 def conv_bn(
@@ -37,7 +58,7 @@ def conv_bn(
         # "same" pads unevenly at stride 2; published weights expect equal padding on both sides.
         x = layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
         padding = "valid"
-    x = layers.Conv2D(
+    x = (GroupedConv2D if groups > 1 else layers.Conv2D)(
         filters,
         kernel,
         strides=stride,

@@ -5,8 +5,9 @@ from __future__ import annotations
 import keras
 from keras import layers
 
-from ..registry import Weights, register, with_weights
+from ..registry import Weights, register
 from .blocks import ImageShape, normalize
+from .pretrained import load_classifier
 
 
 @register("cifar_cnn")
@@ -29,4 +30,4 @@ def CifarCNN(
         if dropout:
             x = layers.Dropout(dropout, name=f"dropout{number}")(x)
     logits = layers.Dense(num_classes, dtype="float32", name="logits")(x)
-    return with_weights(keras.Model(images, logits, name="cifar_cnn"), weights)
+    return load_classifier(keras.Model(images, logits, name="cifar_cnn"), weights)

@@ -7,8 +7,9 @@ from keras import KerasTensor, layers
 
 from ..formats.keras_files import assign_in_order, is_keras_file, open_keras_file
 from ..formats.locate import WeightsError, locate
-from ..registry import Weights, with_weights
+from ..registry import Weights
 from .blocks import normalize
+from .pretrained import load_with_new_heads
 
 _DEPTHS = (2, 2, 3, 3, 3)
 _LAYER_NAMES = [f"block{stage}_conv{number + 1}" for stage, depth in enumerate(_DEPTHS, 1) for number in range(depth)]
@@ -51,12 +52,12 @@ def vgg16_layers(model: keras.Model) -> list[keras.Layer]:
 
 
 def with_vgg16_weights(model: keras.Model, weights: Weights) -> keras.Model:
-    """Like `with_weights`, but a keras.applications VGG16 file, with or without its top, fills only the encoder."""
+    """A model's own weights load whole. A keras.applications VGG16 file, with or without its top, fills only the encoder."""
     if weights is None or not is_keras_file(path := locate(weights)):
-        return with_weights(model, weights)
+        return load_with_new_heads(model, weights)
     with open_keras_file(path) as file:
         if not file.is_keras_2 and file.model_name != "vgg16":
-            return with_weights(model, weights)
+            return load_with_new_heads(model, weights)
         convolutions = [layer for layer in file.layers if len(layer.shapes[0]) == 4]
         if len(convolutions) != len(_LAYER_NAMES):
             raise WeightsError(f"{path} has {len(convolutions)} convolutions, and VGG16 has {len(_LAYER_NAMES)}")
@@ -64,4 +65,5 @@ def with_vgg16_weights(model: keras.Model, weights: Weights) -> keras.Model:
         assign_in_order(encoder, convolutions[: len(encoder)], path)
     # The file's first kernel takes BGR.
     encoder[0].kernel.assign(keras.ops.flip(encoder[0].kernel, 2))
+    model.new_layers = tuple(layer.name for layer in model.layers if layer.weights and layer not in encoder)
     return model

@@ -34,7 +34,7 @@ def test_a_file_overrides_what_it_extends_and_flags_override_the_file(encoding):
 def test_a_stored_recipe_reads_back_the_same_whatever_its_paths_hold(name):
     recipe = resolve(Options(model="resnet", recipe="lars", data_dir=f"/data/{name}"))
     write_recipe_file(Path("config.yaml"), recipe, {})
-    assert resolve(Options(recipe="./config.yaml")) == recipe
+    assert resolve(Options(recipe="./config.yaml")).model_dump() == recipe.model_dump()
 
 
 @pytest.mark.parametrize(

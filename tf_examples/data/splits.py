@@ -117,11 +117,18 @@ def _two_candidates(where: os.PathLike[str] | str, first: str, second: str) -> U
     )
 
 
-def hold_out(source: Source, fraction: float, seed: int) -> tuple[Source, Source]:
-    """A seeded split into a training part and a held-out part. Groups stay whole."""
+def hold_out(
+    source: Source, fraction: float, seed: int, fold: int | None = None, folds: int = 5
+) -> tuple[Source, Source]:
+    """A seeded split into a training part and a held-out part, which is `fraction` or a `fold`. Groups stay whole."""
     groups = np.arange(len(source)) if source.groups is None else np.unique(source.groups, return_inverse=True)[1]
     count = int(groups.max()) + 1
     if count < 2:
         raise UsageError("the data has no evaluation split, and is too small to hold a part out; give --eval_data")
-    held = np.isin(groups, permutation(count, seed)[: min(count - 1, max(1, round(count * fraction)))])
+    shuffled = permutation(count, seed)
+    if fold is not None and not fold < folds <= count:
+        raise UsageError(f"data.fold={fold} should be below data.folds={folds}, which can be at most {count} here")
+    held = np.isin(
+        groups, shuffled[: min(count - 1, max(1, round(count * fraction)))] if fold is None else shuffled[fold::folds]
+    )
     return Subset(source, np.flatnonzero(~held)), Subset(source, np.flatnonzero(held))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import importlib
 import inspect
 import json
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,7 @@ class Opened:
     splits: Splits
     # Stored as the run's `task.json`: the task's facts, and what identifies each split.
     record: dict[str, Any]
+    training: bool = False
 
 
 def open_task(
@@ -70,12 +72,13 @@ def open_task(
     task = _new_task(recipe, given)
     facts = stored["facts"] if stored else {}
     context = Context(cache_dir, training, given.data, given.eval_data, given.loss, run_folder, facts)
-    found = task.open(recipe, context)
+    with _about_weights():
+        found = task.open(recipe, context)
     training &= needs_training_split or found.train is not None
     splits = _complete(found, recipe, training, stored["data"].get("unsplit") if stored else None)
     data = {"train": _identity(splits.train), "eval": _identity(splits.eval)}
     data["unsplit"] = _identity(found.train) if found.eval is None else None
-    return Opened(task, splits, json.loads(json.dumps({"facts": task.facts, "data": data})))
+    return Opened(task, splits, json.loads(json.dumps({"facts": task.facts, "data": data})), training)
 
 
 def restore_task(
@@ -84,8 +87,17 @@ def restore_task(
     """A task that can predict and serve, made without touching any data."""
     task, facts = _new_task(recipe, given), stored["facts"] if stored else {}
     task.facts = {**task.facts, **facts}
-    task.restore(recipe, Context(cache_dir, training=False, run_folder=run_folder, facts=facts))
+    with _about_weights():
+        task.restore(recipe, Context(cache_dir, training=False, run_folder=run_folder, facts=facts))
     return Opened(task, Splits(None, None), {"facts": task.facts})
+
+
+@contextlib.contextmanager
+def _about_weights() -> Iterator[None]:
+    try:
+        yield
+    except WeightsError as error:
+        raise UsageError(f"--weights: {error}") from error
 
 
 def _new_task(recipe: Recipe, given: Given) -> Task:
@@ -100,7 +112,10 @@ def _identity(source: Source | Stream | None) -> str | None:
 
 
 def _complete(found: Splits, recipe: Recipe, training: bool, trained_on: str | None) -> Splits:
-    place = recipe.data.dir or recipe.data.train or recipe.data.eval or "the data"
+    where = recipe.data
+    place = where.dir or where.train or where.eval or "the data"
+    if where.fold is not None and found.eval is not None and training:
+        raise UsageError(f"data.fold is for data without an evaluation split, and {place} has one; see --train_data")
     for name, source in (("training", found.train), ("evaluation", found.eval)):
         if source is not None and not source:
             raise UsageError(f"the {name} split of {place} has no examples")
@@ -112,7 +127,7 @@ def _complete(found: Splits, recipe: Recipe, training: bool, trained_on: str | N
     elif found.eval is None:
         if not isinstance(found.train, Source):
             raise UsageError("a part of a tf.data.Dataset cannot be held out; pass eval_data too")
-        splits = Splits(*hold_out(found.train, recipe.data.holdout, recipe.data.split_seed))
+        splits = Splits(*hold_out(found.train, where.holdout, where.split_seed, where.fold, where.folds))
         say(
             f"the data has no evaluation split: holding out {len(splits.eval or ()):,} of {len(found.train):,} examples"
         )
@@ -142,7 +157,7 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
     keras.config.set_dtype_policy(runtime.device.keras_policy(recipe.dtype))
     keras.utils.set_random_seed(recipe.seed)
     try:
-        with runtime.strategy.scope(), tf.device(runtime.strategy.devices[0]):
+        with _about_weights(), runtime.strategy.scope(), tf.device(runtime.strategy.devices[0]):
             model = constructor(**arguments)
             if not isinstance(model, keras.Model):
                 raise UsageError(f"--model={recipe.model.name} returned {type(model).__name__}, not a keras.Model")
@@ -151,8 +166,6 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
                 _build_by_calling(model, opened, runtime)
             if recipe.model.weights and "weights" not in arguments:
                 load_weights(model, recipe.model.weights)
-    except WeightsError as error:
-        raise UsageError(f"--weights: {error}") from error
     except (ValueError, TypeError) as error:
         if isinstance(error, Failure) or is_import_path(recipe.model.name):
             raise  # in the user's own code, the traceback is the message
@@ -160,6 +173,16 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
         raise UsageError(f"{recipe.model.name} cannot be built with {shown}: {' '.join(str(error).split())}") from error
     finally:
         keras.config.set_dtype_policy(policy)
+    # Stored with the run, which must build again without the checkpoint.
+    for name, value in getattr(model, "adopted_arguments", {}).items():
+        setattr(recipe.model, name, json.loads(json.dumps(value, default=list)))
+    if new := list(getattr(model, "new_layers", ())):
+        shown = ", ".join(new[:3]) + (f" and {len(new) - 3} more layers" if len(new) > 3 else "")
+        if not opened.training:
+            raise UsageError(
+                f"--weights: {recipe.model.weights} has nothing that fits {shown}; train first, or see --labels"
+            )
+        say(f"not in {recipe.model.weights}, and so new: {shown}")
     _freeze(model, opened.task, recipe.freeze)
     return model
 

@@ -17,7 +17,7 @@ from ..errors import RunError
 from ..strategies.base import Strategy
 from ..tasks.base import Batch, Task
 
-_ENGINE_KEYS = ("index", "seed", "weight")
+_ENGINE_KEYS = ("index", "place", "seed", "weight")
 # A window's key holds its serial number and, below this, its size.
 _WINDOW_SIZES = 1 << 31
 
@@ -64,8 +64,10 @@ class Feed:
                 self._failure = error
                 raise
 
-        sample = _labelled(first_rows(self._source), np.zeros(1, np.int64), np.zeros((1, 2), np.int32), 1)
-        ragged = getattr(self._source, "ragged", ())
+        source, task, first, seeds = self._source, self._task, np.zeros(1, np.int64), np.zeros((1, 2), np.int32)
+        ragged = task.ragged_keys(source, self._training) if isinstance(source, Source) else ()
+        rows = task.fetch(source, first, seeds, self._training) if isinstance(source, Source) else first_rows(source)
+        sample = _labelled(rows, first, first, seeds, 1)
         signature = {
             key: tf.TensorSpec(
                 [size, *([None, *rows.shape[2:]] if key in ragged else rows.shape[1:])],
@@ -122,23 +124,26 @@ def training_feed(
     """Shares may differ in size by one, so no padding is needed unless a step has fewer examples than shares."""
     slots = micro_batches * strategy.replicas
 
-    def steps() -> Iterator[tuple[np.ndarray, Callable[[np.ndarray], Arrays]]]:
+    def steps() -> Iterator[tuple[np.ndarray, Arrays]]:
+        """Each step's indices, and from a stream its rows."""
         if isinstance(source, Source):
-            for step in itertools.count(first_step):
-                indices = order.examples(step)
-                yield indices, lambda places, indices=indices: source.fetch(indices[places])  # type: ignore[misc]
+            yield from ((order.examples(step), {}) for step in itertools.count(first_step))
         else:
             size = order.batch_size or 1
             skipped = first_step * size % (source.length or 1 << 62)
             for rows in source.dataset.repeat().skip(skipped).batch(size).as_numpy_iterator():
-                yield np.arange(size), lambda places, rows=rows: _rows_at(rows, places)  # type: ignore[misc]
+                yield np.arange(size), rows
 
     def shares(replica: int) -> Iterator[Arrays]:
-        for step, (indices, fetch) in enumerate(steps(), first_step):
+        for step, (indices, streamed) in enumerate(steps(), first_step):
             for places in np.array_split(np.arange(len(indices)), slots)[replica :: strategy.replicas]:
                 real = len(places)
                 places = places if real else np.zeros(1, np.int64)
-                yield _labelled(fetch(places), indices[places], seed_pairs(seed, 0, step, places), real)
+                own, seeds = indices[places], seed_pairs(seed, 0, step, places)
+                rows = (
+                    task.fetch(source, own, seeds, True) if isinstance(source, Source) else _rows_at(streamed, places)
+                )
+                yield _labelled(rows, own, places, seeds, real)
 
     def size_of(replica: int) -> int | None:
         if order.batch_size is None:
@@ -162,13 +167,16 @@ def evaluation_feed(source: Source | Stream, size: int, task: Task, strategy: St
                 real = min(size, total - start)
                 places = np.minimum(np.arange(size), real - 1)
                 indices = start + places
-                yield _labelled(_rows_at(rows, places), indices, seed_pairs(indices), real if replica == 0 else 0)
+                yield _labelled(
+                    _rows_at(rows, places), indices, places, seed_pairs(indices), real if replica == 0 else 0
+                )
             return
         by_length = None if source.lengths is None else np.argsort(source.lengths, kind="stable")
         for start in range(replica * size, batches * size * sharers, size * sharers):
             places = np.minimum(start + np.arange(size), total - 1)
             indices = places if by_length is None else by_length[places]
-            yield _labelled(source.fetch(indices), indices, seed_pairs(indices), total - start)
+            seeds = seed_pairs(indices)
+            yield _labelled(task.fetch(source, indices, seeds, False), indices, places, seeds, total - start)
 
     batches = math.ceil(total / (size * sharers))
     return Feed(source, shares, lambda _: size, task, strategy, training=False), batches
@@ -178,9 +186,9 @@ def _rows_at(rows: Arrays, places: np.ndarray) -> Arrays:
     return {key: column[places] for key, column in rows.items()}
 
 
-def _labelled(rows: Arrays, indices: np.ndarray, seeds: np.ndarray, real: int) -> Arrays:
+def _labelled(rows: Arrays, indices: np.ndarray, places: np.ndarray, seeds: np.ndarray, real: int) -> Arrays:
     weight = (np.arange(len(indices)) < real).astype(np.float32)
-    return {**rows, "index": indices.astype(np.int64), "seed": seeds, "weight": weight}
+    return {**rows, "index": indices.astype(np.int64), "place": places, "seed": seeds, "weight": weight}
 
 
 def _keeping(before: Batch, after: Batch) -> Batch:

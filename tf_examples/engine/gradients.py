@@ -78,7 +78,9 @@ class Gradients:
         for weight in model.non_trainable_weights:
             if (updated := scope.get_current_value(weight)) is not None:
                 change = tf.cast(updated, tf.float32) - tf.cast(weight.value, tf.float32)
-                result.changes[self.positions[id(weight)]] = tf.math.multiply_no_nan(change, share)
+                # Statistics are averaged. A weight whose replicas each write their own part asks for the sum.
+                factor = tf.minimum(rows, 1.0) if getattr(weight, "replicas_add_changes", False) else share
+                result.changes[self.positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
         return result
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from ..models.normalization import InstanceNorm
 from . import native
 from .native import FastPath, Target
 
@@ -51,6 +52,21 @@ def fused_batch_norm(layer: keras.layers.BatchNormalization, target: Target) -> 
         return tf.cast(outputs, layer.compute_dtype)
 
     return FastPath(name, call)
+
+
+def fast_instance_norm(layer: InstanceNorm, target: Target) -> FastPath | None:
+    if layer.variable_dtype != "float32" or not (ops := native.load("convnet", target)):
+        return None
+    plain = layer.call
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        """Batch norm on each example alone."""
+        if inputs.shape[0] is None:
+            return plain(inputs)
+        each = [_natively(ops, x, layer.gamma.value, layer.beta.value, layer.epsilon)[0] for x in tf.unstack(inputs)]
+        return tf.cast(tf.stack(each), inputs.dtype)
+
+    return FastPath("native instance norm", call)
 
 
 def _with_tensorflow(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> Moments:

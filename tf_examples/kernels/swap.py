@@ -14,7 +14,9 @@ from tensorflow.python.saved_model.save_context import in_save_context
 
 from ..files import default_cache_dir
 from ..models.fields import FusedMLP, HashGrid
-from .batch_norm import fused_batch_norm
+from ..models.normalization import InstanceNorm
+from ..models.vision.blocks import GroupedConv2D
+from .batch_norm import fast_instance_norm, fused_batch_norm
 from .convolution import fast_convolution
 from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
@@ -23,6 +25,8 @@ from .native import FastPath, Target
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
     keras.layers.BatchNormalization: fused_batch_norm,
     keras.layers.Conv2D: fast_convolution,
+    GroupedConv2D: fast_convolution,
+    InstanceNorm: fast_instance_norm,
     FusedMLP: fast_mlp,
     HashGrid: fast_grid,
 }

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+)
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -36,6 +46,9 @@ class DataSection(Section):
     # For data that comes without an evaluation split.
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1
     split_seed: Seed = 0
+    # Hold out this one of `folds` parts instead, counted from 0.
+    fold: NonNegativeInt | None = None
+    folds: Annotated[int, Field(gt=1)] = 5
 
 
 class OptimizerSection(Section):
@@ -128,3 +141,12 @@ class Recipe(PartSection):
     best_metric: str | None = None
     # Stop after this many evaluations in a row that do not beat the best.
     patience: PositiveInt | None = None
+
+    # The dotted keys that the user set, as opposed to a named recipe.
+    _given: set[str] = PrivateAttr(default_factory=set)
+
+    def adopt(self, section: str, values: Mapping[str, Any]) -> None:
+        """Take a checkpoint's or a data set's own settings, where the user gave none."""
+        for name, value in values.items():
+            if f"{section}.{name}" not in self._given:
+                setattr(getattr(self, section), name, value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from .base import DataSection, Fraction, Recipe, Section
 
@@ -33,6 +33,19 @@ class ImageData(DataSection):
     antialias: bool = True
 
 
+class Augmentation(Section):
+    # The most degrees, and the most change as a share.
+    rotation: NonNegativeFloat = 0.0
+    brightness: Fraction = 0.0
+    saturation: Fraction = 0.0
+    # How many of RandAugment's operations each image gets, and their magnitude out of 30.
+    rand_augment: NonNegativeInt = 0
+    magnitude: Annotated[float, Field(ge=0, le=30)] = 9.0
+    # Each is its Beta distribution's alpha. With both, an example gets one of the two.
+    mixup: NonNegativeFloat = 0.0
+    cutmix: NonNegativeFloat = 0.0
+
+
 class ClassificationLoss(Section):
     label_smoothing: Fraction = 0.0
 
@@ -41,6 +54,7 @@ class ImageClassificationRecipe(Recipe):
     default_dataset = "digits"
 
     data: ImageData = Field(default_factory=ImageData)
+    augment: Augmentation = Field(default_factory=Augmentation)
     loss: ClassificationLoss = Field(default_factory=ClassificationLoss)
     per_class_accuracy: bool = False
     # How many classes `predict` lists for each image.

@@ -27,17 +27,18 @@ _FLAG_OF_KEY = {f.metadata["recipe_key"]: f.name for f in dataclasses.fields(Opt
 def resolve(options: Options, *, from_run: bool = False) -> Recipe:
     """With `from_run`, or with neither --model nor --recipe, the run folder's own recipe is the base."""
     if options.model_dir and (from_run or not (options.model or options.recipe)):
-        tree = _stored_tree(options)
+        tree = own = _stored_tree(options)
     else:
-        tree = _chosen_tree(options)
+        tree, own = _chosen_tree(options)
     flags = {key: getattr(options, flag) for key, flag in _FLAG_OF_KEY.items() if getattr(options, flag) is not None}
     if options.data_dir or options.dataset or options.train_data:
         tree = merge(tree, {"data": dict.fromkeys(_LOCATIONS)})
     elif options.eval_data:
         tree = merge(tree, {"data": {"dataset": None}})
     for key, value in (*flags.items(), *assignments(options.set)):
-        tree = override(tree, nest(key, value))
+        tree, own = override(tree, nest(key, value)), merge(own, nest(key, value))
     recipe = validate(tree, {key: f"--{_FLAG_OF_KEY[key]}" for key in flags}, options.recipe)
+    recipe._given = set(flatten(own))
     for name in _PATH_FIELDS:
         if (path := getattr(recipe.data, name)) is not None:
             if "://" in path:
@@ -91,7 +92,8 @@ def _stored_tree(options: Options) -> Tree:
     return tree
 
 
-def _chosen_tree(options: Options) -> Tree:
+def _chosen_tree(options: Options) -> tuple[Tree, Tree]:
+    """The whole recipe, and the part of it that is from the user's file."""
     name = options.recipe or "reference"
     own: Tree = {}
     if name.lower().endswith((".yaml", ".yml")) or "/" in name:
@@ -121,7 +123,7 @@ def _chosen_tree(options: Options) -> Tree:
     tree = {**override(base, own), "family": family.name, "task": base["task"]}
     if options.model and options.model not in (family.name, flatten(tree).get("model.name")):
         tree["model"] = {**own.get("model", {}), "name": options.model}
-    return tree
+    return tree, own
 
 
 def assignments(given: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

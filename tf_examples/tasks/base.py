@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ..data.in_memory import as_source
 from ..data.order import Order, ShuffledOrder
-from ..data.source import Arrays, Splits
+from ..data.source import Arrays, Source, Splits
 from ..errors import UsageError
 from ..recipes.base import Recipe
 
@@ -102,8 +102,8 @@ class Serving:
 class Task:
     """Subclass this and write `losses`; the rest has defaults.
 
-    Besides the source's own keys, a batch has a row per example in `index`, in `weight` (1, or 0 for padding) and in
-    `seed` (for TensorFlow's stateless random functions, and the same on any number of replicas).
+    Besides the source's own keys, a batch has a row per example in `index`, `weight` (1, or 0 for padding), `seed`
+    (for stateless random functions) and `place` (in the global batch). None depends on the number of replicas.
     """
 
     recipe: Any
@@ -133,6 +133,14 @@ class Task:
 
     def order(self, splits: Splits, batch_size: int, seed: int) -> Order:
         return ShuffledOrder(len(splits.train or ()), batch_size, seed)
+
+    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
+        """Override this where what is read is drawn at random, such as a patch or a partner. It runs on one thread."""
+        return source.fetch(indices)
+
+    def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
+        """The keys of `fetch` whose second axis varies."""
+        return source.ragged
 
     def prepare_batch(self, batch: Batch, training: bool) -> Batch:
         """Runs in the input pipeline. Each row's result must not depend on the other rows."""

@@ -17,25 +17,35 @@ from ..data.classification.given import read_given
 from ..data.classification.labelled import names_by_index, numbered
 from ..data.classification.labels_file import read_labels
 from ..data.in_memory import model_inputs
-from ..data.source import Splits
+from ..data.source import Arrays, Source, Splits, Stream
 from ..errors import UsageError
+from ..models.formats.locate import locate
+from ..models.formats.tensors import read_settings
+from ..models.vision.pretrained import preprocessing
 from ..recipes.base import Recipe
 from ..recipes.catalog import CUSTOM
 from ..recipes.image_classification import ImageClassificationRecipe
-from . import image_ops
+from . import augmentation, image_ops
 from .base import Batch, Context, Scores, Serving, Task, Totals, weighted_sum
-from .prediction import find_images, read_images, top_classes, write_rows
+from .prediction import find_images, read_images, top_classes, write_confusion, write_rows
 from .regression import input_shape_of, per_example_loss
 
 DEFAULT_SIZE = 224
 _PREDICTION_BATCH = 32
+_MOST_CLASSES_DRAWN = 40
+_PARTNER = "partner/"
+
+
+def _partner_of(batch: Batch) -> Batch:
+    return {key.removeprefix(_PARTNER): value for key, value in batch.items() if key.startswith(_PARTNER)}
 
 
 class ImageClassification(Task):
     recipe: ImageClassificationRecipe
 
     def open(self, recipe: Recipe, context: Context) -> Splits:
-        settings = self.recipe.data
+        settings, self._mixes = self.recipe.data, bool(self.recipe.augment.mixup or self.recipe.augment.cutmix)
+        self._adopt_preprocessing(context)
         self._loss = per_example_loss(context.loss) if context.loss else None
         self._data = data = self._read(context)
         splits = Splits(data.train, data.eval)
@@ -44,6 +54,10 @@ class ImageClassification(Task):
 
         # A caller's own model gets the caller's own arrays untouched, and they need not be images.
         self._untouched = context.data is not None and recipe.family == CUSTOM and settings.image_size is None
+        if self._mixes and (self._untouched or self._loss or isinstance(data.train, Stream)):
+            raise UsageError(
+                "MixUp and CutMix need the usual loss, and images with random access and a data.image_size"
+            )
         if self._untouched:
             self._input_shape = input_shape_of(splits)
             self.facts["array_shape"] = data.shape
@@ -60,13 +74,25 @@ class ImageClassification(Task):
 
     def restore(self, recipe: Recipe, context: Context) -> None:
         settings, facts = self.recipe.data, context.facts
-        self.class_names = facts.get("class_names") or numbered(settings.num_classes or 0)
-        is_unnamed = self.class_names == numbered(len(self.class_names))
+        self._adopt_preprocessing(context)
+        self.class_names = facts.get("class_names") or self._checkpoint_classes() or numbered(settings.num_classes or 0)
+        is_unnamed = not facts or self.class_names == numbered(len(self.class_names))
         if settings.labels and is_unnamed and (not facts or Path(settings.labels).exists()):
             self.class_names = names_by_index(read_labels(Path(settings.labels)), len(self.class_names))
         self._untouched = "array_shape" in facts
         self._size = settings.image_size or facts.get("image_size") or DEFAULT_SIZE
         self._input_shape = tuple(facts["array_shape"] or ()) if self._untouched else (self._size, self._size, 3)
+
+    def _adopt_preprocessing(self, context: Context) -> None:
+        """Training keeps the recipe's image size, since weights are often tuned at another."""
+        own = preprocessing(self.recipe.model.weights)
+        left_out = ("mean", "std", *["image_size"] * context.training)
+        self.recipe.adopt("data", {key: value for key, value in own.items() if key not in left_out})
+
+    def _checkpoint_classes(self) -> list[str]:
+        config = read_settings(locate(self.recipe.model.weights)) if self.recipe.model.weights else {}
+        names = config.get("id2label", {})
+        return [str(names.get(key, key)) for key in numbered(len(names) or config.get("num_classes", 0))]
 
     def _read(self, context: Context) -> LabelledImages:
         settings = self.recipe.data
@@ -109,6 +135,14 @@ class ImageClassification(Task):
             self.class_names = numbered(model.output_shape[-1])
         self.facts["class_names"] = self.class_names
 
+    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
+        rows = source.fetch(indices)
+        if training and self._mixes:
+            partners, mixture = augmentation.draw_mixtures(seeds, len(source), self.recipe.augment)
+            partner = {**source.fetch(partners), "seed": seeds[:, ::-1]}
+            rows |= {**mixture, **{_PARTNER + key: column for key, column in partner.items()}}
+        return rows
+
     def _decode_and_crop(self, example: Batch, training: bool) -> Batch:
         settings = self.recipe.data
         image = image_ops.as_rgb(self._data.decode(example)[None])[0]
@@ -116,7 +150,11 @@ class ImageClassification(Task):
             image = image_ops.random_region(image, example["seed"], settings.crop_area, settings.crop_aspect)
         else:
             image = self._middle(image)
-        return {"x": self._resized(image), "y": example["y"]}
+        prepared = {"x": self._resized(image), "y": example["y"], "seed": example["seed"]}
+        if partner := _partner_of(example):
+            prepared |= {_PARTNER + key: value for key, value in self._decode_and_crop(partner, training).items()}
+            prepared["mixture"] = example["mixture"]
+        return prepared
 
     def _middle(self, images: tf.Tensor) -> tf.Tensor:
         settings = self.recipe.data
@@ -136,6 +174,17 @@ class ImageClassification(Task):
         pixels, flip = settings.shift_pixels if settings.crop == "shift" else 0, settings.flip and self._data.can_flip
         if training and (pixels or flip):
             images = image_ops.shift_and_flip(images, batch["seed"], pixels, flip)
+        if training:
+            images = augmentation.distort(images, batch["seed"], self.recipe.augment)
+        if partner := _partner_of(batch):
+            partner = self.prepare_batch(partner, training)
+            images, share = augmentation.mixed(images, partner["x"], batch["mixture"])
+            return {
+                "x": images,
+                "label": batch["label"],
+                "other_label": partner["label"],
+                "other_share": share[:, None],
+            }
         return {**batch, "x": images}
 
     def _checked_labels(self, targets: tf.Tensor) -> tf.Tensor:
@@ -156,7 +205,10 @@ class ImageClassification(Task):
             return outputs, {"loss": weighted_sum(self._loss(batch["y"], outputs), batch)}
         logits = self._logits(outputs)
         smoothing = self.recipe.loss.label_smoothing if training else 0.0
-        targets = tf.one_hot(batch["label"], logits.shape[1]) * (1 - smoothing) + smoothing / logits.shape[1]
+        targets = tf.one_hot(batch["label"], logits.shape[1])
+        if "other_label" in batch:
+            targets += batch["other_share"] * (tf.one_hot(batch["other_label"], logits.shape[1]) - targets)
+        targets = targets * (1 - smoothing) + smoothing / logits.shape[1]
         return outputs, {"loss": weighted_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits), batch)}
 
     def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -176,6 +228,10 @@ class ImageClassification(Task):
             "seen": tf.math.unsorted_segment_sum(weight, labels, count),
             "top5": tf.reduce_sum(hits),
         }
+        if count <= _MOST_CLASSES_DRAWN:
+            sums["confusion"] = tf.matmul(
+                tf.one_hot(labels, count) * weight[:, None], tf.one_hot(best[:, 0], count), True
+            )
         return Scores(losses, sums)
 
     def metrics(self, totals: Totals) -> dict[str, float]:
@@ -186,6 +242,8 @@ class ImageClassification(Task):
         }
 
     def report(self, totals: Totals, folder: Path | None) -> None:
+        if folder and "confusion" in totals.sums:
+            write_confusion(folder, self.class_names, totals.sums["confusion"])
         if not self.recipe.per_class_accuracy:
             return
         width = max(map(len, self.class_names))

@@ -15,7 +15,8 @@ from ..console import progress_bar
 from ..data import images
 from ..data.classification.folders import image_files
 from ..errors import UsageError
-from ..files import written_aside
+from ..files import write_text, written_aside
+from ..runs import CONFUSION_FILE
 
 T = TypeVar("T")
 
@@ -96,3 +97,10 @@ def write_png(path: Path, picture: np.ndarray | Image.Image) -> Path:
     with written_aside(path) as scratch:
         (Image.fromarray(picture) if isinstance(picture, np.ndarray) else picture).save(scratch, "PNG")
     return path
+
+
+def write_confusion(folder: Path, class_names: Sequence[str], counts: np.ndarray) -> None:
+    """A row for each true class."""
+    write_text(
+        folder / CONFUSION_FILE, json.dumps({"classes": list(class_names), "counts": counts.astype(int).tolist()})
+    )

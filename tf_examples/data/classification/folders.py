@@ -40,6 +40,13 @@ def by_class(paths: Sequence[Path]) -> dict[str, list[Path]]:
     """Class name -> files. `paths` is one folder of class folders, or several class folders, or image files."""
     if len(paths) == 1 and paths[0].is_dir():
         inside = [path for path in entries(paths[0]) if path.is_dir()]
+        # An archive often unpacks to one more level.
+        if (
+            len(inside) == 1
+            and not any(is_image_name(path.name) for path in entries(inside[0]))
+            and image_files(inside[0])
+        ):
+            return by_class(inside)
         if not inside and image_files(paths[0]):
             raise UsageError(f"{paths[0]} holds images but no class folders; put each class in a folder of its own")
     else:

@@ -41,6 +41,16 @@ recipes:
     optimizer: {base_rate: 9, weight_decay: 5.0e-5}
     schedule: {decay_end: 36}
 
+  # For --weights, such as microsoft/resnet-50.
+  finetune:
+    model: {name: resnet50}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
+
   quick:
     model: {name: resnet8}
     data: {image_size: 32, crop: shift, shift_pixels: 3, flip: true}

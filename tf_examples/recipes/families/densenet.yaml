@@ -1,0 +1,29 @@
+presets: [densenet121, densenet161, densenet169]
+tasks: {classification: image_classification}
+
+recipes:
+  reference:
+    model: {name: densenet121}
+    data: {image_size: 224, crop: resized, crop_area: [0.6, 1], flip: true}
+    batch_size: 256
+    epochs: 90
+    eval_epochs: 1
+    # At a batch of 1,024 the published rate is 0.28. Keras's L2 of 1e-4 is a decay of twice that.
+    optimizer: {name: sgd, nesterov: true, base_rate: 0.1, rate_scaling: sqrt, weight_decay: 2.0e-4}
+    schedule: {name: step, warmup_epochs: 5, boundaries: [30, 60, 80]}
+
+  quick:
+    model: {name: densenet121, depths: [1, 3, 4], growth: 16, small_stem: true}
+    data: {image_size: 32, crop: shift, shift_pixels: 3, flip: true}
+    batch_size: 64
+    epochs: 12
+    loss: {label_smoothing: 0.1}
+    optimizer: {name: adamw, base_rate: 1.0e-2, weight_decay: 0.05}
+    schedule: {name: polynomial, warmup_fraction: 0.15}
+
+  tiny:
+    model: {name: densenet121, depths: [1, 1], growth: 4, small_stem: true}
+    data: {image_size: 16, crop: shift, shift_pixels: 1, flip: true, synthetic_examples: 64}
+    batch_size: 12
+    steps: 5
+    optimizer: {name: sgd, base_rate: 0.01, weight_decay: 1.0e-4}
