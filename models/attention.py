@@ -29,7 +29,7 @@ class Nonlinearity(keras.Layer):
         super().__init__(**kwargs)
         if function not in ACTIVATIONS:
             raise ValueError(f"the activation should be one of {', '.join(ACTIVATIONS)}, not {function}")
-        self.function = function
+        self.function, self.built = function, True
 
     def call(self, inputs: Any) -> Any:
         return ACTIVATIONS[self.function](inputs)
@@ -39,10 +39,10 @@ class Attention(keras.Layer):
     def __init__(
         self, heads: int, size: int, dense: Callable[[int], layers.Dense], width: int, dropout: float, scaled: bool
     ) -> None:
-        super().__init__(autocast=False)
+        super().__init__(autocast=False, dtype=(out := dense(width)).dtype_policy)
         self.heads, self.size, self.scale = heads, size, size**-0.5 if scaled else 1.0
         self.query, self.key, self.value = (dense(heads * size) for _ in range(3))
-        self.out, self.dropout = dense(width), layers.Dropout(dropout)
+        self.out, self.dropout = out, layers.Dropout(dropout, dtype=self.dtype_policy)
 
     def build(self, shape: Any) -> None:
         for layer in (self.query, self.key, self.value):

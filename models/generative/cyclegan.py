@@ -29,7 +29,7 @@ class ImagePool(keras.Layer):
         return images
 
     def exchange(self, images: Any, slots: Any, swap: Any) -> Any:
-        """Each image fills its slot if that is empty, or with `swap` trades places. A slot out of range does nothing."""
+        """Each image fills its slot if that is empty, or with `swap` trades places. Slots out of range do nothing."""
         chosen = ops.one_hot(slots, self.size)
         stored = ops.tensordot(chosen, self.images, 1)
         is_empty = stored[:, :1, :1, :1] < -0.5
@@ -86,7 +86,7 @@ def CycleGAN(
     halvings: int = 3,
     pool_size: int = 50,
 ) -> keras.Model:
-    """From {a, b} to each one's translation and its score. The layers `to_a`, `to_b`, `judge_a` and `judge_b` are models."""
+    """From {a, b} to translations and their scores. The layers `to_a`, `to_b`, `judge_a` and `judge_b` are models."""
     if any(not side or side % 4 for side in input_shape[:2]):
         raise ValueError("the image's sides should be multiples of 4")
     inputs = {domain: keras.Input(tuple(input_shape), name=domain) for domain in "ab"}

@@ -15,12 +15,12 @@ from .schemas import schema_named
 # The inner face of CLIC's calorimeter, in mm, and how far behind it a hadron's shower lies.
 CALORIMETER_RADIUS, CALORIMETER_HALF_LENGTH, SHOWER_DEPTH = 1500.0, 2307.0, 450.0
 _TAN_LAMBDA, _OMEGA = 11, 13
-_ANGLES = (0.015, 0.04, 0.1, 0.25)
+_ANGLES = (0.02, 0.06, 0.15, 0.3)
 
 
 @serializable
 class ElementFeatures(keras.Layer):
-    """The type, one-hot, and the other columns: raw, or with `scaled` as asinh((x - centre) / spread) for each type."""
+    """The type, one-hot, and the other columns: raw, or with `scaled` standardised for each type, with long tails cut."""
 
     def __init__(self, schema: str, scaled: bool, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})
@@ -47,7 +47,7 @@ class ElementFeatures(keras.Layer):
         columns = x
         if self.scaled:
             standard = (x - ops.matmul(kinds, self.centre)) / ops.matmul(kinds, self.spread)
-            columns = ops.arcsinh(standard)
+            columns = _squash(standard)
         if self.schema != "cms":
             return ops.concatenate([kinds, columns[..., 1:]], axis=-1)
         logs = [ops.log(1 + ops.abs(x[..., column])) for column in (1, 5)]
@@ -63,7 +63,7 @@ class ElementFeatures(keras.Layer):
             ops.cos(hcal),
         ]
         stacked = ops.stack(derived, axis=-1)
-        return ops.concatenate([kinds, ops.arcsinh(stacked) if self.scaled else stacked, columns], axis=-1)
+        return ops.concatenate([kinds, _squash(stacked) if self.scaled else stacked, columns], axis=-1)
 
 
 @serializable
@@ -96,6 +96,10 @@ class Directions(keras.Layer):
         return ops.concatenate([ops.where(x[..., :1] == 1, _unit(point), straight) for point in (face, deep)], axis=-1)
 
 
+def _squash(x: Any) -> Any:
+    return ops.sign(x) * ops.log(1 + ops.abs(x)) * 1.5
+
+
 def _unit(vectors: Any) -> Any:
     return vectors * ops.rsqrt(ops.sum(vectors * vectors, axis=-1, keepdims=True) + 1e-12)
 
@@ -119,11 +123,16 @@ class NeighbourSums(keras.Layer):
         sums = []
         for points in ops.split(bins.split(directions), 2, axis=-1):
             squares = squared_distances(points)
-            sums += [ops.matmul(ops.exp(ops.maximum(squares * (-0.5 / angle**2), -30)), energies) for angle in _ANGLES]
+            for angle in _ANGLES:
+                kernel = ops.exp(ops.maximum(squares * (-0.5 / angle**2), -30))
+                near = ops.matmul(kernel, energies)
+                # Each element hands its energy to the other kind, in proportion to nearness and to their energy.
+                sums += [near, ops.matmul(kernel, energies / (ops.flip(near, -1) + 0.1))]
         joined = bins.join(ops.concatenate(sums, axis=-1))
-        first, others = joined[..., 0::2], joined[..., 1::2]
-        balances = [(others - first) * ops.rsqrt(first + 1), first / (energy + 0.1), first, others]
-        return ops.concatenate([*map(ops.arcsinh, balances), ops.log(energy + 0.01)], axis=-1) / 2
+        first, others = joined[..., 0::4], joined[..., 1::4]
+        covered = ops.where(kind == 1, joined[..., 3::4], joined[..., 2::4])
+        balances = [(others - first) * ops.rsqrt(first + 1), first, 2 * covered, (1 - covered) * ops.sqrt(energy)]
+        return ops.concatenate([*map(_squash, balances), ops.log(energy + 0.01)], axis=-1) / 2
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         return (*input_shape[0][:-1], 8 * len(_ANGLES) + 1)

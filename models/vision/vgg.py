@@ -52,7 +52,7 @@ def vgg16_layers(model: keras.Model) -> list[keras.Layer]:
 
 
 def with_vgg16_weights(model: keras.Model, weights: Weights) -> keras.Model:
-    """A model's own weights load whole. A keras.applications VGG16 file, with or without its top, fills only the encoder."""
+    """A model's own weights load whole. A keras.applications VGG16 file, with any top, fills only the encoder."""
     if weights is None or not is_keras_file(path := locate(weights)):
         return load_with_new_heads(model, weights)
     with open_keras_file(path) as file:

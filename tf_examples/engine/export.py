@@ -127,7 +127,7 @@ def _write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tenso
     except Exception as error:  # onnxruntime's errors share no narrower class
         if isinstance(error, OSError):
             raise
-        raise RunError(f"{model.name} does not convert to ONNX: {' '.join(str(error).split())[:500]}") from error
+        raise RunError(f"{model.name} does not convert to ONNX: {' '.join(str(error).split())[-500:]}") from error
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Keras's update rules, and the two layer-wise ones that it lacks.
+"""Keras's update rules, and those that it lacks.
 
 The engine calls only `update_step`. A Keras optimizer's `apply` would reduce the gradients a second time, and clip
 them before they are reduced.
@@ -7,6 +7,7 @@ them before they are reduced.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -14,7 +15,8 @@ import tensorflow as tf
 from ..recipes.base import OptimizerSection
 
 # These add `weight_decay` times the weight to the gradient, like an L2 term in the loss. The rest decay by themselves.
-L2_DECAYED = ("sgd", "adam", "rmsprop")
+L2_DECAYED = ("sgd", "adam", "rmsprop", "ftrl")
+ADAMS = ("adam", "adamw")
 
 
 def decay_of(settings: OptimizerSection, variable: keras.Variable) -> float:
@@ -25,9 +27,7 @@ def _ratio_of_norms(weight_norm: tf.Tensor, update_norm: tf.Tensor, denominator:
     return tf.where((weight_norm > 0) & (update_norm > 0), weight_norm / denominator, 1.0)
 
 
-class _LayerWise(keras.optimizers.Optimizer):
-    """Scales each weight matrix's update by its norm. Biases and normalisation parameters are not scaled."""
-
+class _WithSlots(keras.optimizers.Optimizer):
     slot_names: tuple[str, ...]
 
     def __init__(self, settings: OptimizerSection) -> None:
@@ -39,8 +39,8 @@ class _LayerWise(keras.optimizers.Optimizer):
         self.slots = [[self.add_variable_from_reference(v, name) for name in self.slot_names] for v in variables]
 
 
-class Lars(_LayerWise):
-    """You, Gitman and Ginsburg, 2017, with the rate inside the momentum, as MLPerf has it."""
+class Lars(_WithSlots):
+    """You, Gitman and Ginsburg, 2017, with the rate inside the momentum, as MLPerf has it. Vectors are not scaled."""
 
     slot_names = ("momentum",)
 
@@ -58,7 +58,7 @@ class Lars(_LayerWise):
         self.assign_add(variable, settings.momentum * moved - update if settings.nesterov else moved)
 
 
-class Lamb(_LayerWise):
+class Lamb(_WithSlots):
     """You et al., 2019. Keras's own Lamb leaves the weight decay out of the trust ratio."""
 
     slot_names = ("momentum", "velocity")
@@ -80,6 +80,36 @@ class Lamb(_LayerWise):
         self.assign_sub(variable, learning_rate * update)
 
 
+class Ftrl(_WithSlots):
+    """McMahan et al., 2013, without L1. A sparse gradient touches only its own rows, unlike with Keras's."""
+
+    slot_names = ("accumulator",)
+
+    def update_step(
+        self, gradient: tf.Tensor | tf.IndexedSlices, variable: keras.Variable, learning_rate: tf.Tensor
+    ) -> None:
+        # Without the L1 term, the proximal step is this one.
+        (squares,) = self.slots[self._get_variable_index(variable)]
+        is_sparse = isinstance(gradient, tf.IndexedSlices)
+        rows, values = (gradient.indices, gradient.values) if is_sparse else (tf.range(variable.shape[0]), gradient)
+        total = _rows_of(squares, rows) + values**2
+        _write_rows(squares, rows, total)
+        _write_rows(
+            variable,
+            rows,
+            _rows_of(variable, rows)
+            - learning_rate * values * tf.math.rsqrt(total + self.settings.initial_accumulator),
+        )
+
+
+def _rows_of(variable: keras.Variable, rows: tf.Tensor) -> tf.Tensor:
+    return tf.gather(variable.value, rows)
+
+
+def _write_rows(variable: keras.Variable, rows: tf.Tensor, values: tf.Tensor) -> None:
+    tf.raw_ops.ResourceScatterUpdate(resource=variable.value.handle, indices=rows, updates=values)
+
+
 def create_optimizer(settings: OptimizerSection, variables: Sequence[keras.Variable]) -> keras.optimizers.Optimizer:
     match settings.name:
         case "sgd":
@@ -92,6 +122,8 @@ def create_optimizer(settings: OptimizerSection, variables: Sequence[keras.Varia
             )
         case "lars":
             optimizer = Lars(settings)
+        case "ftrl":
+            optimizer = Ftrl(settings)
         case "lamb":
             optimizer = Lamb(settings)
     optimizer.build(list(variables))
@@ -104,9 +136,39 @@ def update(
     variable: keras.Variable,
     gradient: tf.Tensor | tf.IndexedSlices,
     rate: tf.Tensor,
+    clip: tf.Tensor,
+    native_ops: Any = None,
 ) -> None:
-    if settings.name == "adamw" and (decay := decay_of(settings, variable)):
-        variable.value.assign_sub(variable.value * (rate * decay))
-    optimizer.update_step(gradient, variable, rate)
+    kept = 1 - rate * decay_of(settings, variable) if settings.name == "adamw" else 1.0
+    is_sparse = isinstance(gradient, tf.IndexedSlices)
+    if native_ops and settings.name in ADAMS and variable.dtype == "float32":
+        index, count = optimizer._get_variable_index(variable), tf.cast(optimizer.iterations + 1, tf.float32)
+        unbiased = rate * tf.sqrt(1 - settings.beta_2**count) / (1 - settings.beta_1**count)
+        handles = [each.value.handle for each in (variable, optimizer._momentums[index], optimizer._velocities[index])]
+        numbers = tf.stack([unbiased, settings.beta_1, settings.beta_2, settings.epsilon, clip, kept])
+        native_ops.examples_adam(*handles, tf.convert_to_tensor(gradient), numbers)
+    else:
+        if settings.clip_norm:
+            gradient = (
+                tf.IndexedSlices(gradient.values * clip, gradient.indices, gradient.dense_shape)
+                if is_sparse
+                else gradient * clip
+            )
+        if settings.name == "adamw" and decay_of(settings, variable):
+            variable.value.assign(variable.value * kept)
+        if is_sparse and settings.name == "rmsprop" and not (settings.momentum or settings.centered):
+            _rmsprop_on_rows(optimizer, variable, gradient, rate)
+        else:
+            optimizer.update_step(gradient, variable, rate)
     if variable.constraint is not None:
         variable.assign(variable.constraint(variable))
+
+
+def _rmsprop_on_rows(optimizer: Any, variable: keras.Variable, gradient: tf.IndexedSlices, rate: tf.Tensor) -> None:
+    """Keras would decay the averages of the whole table at every step."""
+    rows, average = gradient.indices, optimizer._velocities[optimizer._get_variable_index(variable)]
+    squares = optimizer.rho * _rows_of(average, rows) + (1 - optimizer.rho) * gradient.values**2
+    _write_rows(average, rows, squares)
+    _write_rows(
+        variable, rows, _rows_of(variable, rows) - rate * gradient.values * tf.math.rsqrt(squares + optimizer.epsilon)
+    )

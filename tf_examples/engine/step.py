@@ -47,10 +47,17 @@ class Outcome:
 
 class Step:
     def __init__(
-        self, state: State, task: Task, recipe: Recipe, strategy: Strategy, specs: list[Batch], jit: bool
+        self,
+        state: State,
+        task: Task,
+        recipe: Recipe,
+        strategy: Strategy,
+        specs: list[Batch],
+        jit: bool,
+        native_ops: Any = None,
     ) -> None:
         self.state, self.task, self.recipe, self.strategy = state, task, recipe, strategy
-        self.lock = threading.Lock()
+        self.lock, self._native_ops = threading.Lock(), native_ops
         self._weights = state.model.weights
         self._gradients = Gradients(state, task)
         compile_ = (lambda f: tf.function(f, jit_compile=True, autograph=False)) if jit else (lambda f: f)
@@ -180,10 +187,9 @@ class Step:
                 numbers, gradient = total.sparse.get(index, (None, total.dense.get(index)))
                 if gradient is None:
                     continue
-                gradient = gradient * clip if settings.clip_norm else gradient
                 if numbers is not None:
                     gradient = tf.IndexedSlices(gradient, numbers, tf.constant(list(variable.shape), numbers.dtype))
-                optimizers.update(trained.optimizer, settings, variable, gradient, rate)
+                optimizers.update(trained.optimizer, settings, variable, gradient, rate, clip, self._native_ops)
         for index, change in total.changes.items():
             weight = self._weights[index].value
             weight.assign_add(tf.cast(change if weight.dtype.is_floating else tf.round(change), weight.dtype))

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator
-from typing import cast
+from typing import Any, cast
 
 import keras
 import tensorflow as tf
 
+from ..cluster.topology import processor_features
 from ..errors import UsageError
+from ..kernels import native
 from ..tasks.base import Batch
 from .assembly import Opened, use_fast_paths
 from .feed import training_feed
+from .optimizers import ADAMS
 from .plan import Plan
 from .runtime import Runtime, everywhere
 from .state import State
 from .step import Outcome, Step, Votes
 from .sync_batch_norm import synchronise
+
+_LEAST_FOR_NATIVE_ADAM = 50_000
 
 
 class Trainer:
@@ -30,9 +35,20 @@ class Trainer:
         with strategy.scope(), tf.device(strategy.devices[0]):
             self.state = runtime.together(lambda: State(model, opened.task.parts(model), plan.recipe))
         self.schedules = [plan.schedule(trained.settings) for trained in self.state.parts]
+        self._native_ops = self._native_adam()
+        self.fast_paths += ["native Adam"] * bool(self._native_ops)
         # Of the latest step.
         self.examples = 0
         self.input_seconds = 0.0
+
+    def _native_adam(self) -> Any:
+        """Only where it is worth compiling, and where every rank rounds alike, or their weights would drift apart."""
+        runtime, uses_adam = self.runtime, any(trained.settings.optimizer.name in ADAMS for trained in self.state.parts)
+        if runtime.jit or not uses_adam or self.state.model.count_params() < _LEAST_FOR_NATIVE_ADAM:
+            return None
+        ops = native.load("dense", native.Target(runtime.device.name == "cpu", runtime.cache_dir))
+        builds = runtime.strategy.exchange(ops and repr((sorted(processor_features()), native.compiler())))
+        return ops if len(set(builds)) == 1 else None
 
     def start(self) -> None:
         """Open the input at the state's step, and trace the step."""
@@ -44,7 +60,7 @@ class Trainer:
             source, self.plan.order, first_step, recipe.accumulation_steps, recipe.seed, task, runtime.strategy
         )
         self._batches = cast(Generator[list[Batch], None, None], iter(feed))
-        self.step = Step(self.state, task, recipe, runtime.strategy, feed.specs, runtime.jit)
+        self.step = Step(self.state, task, recipe, runtime.strategy, feed.specs, runtime.jit, self._native_ops)
         # Under XLA any step may meet a new shape, here or on another rank, and compile again.
         self._always_compiles = runtime.jit and not feed.has_fixed_shapes
         self._first_step = first_step

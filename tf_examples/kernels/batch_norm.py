@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from ..models.normalization import InstanceNorm
 from . import native
+from .derivatives import second_gradients
 from .native import FastPath, Target
 
 Moments = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
@@ -80,27 +82,51 @@ def _with_tensorflow(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon:
 
 
 def _natively(ops: Any, x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> Moments:
-    outputs, mean, variance = ops.examples_batch_norm(tf.cast(x, tf.float32), scale, offset, epsilon=epsilon)
-    return outputs, tf.stop_gradient(mean), tf.stop_gradient(variance)
+    """The moments get no gradient of their own: that of the second op accounts for them."""
+    x = tf.cast(x, tf.float32)
+    mean, variance = ops.examples_moments(x)
+    return ops.examples_normalize(x, scale, offset, mean, variance, [], epsilon=epsilon, cap=0), mean, variance
 
 
-@tf.RegisterGradient("ExamplesBatchNorm")
-def _gradient(op: Any, upstream: tf.Tensor, *_: tf.Tensor) -> Moments:
-    x, scale, _offset = op.inputs
-    ops = native.loaded("convnet")
-    return ops.examples_batch_norm_grad(upstream, x, scale, *op.outputs[1:], epsilon=op.get_attr("epsilon"))
+def fused_activation(layer: keras.layers.Activation, target: Target) -> FastPath | None:
+    """While tracing, a ReLU takes over the batch norm and the addition before it. What they made is then pruned."""
+    cap = {keras.activations.relu: math.inf, keras.activations.relu6: 6.0}.get(layer.activation)
+    if not cap or not (ops := native.load("convnet", target)):
+        return None
+    plain = layer.call
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        if tf.is_symbolic_tensor(inputs):
+            terms = list(inputs.op.inputs) if inputs.op.type == "AddV2" and cap == math.inf else [inputs]
+            same_shape = all(term.shape[1:].is_fully_defined() and term.shape == inputs.shape for term in terms)
+            for place, op in reversed(list(enumerate(term.op for term in terms))):
+                if op.type == "ExamplesNormalize" and not op.get_attr("cap") and (same_shape or len(terms) == 1):
+                    shortcut = terms[:place] + terms[place + 1 :]
+                    return ops.examples_normalize(*op.inputs, shortcut, epsilon=op.get_attr("epsilon"), cap=cap)
+        return plain(inputs)
+
+    return FastPath("ReLU inside batch norm", call)
 
 
-@tf.RegisterGradient("ExamplesBatchNormGrad")
+tf.no_gradient("ExamplesMoments")
+
+
+@tf.RegisterGradient("ExamplesNormalize")
+def _gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
+    has_shortcut, ops = len(op.inputs) > 5, native.loaded("convnet")
+    dy = tf.raw_ops.ReluGrad(gradients=dy, features=op.outputs[0]) if has_shortcut else dy
+    cap = 0 if has_shortcut else op.get_attr("cap")
+    found = ops.examples_normalize_grad(*op.inputs[:5], dy, epsilon=op.get_attr("epsilon"), cap=cap)
+    return [*found, None, None, *[dy] * has_shortcut]
+
+
+@tf.RegisterGradient("ExamplesNormalizeGrad")
 def _second_gradient(op: Any, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    """For gradient penalties: the same gradient in plain ops, differentiated."""
-    dy, x, scale = sources = list(op.inputs[:3])
-    axes = list(range(x.shape.rank - 1))
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
+    def plain(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
+        axes = list(range(x.shape.rank - 1))
         centred = x - tf.reduce_mean(x, axes)
-        inverse = tf.math.rsqrt(tf.reduce_mean(centred**2, axes) + op.get_attr("epsilon"))
-        normal = centred * inverse
-        dx = scale * inverse * (dy - tf.reduce_mean(dy, axes) - normal * tf.reduce_mean(dy * normal, axes))
-        outputs = [dx, tf.reduce_sum(dy * normal, axes), tf.reduce_sum(dy, axes)]
-    return [*tape.gradient(outputs, sources, list(upstream)), None, None]
+        y = centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axes) + op.get_attr("epsilon")) * scale + offset
+        return tf.clip_by_value(y, 0, op.get_attr("cap")) if op.get_attr("cap") else y
+
+    *of_inputs, of_dy = second_gradients(plain, op.inputs[:3], op.inputs[5], upstream)
+    return [*of_inputs, None, None, of_dy]

@@ -12,6 +12,7 @@ from tensorflow.python.eager.record import could_possibly_record
 
 from ..cluster.topology import processor_features
 from . import native
+from .derivatives import register_pair
 from .native import FastPath, Target
 
 Convolve = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
@@ -51,6 +52,33 @@ def fast_convolution(layer: keras.layers.Conv2D, target: Target) -> FastPath | N
         return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
 
     return FastPath(name, call)
+
+
+def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastPath | None:
+    is_square = len(set(layer.kernel_size)) == len(set(layer.strides)) == 1
+    settings = (layer.padding, layer.data_format, layer.depth_multiplier, layer.dilation_rate, layer.variable_dtype)
+    if (
+        not is_square
+        or settings != ("same", "channels_last", 1, (1, 1), "float32")
+        or not (ops := native.load("convnet", target))
+    ):
+        return None
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        x, kernel = tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32)
+        outputs = ops.examples_depthwise(x, kernel, stride=layer.strides[0])
+        outputs.set_shape(layer.compute_output_shape(tuple(inputs.shape)))
+        outputs = tf.cast(outputs, layer.compute_dtype)
+        return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
+
+    return FastPath("native depthwise convolution", call)
+
+
+def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    return tf.nn.depthwise_conv2d(x, kernel, [1, stride, stride, 1], "SAME")
+
+
+register_pair("convnet", "ExamplesDepthwise", "stride", _plain_depthwise)
 
 
 def _sampled_first(strides: tuple[int, int]) -> Convolve:

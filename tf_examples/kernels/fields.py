@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -11,9 +11,8 @@ import tensorflow as tf
 from ..models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
 from ..models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
 from . import native
+from .derivatives import Function, gradients, second_gradients
 from .native import FastPath, Target
-
-Function = Callable[..., tf.Tensor]
 
 _ACTIVATION_ATTRIBUTES = ("activation", "output_activation")
 TILE_ROWS = 2048
@@ -60,25 +59,6 @@ def _plain_mlp(activation: str, output_activation: str) -> Function:
     return lambda x, bias, *kernels: mlp(x, bias, kernels, activation, output_activation)
 
 
-def _gradients(function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor) -> list[tf.Tensor]:
-    with tf.GradientTape() as tape:
-        tape.watch(inputs)
-        outputs = function(*inputs)
-    return [tf.convert_to_tensor(each) for each in tape.gradient(outputs, inputs, dy, "zero")]
-
-
-def _second_gradients(
-    function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor, upstream: Sequence[tf.Tensor | None]
-) -> list[tf.Tensor]:
-    """For `inputs` and `dy`, given the gradient of each of the first gradients that is used."""
-    sources = [tf.identity(tensor) for tensor in (*inputs, dy)]
-    with tf.GradientTape() as tape:
-        tape.watch(sources)
-        first = _gradients(function, sources[:-1], sources[-1])
-        total = tf.add_n([tf.reduce_sum(a * b) for a, b in zip(first, upstream, strict=True) if b is not None])
-    return tape.gradient(total, sources, unconnected_gradients="zero")
-
-
 def tiled(function: Function) -> Function:
     """`function` of rows and weights, a tile of rows at a time, so that its activations stay in the cache."""
 
@@ -99,11 +79,11 @@ def tiled(function: Function) -> Function:
     @tf.custom_gradient
     def backward(dy: tf.Tensor, x: tf.Tensor, *weights: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
         def gradient(*upstream: tf.Tensor) -> list[tf.Tensor]:
-            *of_inputs, of_dy = _second_gradients(function, [x, *weights], dy, upstream)
+            *of_inputs, of_dy = second_gradients(function, [x, *weights], dy, upstream)
             return [of_dy, *of_inputs]
 
         zeros = [tf.zeros_like(weight) for weight in weights]
-        dx, *sums = each_tile(lambda tile, part: _gradients(function, [tile, *weights], part), [x, dy], zeros)
+        dx, *sums = each_tile(lambda tile, part: gradients(function, [tile, *weights], part), [x, dy], zeros)
         return [tf.reshape(dx, tf.shape(x)), *sums], gradient
 
     @tf.custom_gradient
@@ -131,7 +111,7 @@ def _mlp_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
 def _mlp_second_gradient(op: Any, of_dx: tf.Tensor, *others: tf.Tensor) -> list[tf.Tensor]:
     function = _plain_mlp(*(list(ACTIVATIONS)[op.get_attr(name)] for name in _ACTIVATION_ATTRIBUTES))
     upstream = [of_dx if op.get_attr("input_gradient") else None, *others]
-    return _second_gradients(function, op.inputs[:-1], op.inputs[-1], upstream)
+    return second_gradients(function, op.inputs[:-1], op.inputs[-1], upstream)
 
 
 def _plain_grid(op: Any) -> Function:
@@ -143,10 +123,10 @@ def _plain_grid(op: Any) -> Function:
 def _grid_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
     x, table = op.inputs
     attributes = {name: op.get_attr(name) for name in (*Levels._fields, "interpolation")}
-    dx = _gradients(lambda points: _plain_grid(op)(points, table), [x], dy)[0] if _wants_input_gradient(op) else None
+    dx = gradients(lambda points: _plain_grid(op)(points, table), [x], dy)[0] if _wants_input_gradient(op) else None
     return [dx, native.loaded("fields").examples_grid_scatter(x, table, dy, **attributes)]
 
 
 @tf.RegisterGradient("ExamplesGridScatter")
 def _grid_second_gradient(op: Any, upstream: tf.Tensor) -> list[tf.Tensor]:
-    return _second_gradients(_plain_grid(op), op.inputs[:2], op.inputs[2], [None, upstream])
+    return second_gradients(_plain_grid(op), op.inputs[:2], op.inputs[2], [None, upstream])

@@ -13,11 +13,13 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.save_context import in_save_context
 
 from ..files import default_cache_dir
+from ..models.attention import Nonlinearity
 from ..models.fields import FusedMLP, HashGrid
 from ..models.normalization import InstanceNorm
 from ..models.vision.blocks import GroupedConv2D
-from .batch_norm import fast_instance_norm, fused_batch_norm
-from .convolution import fast_convolution
+from .batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
+from .convolution import fast_convolution, fast_depthwise
+from .dense import fast_dropout, fast_gelu, fast_layer_norm
 from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
 
@@ -25,6 +27,11 @@ from .native import FastPath, Target
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
     keras.layers.BatchNormalization: fused_batch_norm,
     keras.layers.Conv2D: fast_convolution,
+    keras.layers.DepthwiseConv2D: fast_depthwise,
+    keras.layers.Activation: fused_activation,
+    keras.layers.LayerNormalization: fast_layer_norm,
+    keras.layers.Dropout: fast_dropout,
+    Nonlinearity: fast_gelu,
     GroupedConv2D: fast_convolution,
     InstanceNorm: fast_instance_norm,
     FusedMLP: fast_mlp,

@@ -52,7 +52,7 @@ class DataSection(Section):
 
 
 class OptimizerSection(Section):
-    name: Literal["sgd", "adam", "adamw", "rmsprop", "lars", "lamb"] = "adam"
+    name: Literal["sgd", "adam", "adamw", "rmsprop", "lars", "lamb", "ftrl"] = "adam"
     # The peak rate is `learning_rate` if that is set, else `base_rate` scaled from `base_batch_size` by the rule.
     learning_rate: NonNegativeFloat | None = None
     base_rate: NonNegativeFloat = 1e-3
@@ -65,6 +65,7 @@ class OptimizerSection(Section):
     rho: Fraction = 0.9
     centered: bool = False
     epsilon: NonNegativeFloat = 1e-8
+    initial_accumulator: PositiveFloat = 0.1
     trust_coefficient: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
     # Biases and normalisation parameters are the weights with fewer than two axes.

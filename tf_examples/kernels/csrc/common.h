@@ -58,12 +58,32 @@ class Buffer {
 
 inline const float* In(OpKernelContext* context, int index) { return context->input(index).flat<float>().data(); }
 
-// Null, with the context failed, when the tensor cannot be allocated.
-inline Tensor* Out(OpKernelContext* context, int index, const TensorShape& shape) {
+// When the output cannot be allocated the context fails, so check `context->status()` before writing.
+inline float* Out(OpKernelContext* context, int index, const TensorShape& shape) {
   Tensor* tensor = nullptr;
   const auto status = context->allocate_output(index, shape, &tensor);
   if (!status.ok()) context->SetStatus(status);
-  return status.ok() ? tensor : nullptr;
+  return status.ok() ? tensor->flat<float>().data() : nullptr;
+}
+
+// The first output, in the memory of an input if nothing else needs that.
+inline float* OutInPlace(OpKernelContext* context, int input) {
+  Tensor* tensor = nullptr;
+  const auto status = context->forward_input_or_allocate_output({input}, 0, context->input(input).shape(), &tensor);
+  if (!status.ok()) context->SetStatus(status);
+  return status.ok() ? tensor->flat<float>().data() : nullptr;
+}
+
+inline Status ShapedLikeInputs(InferenceContext* c) {
+  for (int i = 0; i < c->num_outputs(); ++i) c->set_output(i, c->input(i));
+  return Status();
+}
+
+inline void SumRows(const float* values, int64_t rows, int64_t width, float* __restrict sums) {
+  std::fill_n(sums, width, 0.f);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < width; ++i) sums[i] += values[row * width + i];
+  }
 }
 
 inline int Threads(OpKernelContext* context) { return context->device()->tensorflow_cpu_worker_threads()->num_threads; }

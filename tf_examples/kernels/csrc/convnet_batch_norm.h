@@ -1,4 +1,5 @@
-// Batch normalisation over the last axis, in training. Each direction reads its tensors twice and writes once.
+// Batch normalisation over the last axis, in training. Each direction reads its tensors twice and writes once,
+// with the ReLU that follows included.
 
 namespace {
 
@@ -22,49 +23,26 @@ struct Blocks {
   }
 };
 
-// Sums of a and of a * (b - centre), channel by channel.
-inline void AddProducts(const float* a, const float* b, const float* centre, int64_t channels, float* __restrict sums,
-                        float* __restrict products) {
-  for (int64_t c = 0; c < channels; ++c) {
-    sums[c] += a[c];
-    products[c] += a[c] * (b[c] - centre[c]);
-  }
-}
-
-inline bool IsPerChannel(OpKernelContext* context, const Tensor& x, int first_input) {
+inline bool IsPerChannel(OpKernelContext* context, const Tensor& x, int first_input, int end) {
   if (x.dims() < 2 || x.NumElements() == 0) return false;
-  for (int i = first_input; i < context->num_inputs(); ++i) {
+  for (int i = first_input; i < end; ++i) {
     if (context->input(i).shape() != TensorShape({x.dim_size(x.dims() - 1)})) return false;
   }
   return true;
 }
 
-class BatchNormOp : public OpKernel {
+class Moments : public OpKernel {
  public:
-  explicit BatchNormOp(OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("epsilon", &epsilon_));
-  }
-
- protected:
-  float epsilon_;
-};
-
-class BatchNorm : public BatchNormOp {
- public:
-  using BatchNormOp::BatchNormOp;
+  using OpKernel::OpKernel;
 
   void Compute(OpKernelContext* context) override {
     const Tensor& input = context->input(0);
-    OP_REQUIRES(context, IsPerChannel(context, input, 1), errors::InvalidArgument("batch norm got mismatched shapes"));
+    OP_REQUIRES(context, IsPerChannel(context, input, 0, 0), errors::InvalidArgument("batch norm got a mismatched shape"));
     const Blocks blocks(input);
     const int64_t channels = blocks.channels;
-    Tensor *output, *means, *variances;
-    OP_REQUIRES_OK(context, context->allocate_output(0, input.shape(), &output));
-    OP_REQUIRES_OK(context, context->allocate_output(1, {channels}, &means));
-    OP_REQUIRES_OK(context, context->allocate_output(2, {channels}, &variances));
-    const float *x = input.flat<float>().data(), *scale = context->input(1).flat<float>().data(),
-                *offset = context->input(2).flat<float>().data();
-    float *y = output->flat<float>().data(), *mean = means->flat<float>().data();
+    const float* x = In(context, 0);
+    float *mean = Out(context, 0, {channels}), *variance = Out(context, 1, {channels});
+    if (!context->status().ok()) return;
 
     // Each block is summed about its own first row, so a large mean does not swamp the variance.
     std::vector<float> partial(2 * blocks.count * channels);
@@ -88,94 +66,109 @@ class BatchNorm : public BatchNormOp {
         square[c] += sums[channels + c] + shift * (2 * sums[c] + rows * shift);
       }
     }
-    std::vector<float> gain(channels);
     for (int64_t c = 0; c < channels; ++c) {
       const double shift = sum[c] / blocks.rows, raw = square[c] / blocks.rows - shift * shift;
-      const float variance = variances->flat<float>()(c) = raw < 0 ? 0 : raw;
+      variance[c] = raw < 0 ? 0 : raw;
       mean[c] = x[c] + shift;
-      gain[c] = scale[c] / std::sqrt(variance + epsilon_);
     }
-    blocks.EachRow(context, [=, gain = gain.data()](int64_t, int64_t at) {
-      float* __restrict out = y + at;
-      for (int64_t c = 0; c < channels; ++c) out[c] = (x[at + c] - mean[c]) * gain[c] + offset[c];
-    });
   }
 };
 
-class BatchNormGrad : public BatchNormOp {
+// Inputs: x, scale, offset, mean, variance, and one more tensor: backwards the gradient of the output, and forwards,
+// if there is one, a shortcut to add. With a `cap` above 0 the result is clipped to [0, cap].
+template <bool Backward>
+class Normalize : public OpKernel {
  public:
-  using BatchNormOp::BatchNormOp;
+  explicit Normalize(OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("epsilon", &epsilon_));
+    OP_REQUIRES_OK(context, context->GetAttr("cap", &cap_));
+  }
 
   void Compute(OpKernelContext* context) override {
-    const Tensor &upstream = context->input(0), &input = context->input(1);
-    OP_REQUIRES(context, upstream.shape() == input.shape() && IsPerChannel(context, input, 2),
-                errors::InvalidArgument("the gradient of batch norm got mismatched shapes"));
+    const Tensor& input = context->input(0);
+    const bool has_sixth = context->num_inputs() > 5;
+    OP_REQUIRES(context, IsPerChannel(context, input, 1, 5) && (!has_sixth || context->input(5).shape() == input.shape()),
+                errors::InvalidArgument("batch norm got mismatched shapes"));
     const Blocks blocks(input);
     const int64_t channels = blocks.channels;
-    Tensor *output, *scale_gradient, *offset_gradient;
-    OP_REQUIRES_OK(context, context->forward_input_or_allocate_output({0}, 0, input.shape(), &output));
-    OP_REQUIRES_OK(context, context->allocate_output(1, {channels}, &scale_gradient));
-    OP_REQUIRES_OK(context, context->allocate_output(2, {channels}, &offset_gradient));
-    const float *dy = upstream.flat<float>().data(), *x = input.flat<float>().data(),
-                *scale = context->input(2).flat<float>().data(), *mean = context->input(3).flat<float>().data(),
-                *variance = context->input(4).flat<float>().data();
-    float* dx = output->flat<float>().data();
+    const float *x = In(context, 0), *offset = In(context, 2), *mean = In(context, 3), *variance = In(context, 4);
+    const float *sixth = has_sixth ? In(context, 5) : nullptr, low = cap_ > 0 ? 0 : -INFINITY, high = cap_ > 0 ? cap_ : INFINITY;
+    float* out = Backward ? OutInPlace(context, 5) : Out(context, 0, input.shape());
+    float *of_scale = Backward ? Out(context, 1, {channels}) : nullptr, *of_offset = Backward ? Out(context, 2, {channels}) : nullptr;
+    if (!context->status().ok()) return;
+    std::vector<float> factors(3 * channels);
+    float *gain = factors.data(), *centre = gain + channels, *slope = centre + channels;
+    for (int64_t c = 0; c < channels; ++c) gain[c] = In(context, 1)[c] / std::sqrt(variance[c] + epsilon_);
 
+    if (!Backward) {
+      blocks.EachRow(context, [=](int64_t, int64_t at) {
+        // In this order, NaN stays NaN.
+        const auto clipped = [=](float y) { return y < low ? low : y > high ? high : y; };
+        float* __restrict y = out + at;
+        if (sixth) {
+          for (int64_t c = 0; c < channels; ++c) y[c] = clipped((x[at + c] - mean[c]) * gain[c] + offset[c] + sixth[at + c]);
+        } else {
+          for (int64_t c = 0; c < channels; ++c) y[c] = clipped((x[at + c] - mean[c]) * gain[c] + offset[c]);
+        }
+      });
+      return;
+    }
+    const auto passed = [=](int64_t at, int64_t c) {
+      const float y = (x[at + c] - mean[c]) * gain[c] + offset[c], dy = sixth[at + c];
+      return (y <= low) | (y >= high) ? 0.f : dy;
+    };
     std::vector<float> partial(2 * blocks.count * channels);
-    blocks.EachRow(context, [&](int64_t block, int64_t at) {
-      float* sums = &partial[2 * block * channels];
-      AddProducts(dy + at, x + at, mean, channels, sums, sums + channels);
+    blocks.EachRow(context, [=, partial = partial.data()](int64_t block, int64_t at) {
+      float *sums = partial + 2 * block * channels, *products = sums + channels;
+#pragma GCC ivdep
+      for (int64_t c = 0; c < channels; ++c) {
+        const float dy = passed(at, c);
+        sums[c] += dy;
+        products[c] += dy * (x[at + c] - mean[c]);
+      }
     });
     std::vector<double> total(2 * channels);
     for (int64_t block = 0; block < blocks.count; ++block) {
       for (int64_t c = 0; c < 2 * channels; ++c) total[c] += partial[2 * block * channels + c];
     }
-    std::vector<float> gain(channels), centre(channels), slope(channels);
     for (int64_t c = 0; c < channels; ++c) {
       const double inverse = 1 / std::sqrt(double(variance[c]) + epsilon_);
-      offset_gradient->flat<float>()(c) = total[c];
-      scale_gradient->flat<float>()(c) = total[channels + c] * inverse;
-      gain[c] = scale[c] * inverse;
+      of_offset[c] = total[c];
+      of_scale[c] = total[channels + c] * inverse;
       centre[c] = total[c] / blocks.rows;
       slope[c] = total[channels + c] / blocks.rows * inverse * inverse;
     }
-    blocks.EachRow(context, [=, gain = gain.data(), centre = centre.data(), slope = slope.data()](int64_t, int64_t at) {
-      // dx may be dy itself, element for element.
+    blocks.EachRow(context, [=](int64_t, int64_t at) {
+      // The output may be dy itself, element for element.
 #pragma GCC ivdep
       for (int64_t c = 0; c < channels; ++c) {
-        dx[at + c] = gain[c] * (dy[at + c] - centre[c] - slope[c] * (x[at + c] - mean[c]));
+        out[at + c] = gain[c] * (passed(at, c) - centre[c] - slope[c] * (x[at + c] - mean[c]));
       }
     });
   }
+
+ private:
+  float epsilon_, cap_;
 };
 
-// The first output is shaped like the first input, and the others like the last.
-const auto kBatchNormShapes = [](shape_inference::InferenceContext* c) {
-  for (int i = 0; i < 3; ++i) c->set_output(i, c->input(i ? c->num_inputs() - 1 : 0));
-  return absl::OkStatus();
-};
-
-REGISTER_OP("ExamplesBatchNorm")
+REGISTER_OP("ExamplesMoments")
     .Input("x: float")
-    .Input("scale: float")
-    .Input("offset: float")
-    .Attr("epsilon: float")
-    .Output("y: float")
     .Output("mean: float")
     .Output("variance: float")
-    .SetShapeFn(kBatchNormShapes);
-REGISTER_OP("ExamplesBatchNormGrad")
-    .Input("dy: float")
-    .Input("x: float")
-    .Input("scale: float")
-    .Input("mean: float")
-    .Input("variance: float")
-    .Attr("epsilon: float")
-    .Output("dx: float")
-    .Output("dscale: float")
-    .Output("doffset: float")
-    .SetShapeFn(kBatchNormShapes);
-REGISTER_KERNEL_BUILDER(Name("ExamplesBatchNorm").Device(DEVICE_CPU), BatchNorm);
-REGISTER_KERNEL_BUILDER(Name("ExamplesBatchNormGrad").Device(DEVICE_CPU), BatchNormGrad);
+    .SetShapeFn([](InferenceContext* c) {
+      for (int i = 0; i < 2; ++i) c->set_output(i, c->Vector(c->Dim(c->input(0), -1)));
+      return Status();
+    });
+
+#define NORMALIZE_OP(name)                                                                                   \
+  REGISTER_OP(name)                                                                                          \
+      .Attr("epsilon: float").Attr("cap: float").SetShapeFn(ShapedLikeInputs).Input("x: float")              \
+      .Input("scale: float").Input("offset: float").Input("mean: float").Input("variance: float")
+
+NORMALIZE_OP("ExamplesNormalize").Attr("N: int >= 0").Input("shortcut: N * float").Output("y: float");
+NORMALIZE_OP("ExamplesNormalizeGrad").Input("dy: float").Output("dx: float").Output("dscale: float").Output("doffset: float");
+REGISTER_KERNEL_BUILDER(Name("ExamplesMoments").Device(DEVICE_CPU), Moments);
+REGISTER_KERNEL_BUILDER(Name("ExamplesNormalize").Device(DEVICE_CPU), Normalize<false>);
+REGISTER_KERNEL_BUILDER(Name("ExamplesNormalizeGrad").Device(DEVICE_CPU), Normalize<true>);
 
 }  // namespace

@@ -92,9 +92,8 @@ class Grid : public OpKernel {
     const TensorShape encoded({x.dim_size(0), int64_t(levels_.size()) * table.dim_size(1)});
     OP_REQUIRES(context, !Scatter || context->input(2).shape() == encoded,
                 errors::InvalidArgument("the grid got a gradient of mismatched shape"));
-    Tensor* result = Out(context, 0, Scatter ? table.shape() : encoded);
-    if (!result) return;
-    float* out = result->flat<float>().data();
+    float* out = Out(context, 0, Scatter ? table.shape() : encoded);
+    if (!context->status().ok()) return;
     const bool pairs = table.dim_size(1) == 2;
     if (x.dim_size(1) == 2) return pairs ? Run<2, 2>(context, out) : Run<2, 0>(context, out);
     pairs ? Run<3, 2>(context, out) : Run<3, 0>(context, out);

@@ -7,10 +7,7 @@
 
 namespace {
 
-#ifndef MLP_TILE
-#define MLP_TILE 96
-#endif
-constexpr int64_t kTileRows = MLP_TILE;
+constexpr int64_t kTileRows = 96;
 
 // One matrix and its transpose, each with its rows padded to whole vectors.
 struct Matrix {
@@ -110,9 +107,8 @@ class Mlp : public MlpOp {
     const auto matrices = Matrices(context, false);
     const Matrix &first = matrices.front(), &last = matrices.back();
     const int64_t batch = context->input(0).dim_size(0), shares = Shares(context, batch);
-    Tensor* result = Out(context, 0, {batch, last.outputs});
-    if (!result) return;
-    float* y = result->flat<float>().data();
+    float* y = Out(context, 0, {batch, last.outputs});
+    if (!context->status().ok()) return;
 
     ParallelFor(context, shares, 1 << 20, [&](int64_t share) {
       const int64_t size = kTileRows * std::max(first.padded_outputs, last.padded_outputs);
@@ -147,10 +143,9 @@ class MlpGrad : public MlpOp {
                 errors::InvalidArgument("the MLP got a gradient of mismatched shape"));
     std::vector<float*> results;
     for (int i = 0; i < 2 + layers_; ++i) {
-      Tensor* result = Out(context, i, i || input_gradient_ ? context->input(i).shape() : TensorShape({0}));
-      if (!result) return;
-      results.push_back(result->flat<float>().data());
+      results.push_back(Out(context, i, i || input_gradient_ ? context->input(i).shape() : TensorShape({0})));
     }
+    if (!context->status().ok()) return;
 
     // For each share: the bias's gradient, then each matrix's.
     std::vector<std::vector<Buffer>> sums(shares);

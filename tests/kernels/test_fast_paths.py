@@ -6,19 +6,23 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import run
+from subjects import train_dense
+from support import distance, run
 
 import tf_examples
+from tf_examples.engine import trainer
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
+from tf_examples.models.attention import Nonlinearity
+from tf_examples.models.normalization import InstanceNorm
 
 needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
 
 
 def outputs_and_gradients(layer, x, second_order=False):
-    x = tf.constant(x)
+    x = tf.convert_to_tensor(x)
     sources = [x, *(variable.value for variable in layer.trainable_variables)]
     with keras.StatelessScope() as scope, tf.GradientTape() as outer:
         outer.watch(x)
@@ -38,8 +42,10 @@ def assert_same_with_fast_path(layer, x, name, tolerance, second_order=False):
     for variable in layer.trainable_variables:
         variable.assign_add(0.02 * random.normal(size=variable.shape))
     expected = outputs_and_gradients(layer, x, second_order)
-    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir())) == [name]
-    for fast, plain in zip(outputs_and_gradients(layer, x, second_order), expected, strict=True):
+    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir()))[0] == name
+    for fast, plain in zip(
+        tf.function(outputs_and_gradients, autograph=False)(layer, x, second_order), expected, strict=True
+    ):
         np.testing.assert_allclose(fast, plain, rtol=0, atol=tolerance * np.abs(plain).max())
 
 
@@ -64,17 +70,80 @@ def test_native_batch_norm_matches_keras(shape):
 def test_native_batch_norm_keeps_the_variance_under_a_large_mean():
     x = np.random.default_rng(0).normal(1000, 0.1, (2000, 4)).astype("float32")
     ops = native.load("convnet", native.Target(True, default_cache_dir()))
-    variance = ops.examples_batch_norm(x, tf.ones(4), tf.zeros(4), epsilon=1e-5).variance
+    variance = ops.examples_moments(x).variance
     np.testing.assert_allclose(variance, x.astype("float64").var(axis=0), rtol=1e-4)
+
+
+@needs_compiler
+@pytest.mark.parametrize(("activation", "shortcut"), [("relu", False), ("relu6", False), ("relu", True)])
+def test_batch_norm_takes_over_the_relu_and_the_shortcut(activation, shortcut):
+    x = keras.Input([5, 19])
+    y = keras.layers.BatchNormalization(gamma_initializer=keras.initializers.Constant(4))(x)
+    model = keras.Model(x, keras.layers.Activation(activation)(keras.layers.Add()([x, y]) if shortcut else y))
+    values = np.random.default_rng(0).normal(size=(7, 5, 19)).astype("float32")
+    assert_same_with_fast_path(model, values, "ReLU inside batch norm", 2e-4, second_order=True)
+    graph = tf.function(lambda: model(values, training=True)).get_concrete_function().graph
+    assert not {"Relu", "Relu6"} & {op.type for op in graph.get_operations()}
+
+
+@needs_compiler
+@pytest.mark.parametrize("seed", range(10))
+def test_depthwise_matches_keras(seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(2, *random.integers(1, 10, 2), random.integers(1, 40))).astype("float32")
+    layer = keras.layers.DepthwiseConv2D([3, 5, 1][seed % 3], 1 + seed % 2, "same", use_bias=seed < 5)
+    assert_same_with_fast_path(layer, x, "native depthwise convolution", 1e-5, second_order=seed == 0)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (keras.layers.LayerNormalization, "native layer norm"),
+        (InstanceNorm, "native instance norm"),
+        (lambda: Nonlinearity("gelu"), "native GELU"),
+        (lambda: Nonlinearity("gelu_new"), "native GELU"),
+    ],
+)
+def test_normalisations_and_gelu_match_their_plain_forms(build, name):
+    x = np.random.default_rng(0).normal(1, 2, (3, 50, 21)).astype("float32")
+    assert_same_with_fast_path(build(), x, name, 1e-4, second_order=True)
+
+
+@needs_compiler
+def test_native_dropout_has_its_rate_new_masks_and_a_matching_gradient():
+    layer, x = tf_examples.accelerate(keras.layers.Dropout(0.25, seed=1)), tf.ones([300, 1000])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        first = layer(x, training=True)
+    second = layer(x, training=True).numpy()
+    assert "call" in vars(layer) and np.array_equal(tape.gradient(first, x), first) and np.array_equal(layer(x), x)
+    assert np.unique(second) == pytest.approx([0, 4 / 3]) and np.mean(second == 0) == pytest.approx(0.25, abs=0.003)
+    rows = [np.ravel(first), second.ravel(), np.roll(second, 1).ravel(), np.roll(second, 2048).ravel()]
+    assert np.abs(np.corrcoef(rows) - np.eye(4)).max() < 0.01
+
+
+@needs_compiler
+@pytest.mark.parametrize("num_devices", [1, 2])
+def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch, capsys):
+    flags = {
+        "num_devices": num_devices,
+        "set": {"optimizer.name": "adamw", "optimizer.weight_decay": 0.5, "optimizer.clip_norm": 0.1},
+    }
+    train_dense(model_dir="plain", **flags)
+    monkeypatch.setattr(trainer, "_LEAST_FOR_NATIVE_ADAM", 0)
+    train_dense(model_dir="native", **flags)
+    assert capsys.readouterr().err.count("native Adam") == 1 and distance("plain", "native", prefix="") < 1e-6
 
 
 @needs_compiler
 def test_wrong_shapes_raise():
     ops = native.load("convnet", native.Target(True, default_cache_dir()))
     for call in (
-        lambda: ops.examples_batch_norm(tf.ones([2, 3]), tf.ones(4), tf.ones(3), epsilon=0.1),
-        lambda: ops.examples_to_tiles(tf.ones([1, 4, 4, 5]), input_side=True),
-        lambda: ops.examples_from_tiles(tf.ones([36, 1, 16]), [1, 9, 9, 16], input_side=True),
+        lambda: ops.examples_normalize(tf.ones([2, 3]), tf.ones(4), *[tf.ones(3)] * 3, [], epsilon=0.1, cap=0),
+        lambda: ops.examples_normalize_grad(tf.ones([2, 3]), *[tf.ones(3)] * 4, tf.ones([3, 3]), epsilon=0.1, cap=0),
+        lambda: ops.examples_depthwise(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), stride=1),
+        lambda: ops.examples_from_tiles(tf.ones([36, 2, 16]), [1, 4, 4, 16], input_side=True),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError):
             call()

@@ -1,0 +1,197 @@
+// CPU ops in float32 that each read memory once: layer norm, GELU, dropout, and Adam's update.
+
+#include "common.h"
+#include "tensorflow/core/framework/resource_mgr.h"
+#include "tensorflow/core/framework/resource_var.h"
+
+namespace {
+
+using Array = Eigen::Map<Eigen::ArrayXf>;
+using ConstArray = Eigen::Map<const Eigen::ArrayXf>;
+
+// Calls work(start, count) on pieces that fit in the cache.
+template <typename Work>
+void InPieces(OpKernelContext* context, int64_t size, Work work) {
+  constexpr int64_t kPiece = 2048;
+  ParallelFor(context, RoundUp(size, kPiece) / kPiece, 4 * kPiece,
+              [&](int64_t piece) { work(piece * kPiece, std::min(kPiece, size - piece * kPiece)); });
+}
+
+// Inputs: x, scale, offset, and backwards the gradient of the output.
+template <bool Backward>
+class LayerNorm : public OpKernel {
+ public:
+  explicit LayerNorm(OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("epsilon", &epsilon_));
+  }
+
+  void Compute(OpKernelContext* context) override {
+    const TensorShape shape = context->input(0).shape(), vector = context->input(1).shape();
+    OP_REQUIRES(context,
+                shape.dims() && vector == TensorShape({shape.dim_size(shape.dims() - 1)}) && vector.num_elements() &&
+                    context->input(2).shape() == vector && (!Backward || context->input(3).shape() == shape),
+                errors::InvalidArgument("layer norm got mismatched shapes"));
+    constexpr int64_t kRows = 64;
+    const int64_t width = vector.num_elements(), rows = shape.num_elements() / width;
+    const int64_t blocks = RoundUp(rows, kRows) / kRows;
+    float* out = Out(context, 0, shape);
+    if (!context->status().ok()) return;
+    const ConstArray scale(In(context, 1), width), offset(In(context, 2), width);
+    Buffer partial(Backward ? 2 * blocks * width : 0);
+    ParallelFor(context, blocks, 8 * kRows * width, [&](int64_t block) {
+      for (int64_t row = block * kRows; row < std::min(rows, (block + 1) * kRows); ++row) {
+        const ConstArray x(In(context, 0) + row * width, width);
+        Array y(out + row * width, width);
+        y = x - x.mean();
+        const float inverse = 1 / std::sqrt(y.square().mean() + epsilon_);
+        if (!Backward) {
+          y = y * inverse * scale + offset;
+          continue;
+        }
+        const ConstArray dy(In(context, 3) + row * width, width);
+        y *= inverse;
+        Array(partial.data() + block * width, width) += dy * y;
+        Array(partial.data() + (blocks + block) * width, width) += dy;
+        const float centre = (dy * scale).mean(), slope = (dy * scale * y).mean();
+        y = inverse * (dy * scale - centre - slope * y);
+      }
+    });
+    for (int i = 0; Backward && i < 2; ++i) {
+      if (float* sum = Out(context, 1 + i, vector)) SumRows(partial.data() + i * blocks * width, blocks, width, sum);
+    }
+  }
+
+ private:
+  float epsilon_;
+};
+
+// Inputs: x, and backwards the gradient of the output.
+template <bool Backward>
+class Gelu : public OpKernel {
+ public:
+  explicit Gelu(OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("approximate", &approximate_));
+  }
+
+  void Compute(OpKernelContext* context) override {
+    const TensorShape shape = context->input(0).shape();
+    OP_REQUIRES(context, context->input(Backward).shape() == shape, errors::InvalidArgument("GELU got mismatched shapes"));
+    const float *xs = In(context, 0), *dys = In(context, Backward);
+    float* out = Backward ? OutInPlace(context, 1) : Out(context, 0, shape);
+    if (!context->status().ok()) return;
+    InPieces(context, shape.num_elements(), [&](int64_t start, int64_t count) {
+      const ConstArray x(xs + start, count), dy(dys + start, count);
+      Array y(out + start, count);
+      float scratch[2048];
+      Array odd(scratch, count);
+      constexpr float kRoot = 0.7978845608f, kCubic = 0.044715f;
+      if (approximate_) {
+        odd = (kRoot * x * (1 + kCubic * x.square())).tanh();
+      } else {
+        odd = (x * 0.7071067812f).erf();
+      }
+      if (!Backward) {
+        y = 0.5f * x * (1 + odd);
+      } else if (approximate_) {
+        y = dy * 0.5f * (1 + odd + x * (1 - odd.square()) * kRoot * (1 + 3 * kCubic * x.square()));
+      } else {
+        y = dy * 0.5f * (1 + odd + x * kRoot * (-0.5f * x.square()).exp());
+      }
+    });
+  }
+
+ private:
+  bool approximate_;
+};
+
+// The mask is a hash of the seed and the position, so the gradient is this same op, and no mask is stored.
+class Dropout : public OpKernel {
+ public:
+  explicit Dropout(OpKernelConstruction* context) : OpKernel(context) {
+    OP_REQUIRES_OK(context, context->GetAttr("rate", &rate_));
+    OP_REQUIRES(context, rate_ >= 0 && rate_ < 1, errors::InvalidArgument("dropout's rate is outside [0, 1)"));
+  }
+
+  void Compute(OpKernelContext* context) override {
+    OP_REQUIRES(context, context->input(1).NumElements() == 2, errors::InvalidArgument("dropout got a mismatched seed"));
+    const auto seed = context->input(1).flat<int32_t>();
+    const uint32_t first = Mix(Mix(seed(0)) + seed(1)), second = Mix(Mix(seed(1)) ^ ~seed(0));
+    const uint32_t threshold = rate_ * 4294967296.0;
+    const float *x = In(context, 0), gain = 1 / (1 - rate_);
+    const int64_t size = context->input(0).NumElements();
+    float* y = OutInPlace(context, 0);
+    if (!context->status().ok()) return;
+    InPieces(context, size, [=](int64_t start, int64_t count) {
+      const uint32_t base = start + first;
+#pragma GCC ivdep
+      for (int32_t i = 0; i < count; ++i) y[start + i] = x[start + i] * (Mix(Mix(base + i) ^ second) >= threshold ? gain : 0.f);
+    });
+  }
+
+ private:
+  // MurmurHash3's finaliser.
+  static uint32_t Mix(uint32_t h) {
+    h = (h ^ h >> 16) * 0x85ebca6bu;
+    h = (h ^ h >> 13) * 0xc2b2ae35u;
+    return h ^ h >> 16;
+  }
+
+  float rate_;
+};
+
+// Inputs: the weight and its two moments, the gradient, and [rate, beta 1, beta 2, epsilon, clip, share kept].
+class Adam : public OpKernel {
+ public:
+  using OpKernel::OpKernel;
+
+  void Compute(OpKernelContext* context) override {
+    OP_REQUIRES(context, context->input(4).NumElements() == 6, errors::InvalidArgument("Adam got mismatched settings"));
+    core::RefCountPtr<Var> variables[3];
+    float* values[3];
+    for (int i = 0; i < 3; ++i) {
+      OP_REQUIRES_OK(context, LookupResource(context, HandleFromInput(context, i), &variables[i]));
+      mutex_lock lock(*variables[i]->mu());
+      Tensor& tensor = *variables[i]->tensor();
+      OP_REQUIRES(context, tensor.dtype() == DT_FLOAT && tensor.shape() == context->input(3).shape(),
+                  errors::InvalidArgument("Adam got mismatched shapes"));
+      // Whoever read the variable earlier keeps the old values.
+      if (!tensor.RefCountIsOne()) {
+        Tensor copy;
+        OP_REQUIRES_OK(context, context->allocate_temp(DT_FLOAT, tensor.shape(), &copy));
+        std::copy_n(tensor.flat<float>().data(), tensor.NumElements(), copy.flat<float>().data());
+        tensor = copy;
+      }
+      values[i] = tensor.flat<float>().data();
+    }
+    const float *gradient = In(context, 3), *settings = In(context, 4);
+    InPieces(context, context->input(3).NumElements(), [&](int64_t start, int64_t count) {
+      const float rate = settings[0], new_1 = 1 - settings[1], new_2 = 1 - settings[2];
+      const float epsilon = settings[3], clip = settings[4], kept = settings[5];
+      float *__restrict w = values[0] + start, *__restrict m = values[1] + start, *__restrict v = values[2] + start;
+      for (int64_t i = 0; i < count; ++i) {
+        const float g = gradient[start + i] * clip;
+        m[i] += (g - m[i]) * new_1;
+        v[i] += (g * g - v[i]) * new_2;
+        w[i] = w[i] * kept - rate * m[i] / (std::sqrt(v[i]) + epsilon);
+      }
+    });
+  }
+};
+
+#define CPU_OP(name, kernel) \
+  REGISTER_KERNEL_BUILDER(Name(name).Device(DEVICE_CPU), kernel); \
+  REGISTER_OP(name).SetShapeFn(ShapedLikeInputs)
+
+CPU_OP("ExamplesLayerNorm", LayerNorm<false>)
+    .Input("x: float").Input("scale: float").Input("offset: float").Attr("epsilon: float").Output("y: float");
+CPU_OP("ExamplesLayerNormGrad", LayerNorm<true>)
+    .Input("x: float").Input("scale: float").Input("offset: float").Input("dy: float").Attr("epsilon: float")
+    .Output("dx: float").Output("dscale: float").Output("doffset: float");
+CPU_OP("ExamplesGelu", Gelu<false>).Input("x: float").Attr("approximate: bool").Output("y: float");
+CPU_OP("ExamplesGeluGrad", Gelu<true>).Input("x: float").Input("dy: float").Attr("approximate: bool").Output("dx: float");
+CPU_OP("ExamplesDropout", Dropout).Input("x: float").Input("seed: int32").Attr("rate: float").Output("y: float");
+CPU_OP("ExamplesAdam", Adam)
+    .Input("weight: resource").Input("mean: resource").Input("square: resource").Input("gradient: float")
+    .Input("settings: float");
+
+}  // namespace
