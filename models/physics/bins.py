@@ -19,10 +19,10 @@ class Bins:
         in_use = ops.arange(columns, dtype="int32") < ops.maximum(1, count // 2)[:, None, None]
         projected = ops.matmul(ops.stop_gradient(ops.cast(points, "float32")), ops.cast(projection, "float32"))
         projected = ops.where(in_use, projected, 0.0)
-        hashes = ops.cast(ops.argmax(ops.concatenate([projected, -projected], axis=-1), axis=-1), "int32")
+        hashes = ops.cast(ops.top_k(ops.concatenate([projected, -projected], axis=-1), 1)[1][..., 0], "int32")
         # Distinct keys make the sort stable on every back end.
         keys = ops.where(mask, hashes, 2 * columns) * self._length + ops.arange(self._length, dtype="int32")
-        self._order = ops.cast(ops.argsort(keys, axis=1), "int32")
+        self._order = self._sorting(keys)
 
     def split(self, values: Any) -> Any:
         """From [events, elements, width] to [bins, size, width]."""
@@ -31,7 +31,11 @@ class Bins:
 
     def join(self, values: Any) -> Any:
         rows = ops.reshape(values, (self._events, self._length + self._padding, values.shape[-1]))[:, : self._length]
-        return self._gather(rows, ops.cast(ops.argsort(self._order, axis=1), "int32"))
+        return self._gather(rows, self._sorting(self._order))
+
+    def _sorting(self, keys: Any) -> Any:
+        """Through top_k, because argsort and argmax do not convert to ONNX."""
+        return ops.cast(ops.top_k(-keys, self._length)[1], "int32")
 
     def _gather(self, values: Any, order: Any) -> Any:
         starts = ops.arange(self._events, dtype="int32")[:, None] * self._length

@@ -19,13 +19,19 @@ def _in_float32(work: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor],
 
 
 def fast_layer_norm(layer: keras.layers.LayerNormalization, target: Target) -> FastPath | None:
-    usual = layer.center and layer.scale and not layer.rms_scaling and layer.axis in (-1, [-1])
+    usual = layer.center and layer.scale and not layer.rms_scaling
     if not usual or layer.variable_dtype != "float32" or not (ops := native.load("dense", target)):
         return None
     normalise = _in_float32(
         lambda x: ops.examples_layer_norm(x, layer.gamma.value, layer.beta.value, epsilon=layer.epsilon)
     )
-    return FastPath("native layer norm", lambda inputs: tf.cast(normalise(inputs), layer.compute_dtype))
+    plain = layer.call
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        over_last = layer.axis in (-1, [-1], [inputs.shape.rank - 1])
+        return tf.cast(normalise(inputs), layer.compute_dtype) if over_last else plain(inputs)
+
+    return FastPath("native layer norm", call)
 
 
 def fast_gelu(layer: Nonlinearity, target: Target) -> FastPath | None:

@@ -2,14 +2,7 @@
 
 namespace {
 
-#if defined(__AVX512F__)
-constexpr int kChunk = 16;
-#elif defined(__AVX__)
-constexpr int kChunk = 8;
-#else
-constexpr int kChunk = 4;
-#endif
-typedef float Vector __attribute__((vector_size(4 * kChunk), aligned(4), may_alias));
+typedef float Vector __attribute__((vector_size(4 * kLanes), aligned(4), may_alias));
 
 // The input side: overlapping 6x6 patches, through B transposed.
 struct InputSide {
@@ -81,9 +74,9 @@ void RowToTiles(const Tiling& t, const float* pixels, int64_t image, int64_t row
     t.Patch<Side>(pixels, image, row, column, zeros.data(), patch);
     float* tile = tiles + t.TileOffset(image, row, column);
     // One row of the tile at a time: 36 streams of stores would evict each other from the cache.
-    constexpr int kChunk = 64 / kChunk;
-    for (int64_t c = 0; c < t.channels; c += kChunk * kChunk) {
-      const int count = std::min<int64_t>(kChunk, (t.channels - c) / kChunk);
+    constexpr int kChunk = 64 / kLanes;
+    for (int64_t c = 0; c < t.channels; c += kChunk * kLanes) {
+      const int count = std::min<int64_t>(kChunk, (t.channels - c) / kLanes);
       Vector half[6][6][kChunk];
       for (int j = 0; j < Side::kSize; ++j) {
         for (int v = 0; v < count; ++v) {
@@ -108,9 +101,9 @@ void RowFromTiles(const Tiling& t, const float* tiles, int64_t image, int64_t ro
     float* patch[6][6];
     t.Patch<Side>(pixels, image, row, column, discarded.data(), patch);
     const float* tile = tiles + t.TileOffset(image, row, column);
-    constexpr int kChunk = 64 / kChunk;
-    for (int64_t c = 0; c < t.channels; c += kChunk * kChunk) {
-      const int count = std::min<int64_t>(kChunk, (t.channels - c) / kChunk);
+    constexpr int kChunk = 64 / kLanes;
+    for (int64_t c = 0; c < t.channels; c += kChunk * kLanes) {
+      const int count = std::min<int64_t>(kChunk, (t.channels - c) / kLanes);
       Vector half[6][6][kChunk];
       for (int i = 0; i < 6; ++i) {
         for (int v = 0; v < count; ++v) {
