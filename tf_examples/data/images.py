@@ -42,7 +42,7 @@ class BadImage(Exception):
     """Its message continues a sentence that starts with the file's name."""
 
 
-def _open(file: IO[bytes]) -> Image.Image:
+def open_image(file: IO[bytes]) -> Image.Image:
     limit = f"the limit of {MAX_PIXELS // 1_000_000} megapixels"
     try:
         image = Image.open(file, formats=_FORMATS)
@@ -57,7 +57,10 @@ def _open(file: IO[bytes]) -> Image.Image:
 
 
 def decode_with_pillow(encoded: bytes) -> np.ndarray:
-    image = ImageOps.exif_transpose(_open(io.BytesIO(encoded)))
+    return rgb_pixels(ImageOps.exif_transpose(open_image(io.BytesIO(encoded))))
+
+
+def rgb_pixels(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):  # 16 bits a pixel, which `convert` would clip
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "P":
@@ -67,7 +70,7 @@ def decode_with_pillow(encoded: bytes) -> np.ndarray:
 
 def check(file: IO[bytes]) -> tuple[bool, int]:
     """Decode the image, or raise BadImage. Returns whether TensorFlow's decoder gets it right, and a checksum."""
-    image = _open(file)
+    image = open_image(file)
     try:
         upright = image.getexif().get(_ORIENTATION_TAG, 1) == 1
         file.seek(0)

@@ -39,7 +39,8 @@ class Schedule:
             return settings.warmup_start_rate + (self.peak - settings.warmup_start_rate) * rise
         unit = {"steps": 1.0, "epochs": self.steps_per_epoch, "fraction": self.total_steps}[settings.unit]
         end = self.total_steps if settings.decay_end is None else settings.decay_end * unit
-        progress = min(1.0, (step - warmup) / max(1.0, end - warmup))
+        start = max(warmup, settings.decay_start * unit)
+        progress = min(1.0, max(0.0, step - start) / max(1.0, end - start))
         match settings.name:
             case "step":
                 return self.peak * settings.factor ** sum(step >= round(edge * unit) for edge in settings.boundaries)

@@ -80,12 +80,13 @@ class ScheduleSection(Section):
     warmup_epochs: NonNegativeFloat | None = None
     warmup_fraction: Fraction = 0.0
     warmup_start_rate: NonNegativeFloat = 0.0
-    # The unit of `boundaries`, `period` and `decay_end`.
+    # The unit of `boundaries`, `period`, `decay_start` and `decay_end`.
     unit: Literal["epochs", "steps", "fraction"] = "epochs"
     boundaries: list[NonNegativeFloat] = Field(default_factory=list)
     factor: PositiveFloat = 0.1
     period: PositiveFloat = 1.0
     staircase: bool = True
+    decay_start: NonNegativeFloat = 0.0
     decay_end: PositiveFloat | None = None
     end_rate: NonNegativeFloat = 0.0
     power: PositiveFloat = 1.0

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import tensorflow as tf
 
+Size = int | tf.Tensor
+
 
 def as_rgb(images: tf.Tensor) -> tf.Tensor:
     """A batch of grey, RGB or RGBA pixels, as RGB."""
@@ -19,19 +21,21 @@ def resize(images: tf.Tensor, size: int, antialias: bool, method: str = "bilinea
     return _in_range(tf.image.resize(images, [size, size], method, antialias=antialias), method)
 
 
-def portable_resize(images: tf.Tensor, height: int, width: int, antialias: bool, method: str = "bilinear") -> tf.Tensor:
+def portable_resize(
+    images: tf.Tensor, height: Size, width: Size, antialias: bool, method: str = "bilinear"
+) -> tf.Tensor:
     """What `tf.image.resize` gives for a batch, as two matrix products, because its own ops do not convert to ONNX."""
     rows = _resampling_matrix(tf.shape(images)[1], height, antialias, method)
     columns = _resampling_matrix(tf.shape(images)[2], width, antialias, method)
     planes = tf.transpose(tf.cast(images, tf.float32), [0, 3, 1, 2])
     resized = tf.transpose(tf.matmul(tf.matmul(rows, planes), tf.transpose(columns)), [0, 2, 3, 1])
-    resized.set_shape([images.shape[0], height, width, images.shape[3]])
+    resized.set_shape([images.shape[0], *map(tf.get_static_value, (height, width)), images.shape[3]])
     return _in_range(resized, method)
 
 
-def _resampling_matrix(before: tf.Tensor, after: int, antialias: bool, method: str) -> tf.Tensor:
-    ratio = tf.cast(before, tf.float32) / after
-    centres = (tf.range(after, dtype=tf.float32)[:, None] + 0.5) * ratio - 0.5
+def _resampling_matrix(before: tf.Tensor, after: Size, antialias: bool, method: str) -> tf.Tensor:
+    ratio = tf.cast(before, tf.float32) / tf.cast(after, tf.float32)
+    centres = (tf.cast(tf.range(after), tf.float32)[:, None] + 0.5) * ratio - 0.5
     x = tf.abs(tf.cast(tf.range(before), tf.float32) - centres) / (tf.maximum(ratio, 1.0) if antialias else 1.0)
     if method == "bicubic":  # Keys's kernel, with a = -0.5
         far = tf.minimum(x, 2.0)

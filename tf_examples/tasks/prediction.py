@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import colorsys
 import csv
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from ..console import progress_bar
 from ..data import images
@@ -104,3 +106,31 @@ def write_confusion(folder: Path, class_names: Sequence[str], counts: np.ndarray
     write_text(
         folder / CONFUSION_FILE, json.dumps({"classes": list(class_names), "counts": counts.astype(int).tolist()})
     )
+
+
+def output_names(paths: Sequence[Path]) -> list[str]:
+    """Each path's own name, numbered where an earlier one has it too."""
+    names: dict[str, str] = {}
+    for path in paths:
+        choices = (f"{path.name}-{number}" if number > 1 else path.name for number in itertools.count(1))
+        name = next(choice for choice in choices if choice.casefold() not in names)
+        names[name.casefold()] = name
+    return list(names.values())
+
+
+def class_colours(count: int) -> np.ndarray:
+    """Hues a golden angle apart, so that neighbours differ."""
+    hues = [
+        colorsys.hsv_to_rgb((0.62 + 0.382 * number) % 1, 0.9, 1 - 0.3 * (number % 3 == 2))
+        for number in range(max(1, count))
+    ]
+    return (np.array(hues) * 255).astype(np.uint8)
+
+
+def picture_grid(rows: Sequence[Sequence[np.ndarray]], cell: int = 256) -> Image.Image:
+    grid = Image.new("RGB", (cell * len(rows[0]), cell * len(rows)), "white")
+    for row, pictures in enumerate(rows):
+        for column, pixels in enumerate(pictures):
+            picture = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).astype(np.uint8))
+            grid.paste(ImageOps.contain(picture, (cell - 4, cell - 4)), (column * cell + 2, row * cell + 2))
+    return grid

@@ -25,7 +25,7 @@ def open_labelled_images(where: DataSection, wanted: Wanted) -> LabelledImages:
     evaluation: Files = []
     if where.dir and not (where.train and where.eval):
         folder = existing(where.dir, "--data_dir")
-        if folder.is_dir() and (prepared := _prepared_tfds(folder)):
+        if folder.is_dir() and (prepared := prepared_tfds(folder)):
             return _read_tfds(prepared, wanted)
         train, evaluation = _find_splits(folder) if folder.is_dir() else ([folder], [])
     train = matching(where.train) if where.train else train
@@ -46,7 +46,7 @@ def open_labelled_images(where: DataSection, wanted: Wanted) -> LabelledImages:
     return read_folders(train, evaluation, wanted)
 
 
-def _prepared_tfds(folder: Path) -> Path | None:
+def prepared_tfds(folder: Path) -> Path | None:
     # The search lists every folder it passes, so it stops where a class folder could start.
     inside = entries(folder)
     return tfds.prepared_folder(folder, depth=3 if len(inside) <= 8 and not _split_folders(inside) else 1)

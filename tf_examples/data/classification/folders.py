@@ -76,6 +76,15 @@ def read_folders(train: Sequence[Path], evaluation: Sequence[Path], wanted: Want
     return LabelledImages(sources[0], sources[1], names_by_index(classes), _decode, skipped=len(problems))
 
 
+def read_unlabelled(folder: Path, wanted: Wanted) -> LabelledImages:
+    """Every image below `folder`, as the training split of one class."""
+    if not (files := image_files(folder)):
+        raise UsageError(f"no images were found in {folder}")
+    source, problems = _checked({"": files}, {"": 0}, wanted.cache_dir)
+    images.report_bad(problems, wanted.skip_bad)
+    return LabelledImages(source, None, [""], _decode, skipped=len(problems))
+
+
 def _class_index(name: str, classes: Mapping[str, int], example: Path) -> int:
     if name in classes:
         return classes[name]

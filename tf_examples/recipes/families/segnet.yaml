@@ -1,0 +1,30 @@
+presets: [segnet]
+tasks: {segmentation: segmentation}
+
+recipes:
+  # Give keras.applications' VGG16 file as --weights.
+  reference:
+    model: {name: segnet}
+    data: {patch: [320, 640], resize: [320, 640]}
+    loss: {kind: ce}
+    batch_size: 16
+    epochs: 125
+    eval_epochs: 5
+    optimizer: {name: adam, base_rate: 1.0e-5}
+
+  quick:
+    model: {name: segnet, width: 16, stages: 3, batch_norm: true, decoder_activation: relu}
+    data: {patch: [120, 160], resize: [120, 160], flip_axes: [1], zoom: [1, 1.3], brightness: 0.2, contrast: 0.3}
+    loss: {kind: dice+ce}
+    batch_size: 4
+    steps: 800
+    optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.05}
+    schedule: {name: polynomial, warmup_fraction: 0.1}
+
+  tiny:
+    model: {name: segnet, width: 4, stages: 2, batch_norm: true}
+    data: {patch: [16, 24], resize: [16, 24], holdout: 0.2, flip_axes: [1]}
+    loss: {kind: ce}
+    batch_size: 5
+    steps: 5
+    optimizer: {name: adam, base_rate: 1.0e-3}

@@ -1,0 +1,33 @@
+presets: [unet_industrial]
+tasks: {segmentation: segmentation}
+
+recipes:
+  # One DAGM class: --data_dir names its folder.
+  reference:
+    model: {name: unet_industrial}
+    data: {patch: [512, 512], skip_empty: true, flip_axes: [0, 1], transpose: true}
+    loss: {kind: adaptive}
+    batch_size: 16
+    steps: 2500
+    optimizer: {name: rmsprop, centered: true, momentum: 0.8, epsilon: 1.0e-10, base_rate: 1.0e-4, weight_decay: 1.0e-5}
+    schedule: {name: exponential, unit: steps, period: 500, factor: 0.8}
+  original:
+    extends: reference
+    model: {width: 64, down: [128, 256, 512], bottom: 1024}
+
+  quick:
+    model: {name: unet_industrial, width: 16, down: [16, 32, 64], bottom: 64, batch_norm: true}
+    data:
+      {patch: [96, 96], resize: [96, 96], holdout: 0.2, flip_axes: [0, 1], zoom: [1, 1.3], brightness: 0.3, contrast: 0.4}
+    batch_size: 8
+    steps: 1500
+    optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.05}
+    schedule: {name: polynomial, warmup_fraction: 0.1}
+
+  tiny:
+    model: {name: unet_industrial, width: 4, down: [8], bottom: 8}
+    data: {patch: [16, 16], scale: 0.5, holdout: 0.2, foreground_share: 0.5, transpose: true}
+    loss: {kind: adaptive}
+    batch_size: 5
+    steps: 5
+    optimizer: {name: adam, base_rate: 1.0e-3}

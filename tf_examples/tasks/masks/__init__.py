@@ -1,0 +1,1 @@
+"""Patches, tiles and prediction files for segmentation."""
