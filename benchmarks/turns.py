@@ -113,8 +113,15 @@ def engine_step(flags: dict[str, Any]) -> Step:
     trainer = prepare_trainer(recipe, Given(), running)
     trainer.start()
 
+    parameters = trainer.state.model.count_params()
+
     def step() -> dict[str, float]:
-        trainer.advance(Votes())
-        return {"examples": trainer.examples, "input_seconds": trainer.input_seconds}
+        loss = sum(trainer.advance(Votes()).losses.values())
+        return {
+            "examples": trainer.examples,
+            "input_seconds": trainer.input_seconds,
+            "loss": loss,
+            "parameters": parameters,
+        }
 
     return step

@@ -15,6 +15,7 @@ import pytest
 from rank_script import make_call
 
 from tf_examples.engine import checkpoints
+from tf_examples.models.formats.locate import WeightsError, locate
 from tf_examples.strategies import has_horovod
 
 ROOT = Path(__file__).parent.parent
@@ -155,3 +156,11 @@ def stack_python(device):
     if not python.exists():
         pytest.skip(f"no {device} environment: run `launch/env.sh {device}`")
     return python
+
+
+def downloaded(name):
+    """The folder of a Hugging Face model. Where it cannot be had, the test is skipped."""
+    try:
+        return locate(name)
+    except WeightsError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")

@@ -20,7 +20,7 @@ _ANGLES = (0.02, 0.06, 0.15, 0.3)
 
 @serializable
 class ElementFeatures(keras.Layer):
-    """The type, one-hot, and the other columns: raw, or with `scaled` standardised for each type, with long tails cut."""
+    """The type, one-hot, and the other columns: raw, or with `scaled` standardised for each type."""
 
     def __init__(self, schema: str, scaled: bool, **kwargs: Any) -> None:
         super().__init__(**{**kwargs, "dtype": "float32"})

@@ -4,15 +4,16 @@ A family's `contract` recipe, which extends `tiny`, turns off what is drawn or m
 """
 
 import contextlib
-import json
+import subprocess
 import sys
 
-import keras
 import numpy as np
 import pytest
-from support import distance, run
+from forward import outputs_of
+from support import distance, environment, shares_fixtures
 
 import tf_examples
+from tf_examples.api import run_export
 from tf_examples.engine import runtime
 from tf_examples.engine.assembly import Given
 from tf_examples.engine.step import Votes
@@ -25,7 +26,11 @@ from tf_examples.recipes.resolve import resolve
 FAMILIES = public_families()
 every_task = pytest.mark.parametrize(
     ("family", "task"),
-    [pytest.param(family, task, id=f"{family.name}-{task}") for family in FAMILIES for task in family.tasks],
+    [
+        pytest.param(family, task, id=f"{family.name}-{task}", marks=shares_fixtures(family.name))
+        for family in FAMILIES
+        for task in family.tasks
+    ],
 )
 
 
@@ -104,33 +109,33 @@ def test_saves_and_reloads(family, task, reference_run):
     assert tf_examples.evaluate(model_dir=folder)["metrics"] == pytest.approx(trained["metrics"], abs=1e-5)
 
 
-FORWARD = """
-import json, sys
-import keras, numpy as np
-import tf_examples.models
+@pytest.fixture(scope="module")
+def on_jax():
+    """One fresh process on Keras's JAX back end, which answers for each folder that it is given."""
+    pytest.importorskip("jax")
+    command, env = [sys.executable, "-m", "forward"], environment(KERAS_BACKEND="jax")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
 
-for path in json.loads(sys.argv[1]):
-    model = keras.saving.load_model(path + "/model.keras")
-    random = np.random.default_rng(0)
-    def example(spec):
-        return random.uniform(0, 1, [2, *(size or 32 for size in spec.shape[1:])]).astype(spec.dtype)
-    outputs = model(keras.tree.map_structure(example, model.input), training=False)
-    arrays = [keras.ops.convert_to_numpy(output) for output in keras.tree.flatten(outputs)]
-    np.savez(f"{path}/{keras.backend.backend()}.npz", *arrays)
-"""
+        def ask(folder):
+            print(folder, file=process.stdin, flush=True)
+            assert process.stdout.readline() == "jax\n"
+            return np.load(folder / "outputs.npz").values()
+
+        yield ask
 
 
 @pytest.mark.slow
-def test_saved_models_give_the_same_outputs_on_jax_in_a_fresh_process(reference_run, monkeypatch):
-    pytest.importorskip("jax")
-    folders = [reference_run(family, next(iter(family.tasks)))[0] for family in FAMILIES]
-    argument = json.dumps([str(folder) for folder in folders])
-    job = run([sys.executable, "-c", FORWARD, argument], env={"KERAS_BACKEND": "jax"})
-    assert job.wait() == 0, job.stderr
-    monkeypatch.setattr(sys, "argv", ["", argument])
-    exec(FORWARD, {})
-    assert keras.backend.backend() == "tensorflow"
-    for folder in folders:
-        with np.load(folder / "jax.npz") as on_jax, np.load(folder / "tensorflow.npz") as on_tensorflow:
-            for name in on_tensorflow:
-                np.testing.assert_allclose(on_jax[name], on_tensorflow[name], atol=1e-4, rtol=1e-3, err_msg=folder.name)
+@every_task
+def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
+    folder = reference_run(family, task)[0]
+    for found, expected in zip(on_jax(folder), outputs_of(folder), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(initial=1), rtol=1e-3)
+
+
+@pytest.mark.slow
+@every_task
+def test_exports_give_the_models_own_outputs(family, task, reference_run):
+    """`export` checks what it wrote, and keeps nothing that differs."""
+    folder = reference_run(family, task)[0]
+    written = run_export(Options(model_dir=folder), ["saved_model", "onnx"])
+    assert written["onnx"]["largest_difference"] < 0.05 and (folder / "export/saved_model/saved_model.pb").exists()

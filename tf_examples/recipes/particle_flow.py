@@ -45,8 +45,8 @@ class ParticleLoss(Section):
     event: Literal["none", "sliced_wasserstein", "hist_2d", "gen_jet_mse", "gen_jet_logcosh"] = "none"
     event_weight: NonNegativeFloat = 1.0
     met: Term | None = None
-    # In these two terms a particle counts by the probability that it exists.
-    soft_existence: bool = True
+    # In these two terms a particle counts by the probability that it exists, or if it does, or always.
+    existence: Literal["soft", "hard", "always"] = "soft"
 
 
 class ParticleFlowRecipe(Recipe):

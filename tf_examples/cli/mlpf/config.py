@@ -149,7 +149,7 @@ class Config:
             "event": self.get("loss.event_loss", "none"),
             "event_weight": self.get("loss.event_loss_coef", 0.0),
             "met": term("met_loss") if self.get("loss.met_loss", None) else None,
-            "soft_existence": self.get("parameters.output_decoding.mask_reg_cls0", True),
+            "existence": "soft" if self.get("parameters.output_decoding.mask_reg_cls0", True) else "always",
         }
 
     def _model(self) -> Tree:

@@ -30,8 +30,8 @@ class MaskClasses(BaseModel):
         values = case.values if self.threshold is None else [255 * (value >= self.threshold) for value in case.values]
         if unknown := [value for value in values if value not in known]:
             raise UsageError(
-                f"{case.name} holds the unknown class {_name(unknown[0])}; the classes are {', '.join(map(_name, self.values))}. "
-                "See --labels and data.void"
+                f"{case.name} holds the unknown class {_name(unknown[0])}; the classes are "
+                f"{', '.join(map(_name, self.values))}. See --labels and data.void"
             )
         return np.array([known[value] for value in values], np.int32)
 

@@ -39,7 +39,8 @@ def event_losses(settings: ParticleLoss, x: tf.Tensor, targets: tf.Tensor, outpu
         terms[name] = (term.weight, _distance(term, true_momenta[..., column], momenta[..., column]) * weights)
     losses = {name: weight * tf.reduce_sum(values, 1) for name, (weight, values) in terms.items() if weight}
 
-    present = real * (1 - tf.nn.softmax(10 * logits)[..., 0]) if settings.soft_existence else real
+    existence = {"soft": 1 - tf.nn.softmax(10 * logits)[..., 0], "hard": tf.cast(tf.argmax(logits, -1) > 0, tf.float32)}
+    present = real * existence.get(settings.existence, 1.0)
     pair = true_momenta * real[..., None], momenta * present[..., None]
     if settings.event == "sliced_wasserstein":
         losses["event"] = settings.event_weight * _sliced_wasserstein(*pair, real)
