@@ -45,7 +45,8 @@ def check(data: Path, runs: Path) -> bool:
     )
     horses, fakes, zebras = (zebra_score(runs, folder) for folder in (data / "testA", translated, data / "testB"))
     print(
-        f"cycle error {before:.3f} -> {after:.3f} in {minutes:.1f} min; classifier accuracy {judge['metrics']['accuracy']:.2f}"
+        f"cycle error {before:.3f} -> {after:.3f} in {minutes:.1f} min; "
+        f"classifier accuracy {judge['metrics']['accuracy']:.2f}"
     )
     print(f"zebra score: horses {horses:.2f}, translated horses {fakes:.2f}, zebras {zebras:.2f}")
     return after <= before / 2 and fakes >= horses + LEAST_GAIN and minutes <= 10

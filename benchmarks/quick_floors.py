@@ -27,7 +27,11 @@ def read_cases() -> dict[str, dict[str, Any]]:
 
 
 def check(name: str, case: dict[str, Any], samples: Path, runs: Path) -> bool:
-    """A case has a `command`, `minutes`, and bounds under `at_least` or `at_most`: numbers, or [factor, metric]."""
+    """A case has a `command` and its `minutes`.
+
+    Bounds under `at_least` and `at_most` are numbers, or [factor, metric]. `improves` has the direction in which each
+    metric must move from its untrained value.
+    """
     arguments = [word.format(samples=samples) for word in shlex.split(case["command"])]
     started, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "tf_examples", *arguments, f"--model_dir={runs / name}"]
@@ -40,6 +44,12 @@ def check(name: str, case: dict[str, Any], samples: Path, runs: Path) -> bool:
             limit = bound[0] * metrics[bound[1]] if isinstance(bound, list) else bound
             passed &= sign * metrics[metric] >= sign * limit
             figures.append(f"{metric} {metrics[metric]:.4f} ({kind.replace('_', ' ')} {limit:.4g})")
+    if "improves" in case:
+        untrained = [*command[:-1], f"--model_dir={runs / name}-untrained", "--steps=1", "--learning_rate=0"]
+        before = json.loads(subprocess.run(untrained, stdout=subprocess.PIPE, check=True).stdout)["metrics"]
+        for metric, sign in case["improves"].items():
+            passed &= sign * metrics[metric] > sign * before[metric]
+            figures.append(f"{metric} {before[metric]:.4f} -> {metrics[metric]:.4f}")
     timing = f"{minutes:.1f} min (limit {case['minutes']}), {cpu_minutes:.1f} CPU-min"
     print(f"{'pass' if passed else 'FAIL'}  {name}: {', '.join(figures)}; {timing}", flush=True)
     return passed

@@ -35,7 +35,8 @@ def main() -> None:
         contender.close()
         passed &= math.isfinite(report["loss"])
         print(
-            f"{family.name:<16} {report['parameters']:>12,} parameters  loss {report['loss']:9.3f}  {report['seconds']:6.2f} s  {report['mb']:6,} MB",
+            f"{family.name:<16} {report['parameters']:>12,} parameters  loss {report['loss']:9.3f}  "
+            f"{report['seconds']:6.2f} s  {report['mb']:6,} MB",
             flush=True,
         )
     sys.exit(0 if passed else 1)

@@ -9,7 +9,7 @@ pin() {
   {
     echo "# For Python $python. Written by pin.sh from $device.in."
     uv pip compile --quiet --no-header --no-annotate --python-version="$python" \
-      --python-platform=x86_64-manylinux_2_31 --extra={hub,mlpf,tfds,volumes} "$@" ../../setup.cfg "$device.in"
+      --python-platform=x86_64-manylinux_2_31 --extra={detection,mlpf,text,tfds,volumes} "$@" ../../setup.cfg "$device.in"
   } >"$device.txt"
 }
 

@@ -11,7 +11,7 @@ Source = str | os.PathLike[str]
 
 _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>\w[\w./-]*))?")
 _HUB_FILES = (
-    *("config.json", "preprocessor_config.json"),
+    *("config.json", "preprocessor_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt"),
     *("model.safetensors", "model.safetensors.index.json", "model-*-of-*.safetensors"),
 )
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")

@@ -73,9 +73,10 @@ def UNetIndustrial(
     width: int = 32,
     down: Sequence[int] = (32, 64, 128),
     bottom: int = 256,
+    narrowing: int = 2,
     batch_norm: bool = False,
 ) -> keras.Model:
-    """TinyUNet. Two classes get one logit. The `original` variant is width=64, down=(128, 256, 512), bottom=1024."""
+    """TinyUNet. On the way up, each level divides its width by `narrowing`. Two classes get one logit."""
     _check_sides(input_shape, 2 << len(down))
     images = keras.Input(tuple(input_shape), name="images")
     x, skips = layers.Rescaling(1 / 255, dtype="float32", name="normalize")(images), []
@@ -87,9 +88,11 @@ def UNetIndustrial(
         x = layers.Conv2DTranspose(filters, 2, 2, activation="relu", name=f"head_up{level}")(x)
         return layers.Concatenate(name=f"head_up{level}_join")([x, skips[level]])
 
-    x = upward(_convs(x, [bottom] * 2, "bottom", batch_norm), bottom // 2, len(down))
+    x = upward(_convs(x, [bottom] * 2, "bottom", batch_norm), bottom // narrowing, len(down))
     for level, filters in reversed(list(enumerate(down))):
-        x = upward(_convs(x, [filters, filters // 2], f"head_level{level}", batch_norm), filters // 2, level)
+        x = upward(
+            _convs(x, [filters, filters // narrowing], f"head_level{level}", batch_norm), filters // narrowing, level
+        )
     x = _convs(x, [width] * 2, "head_last", batch_norm)
     logits = layers.Conv2D(1 if num_classes == 2 else num_classes, 1, dtype="float32", name=HEAD)(x)
     return load_with_new_heads(keras.Model(images, logits, name="unet_industrial"), weights)

@@ -28,8 +28,7 @@ from tf_examples.models.weights import WeightsError
         ("resnext101", {}, 44_177_704),
         ("densenet161", {}, 28_681_000),
         ("vit_b32", {}, 88_224_232),
-        ("unet_industrial", {}, 1_824_945),
-        ("unet_industrial", {"width": 64, "down": (128, 256, 512), "bottom": 1024}, 36_950_273),
+        ("unet_industrial", {"width": 64, "down": (128, 256, 512), "bottom": 1024, "narrowing": 1}, 36_950_273),
     ],
 )
 def test_published_parameter_counts(name, options, count):

@@ -107,7 +107,9 @@ class Evaluator:
             }
             return {name: float(value) for name, value in metrics.items()}
 
-        return Evaluation(runtime.from_chief(compute), examples, examples / seconds)
+        metrics = runtime.from_chief(compute)
+        examples = round(metrics.pop("examples", examples))
+        return Evaluation(metrics, examples, examples / seconds)
 
     def report(self, folder: Path | None) -> None:
         """Let the task present the latest evaluation, on rank 0."""

@@ -44,11 +44,12 @@ def _load(recipe: Recipe, given: Given, runtime: Runtime, start_task: Callable[.
     origin = folder or RunFolder(Path(recipe.model.weights or "").expanduser())
     stored = read_json(origin.facts) if folder or (recipe.model.weights and origin.facts.is_file()) else None
     run_path = origin.path if stored else None
+    if folder and not options.weights:
+        recipe.model.weights = None  # what the run started from may be gone
     opened = start_task(recipe, given, runtime.cache_dir, run_folder=run_path, stored=stored)
     if folder is None or options.weights:
         return Loaded(opened, build_model(recipe, opened, given, runtime), 0)
 
-    recipe.model.weights = None
     if is_import_path(recipe.model.name) and not (given.build or options.model) and folder.model.is_file():
         given = Given(build=lambda **_: _load_saved_model(folder.model, recipe.model.name))
     model = build_model(recipe, opened, given, runtime)

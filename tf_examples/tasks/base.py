@@ -161,7 +161,10 @@ class Task:
         return Scores(self.losses(model, batch, False))
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        """Every metric but `loss`, which the engine adds. The first is what the best checkpoint is chosen by."""
+        """Every metric but `loss`, which the engine adds. The first is what the best checkpoint is chosen by.
+
+        `examples`, if given, replaces the count of rows, as where one question is several windows.
+        """
         return {}
 
     def report(self, totals: Totals, folder: Path | None) -> None:

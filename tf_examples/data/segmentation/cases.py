@@ -89,7 +89,9 @@ def _decode_all(pairs: Sequence[Pair], folder: Path) -> None:
         chosen = rare[np.linspace(0, len(rare) - 1, min(_LANDMARKS, len(rare))).astype(int)]
         landmarks = np.transpose(np.unravel_index(chosen, mask.shape)).tolist()
         # A volume's standardisation may round differently on another host, so its voxels stay out of the checksum.
-        checksum = zlib.crc32(places.tobytes() + (image.tobytes() if image.dtype == np.uint8 else b""))
+        checksum = zlib.crc32(
+            values.astype(np.int64).tobytes() + places.tobytes() + (image.tobytes() if image.dtype == np.uint8 else b"")
+        )
         return vars(Case(str(pair), list(image.shape), values.tolist(), counts.tolist(), landmarks, checksum))
 
     say(f"checking {len(pairs):,} images and masks")

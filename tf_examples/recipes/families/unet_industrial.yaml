@@ -13,7 +13,7 @@ recipes:
     schedule: {name: exponential, unit: steps, period: 500, factor: 0.8}
   original:
     extends: reference
-    model: {width: 64, down: [128, 256, 512], bottom: 1024}
+    model: {width: 64, down: [128, 256, 512], bottom: 1024, narrowing: 1}
 
   quick:
     model: {name: unet_industrial, width: 16, down: [16, 32, 64], bottom: 64, batch_norm: true}

@@ -1,0 +1,1 @@
+"""Text: tokenizers, the file formats of each task, and token rows in the cache."""

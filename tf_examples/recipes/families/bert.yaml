@@ -1,0 +1,63 @@
+presets: [bert_base, bert_large]
+tasks: {classification: text_classification, question_answering: question_answering, pretraining: pretraining}
+
+recipes:
+  # To fine-tune, give --weights.
+  reference:
+    model: {name: bert_large}
+    optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
+    schedule: {name: polynomial, warmup_fraction: 0.1}
+    by_task:
+      classification: {batch_size: 64, epochs: 3}
+      question_answering: {batch_size: 24, epochs: 2, optimizer: {base_rate: 2.0e-5}}
+      pretraining:
+        pairs: next_sentence
+        batch_size: 65536
+        accumulation_steps: 128
+        steps: 7038
+        optimizer: {name: lamb, base_rate: 6.0e-3}
+        schedule: {power: 0.5, warmup_steps: 2000}
+
+  # Give the first phase's run as --weights. Accumulation is for eight cards, as above.
+  phase2:
+    extends: reference
+    task: pretraining
+    data: {max_length: 512}
+    batch_size: 32768
+    accumulation_steps: 512
+    steps: 1564
+    optimizer: {base_rate: 4.0e-3}
+    schedule: {warmup_steps: 200}
+
+  quick:
+    optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
+    schedule: {name: polynomial, warmup_fraction: 0.1}
+    by_task:
+      classification:
+        model: {name: bert, weights: google-bert/bert-base-uncased}
+        batch_size: 32
+        steps: 120
+        optimizer: {base_rate: 5.0e-5}
+      question_answering:
+        model: {name: bert, weights: google-bert/bert-base-uncased}
+        data: {max_length: 192, stride: 96}
+        batch_size: 8
+        steps: 100
+        optimizer: {base_rate: 5.0e-5}
+      pretraining:
+        model: {name: bert, width: 96, depth: 2, heads: 3, dropout: 0.05, attention_dropout: 0}
+        data: {vocab_size: 2000, max_length: 64}
+        pairs: next_sentence
+        batch_size: 32
+        steps: 1500
+        optimizer: {base_rate: 2.0e-3}
+
+  tiny:
+    model: {name: bert, width: 12, depth: 2, heads: 3, dropout: 0, attention_dropout: 0}
+    data: {vocab_size: 64, max_length: 32}
+    batch_size: 7
+    steps: 5
+    optimizer: {name: adamw, base_rate: 1.0e-3, clip_norm: 1.0}
+    by_task:
+      question_answering: {data: {stride: 12}}
+      pretraining: {pairs: next_sentence}

@@ -1,0 +1,28 @@
+presets: [t5_small, t5_base]
+tasks: {text_to_text: text_to_text}
+
+recipes:
+  # Give --weights=google-t5/t5-base.
+  reference:
+    model: {name: t5_base}
+    data: {vocab_size: 32128, max_length: 250, max_target_length: 54}
+    metric: f1
+    batch_size: 16
+    epochs: 1
+    optimizer: {name: adam, base_rate: 1.0e-3}
+
+  quick:
+    extends: reference
+    model: {name: t5_small, weights: google-t5/t5-small}
+    batch_size: 8
+    steps: 50
+    optimizer: {base_rate: 3.0e-4, clip_norm: 1.0}
+    schedule: {name: polynomial, warmup_fraction: 0.1}
+
+  tiny:
+    model: {name: t5_small, width: 16, depth: 1, heads: 2, hidden: 32, dropout: 0, inner_dropout: 0}
+    data: {vocab_size: 100, max_length: 24, max_target_length: 12}
+    metric: f1
+    batch_size: 7
+    steps: 5
+    optimizer: {name: adam, base_rate: 1.0e-3}

@@ -1,0 +1,36 @@
+presets: [transformer_tiny, transformer_base, transformer_big]
+tasks: {translation: text_to_text}
+
+recipes:
+  # For one card. The peak is 2 / sqrt(8000 x 1024).
+  reference:
+    model: {name: transformer_big}
+    data: {vocab_size: 32768, max_length: 256, max_target_length: 256, max_batch_tokens: 4096}
+    label_smoothing: 0.1
+    beams: 4
+    batch_size: 1024
+    eval_batch_size: 32
+    steps: 300000
+    eval_steps: 10000
+    optimizer: {name: adam, base_rate: 6.988e-4, beta_2: 0.997, epsilon: 1.0e-9}
+    schedule: {name: inverse_sqrt, warmup_steps: 8000}
+
+  quick:
+    model: {name: transformer_tiny, inner_dropout: 0}
+    data: {vocab_size: 4000, max_length: 100, max_target_length: 100, max_batch_tokens: 1536}
+    label_smoothing: 0.1
+    beams: 4
+    batch_size: 256
+    eval_batch_size: 64
+    epochs: 4
+    optimizer: {name: adam, base_rate: 4.0e-3, beta_2: 0.98}
+    schedule: {name: polynomial, warmup_fraction: 0.2}
+
+  tiny:
+    model: {name: transformer_tiny, width: 16, depth: 1, heads: 2, hidden: 32, dropout: 0, inner_dropout: 0}
+    data: {vocab_size: 100, max_length: 24, max_target_length: 12}
+    label_smoothing: 0.1
+    beams: 2
+    batch_size: 7
+    steps: 5
+    optimizer: {name: adam, base_rate: 1.0e-3}
