@@ -89,9 +89,11 @@ recipes:
       geometry: true
       heads: {widths: [64], dropout: 0, momentum: relative}
     data: {train_events: 20000, eval_events: 2000, max_batch_elements: 25600}
-    loss: {class_weight: 40, focal_gamma: 0, focal_alpha: 0.5, charge_weight: 0.3, event: gen_jet_logcosh, event_weight: 100}
+    loss:
+      {class_weight: 20, class_by_pt: true, focal_gamma: 0, focal_alpha: 0.5, charge_weight: 0.3,
+       event: gen_jet_logcosh, event_weight: 200, existence: hard}
     batch_size: 16
-    epochs: 6
+    epochs: 3
     optimizer: {name: adamw, base_rate: 4.0e-3, weight_decay: 0.02, beta_2: 0.99, clip_norm: 10}
     schedule: {name: polynomial, warmup_fraction: 0.03}
 
