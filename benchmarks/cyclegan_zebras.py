@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import tf_examples
 from tf_examples.api import run_prediction
@@ -27,7 +28,7 @@ def zebra_score(runs: Path, pictures: Path) -> float:
 
 
 def check(data: Path, runs: Path) -> bool:
-    flags = {"recipe": "quick", "data": data}
+    flags: dict[str, Any] = {"recipe": "quick", "data": data}
     before = tf_examples.train("cyclegan", **flags, steps=1, model_dir=runs / "untrained")["metrics"]["cycle_error"]
     started = time.monotonic()
     after = tf_examples.train("cyclegan", **flags, model_dir=runs / "cyclegan")["metrics"]["cycle_error"]

@@ -62,7 +62,7 @@ def grid_lookup(x: Any, table: Any, levels: Levels, interpolation: str) -> Any:
     offsets = np.array(list(itertools.product((0, 1), repeat=x.shape[-1])), np.int32)
     cells = ops.cast(ops.where(ops.abs(whole) < _FARTHEST_CELL, whole, 0.0), "int32")
     rows = corner_rows(cells + offsets, levels) + _as_int32(np.cumsum([0, *levels.rows[:-1]]))[:, None]
-    weights = math.prod(ops.unstack(ops.where(offsets == 1, fraction, 1 - fraction), axis=-1))
+    weights: Any = math.prod(ops.unstack(ops.where(offsets == 1, fraction, 1 - fraction), axis=-1))
     blended = ops.sum(ops.take(table, rows, axis=0) * weights[..., None], axis=2)
     return ops.reshape(blended, (-1, len(levels.rows) * table.shape[1]))
 

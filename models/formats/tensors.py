@@ -55,7 +55,7 @@ class Tensors:
         files = [path] if path.is_file() else sorted(path.glob("model*.safetensors"))
         if not files:
             raise WeightsError(f"{path} has no model.safetensors; pickled weights are never loaded, so convert them")
-        readers = {}
+        readers: dict[str, Any] = {}
         for file in files:
             try:
                 opened = safetensors.safe_open(file, "numpy")

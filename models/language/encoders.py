@@ -123,7 +123,7 @@ def _preset(family: str, names: tuple[str, ...], title: str = "", **usual: Any) 
     ) -> keras.Model:
         if task not in TASKS:
             raise ValueError(f"task should be one of {', '.join(TASKS)}, not {task!r}")
-        given = architecture | ({"vocab_size": vocab_size} if vocab_size else {})
+        given: dict[str, Any] = architecture | ({"vocab_size": vocab_size} if vocab_size else {})
         fields = {field.name for field in dataclasses.fields(Architecture)}
         stored = {key: value for key, value in stored_architecture(weights, family).items() if key in fields}
         # A checkpoint decides the size. Dropout is the caller's to change.

@@ -45,4 +45,6 @@ def WideDeep(
             layers.Embedding(wide_size, units, "zeros", dtype="float32", name="wide_weights")(inputs["wide_ids"]), 1
         ),
     ]
-    return with_weights(keras.Model(inputs, layers.Add(dtype="float32", name="both_parts")(parts), name="wide_deep"), weights)
+    return with_weights(
+        keras.Model(inputs, layers.Add(dtype="float32", name="both_parts")(parts), name="wide_deep"), weights
+    )

@@ -37,7 +37,8 @@ class ClassTokenAndPositions(keras.Layer):
         if positions.shape[1] == self.positions.shape[1] or side**2 != positions.shape[1] - 1:
             return positions
         planes = positions[0, 1:].T.reshape(-1, side, side)
-        grid = [np.ravel(Image.fromarray(plane).resize(self.grid[::-1], Image.Resampling.BICUBIC)) for plane in planes]
+        resized = (Image.fromarray(plane).resize(self.grid[::-1], Image.Resampling.BICUBIC) for plane in planes)
+        grid = [np.asarray(plane).ravel() for plane in resized]
         return np.concatenate([positions[:, :1], np.transpose(grid)[None]], 1)
 
     def load_own_variables(self, store: Any) -> None:
@@ -104,8 +105,9 @@ def _preset(name: str, usual_patch: int, large: bool, *aliases: str) -> Construc
         x = layers.Conv2D(width, patch, strides=patch, name="patches")(normalize(images, **scale))
         x = layers.Dropout(dropout, name="dropout")(ClassTokenAndPositions(name="positions")(x))
         for number in range(depth):
-            options = {"dropout": dropout, "hidden_dropout": dropout, "norm_first": True, "epsilon": own["epsilon"]}
-            x = TransformerBlock(heads, hidden or 4 * width, **options, deviation=None, name=f"block{number + 1}")(x)
+            options: dict[str, Any] = {"dropout": dropout, "hidden_dropout": dropout, "epsilon": own["epsilon"]}
+            options |= {"norm_first": True, "deviation": None, "name": f"block{number + 1}"}
+            x = TransformerBlock(heads, hidden or 4 * width, **options)(x)
         x = layers.LayerNormalization(epsilon=own["epsilon"], name="last_norm")(x[:, 0])
         x = layers.Dense(width, "tanh", name="representation")(x) if own["representation"] else x
         logits = layers.Dense(num_classes, kernel_initializer=normal(0.02), dtype="float32", name=HEAD)(x)

@@ -32,7 +32,7 @@ _HOSTED, _SCHEDULED = ("local", "mpirun"), ("slurm", "kubernetes")
 _ANY = (*_HOSTED, *_SCHEDULED)
 _KUBERNETES = ("kubernetes",)
 # Name, type, default, the launchers it applies to, help.
-_FLAGS = (
+_FLAGS: tuple[tuple[str, type, object, tuple[str, ...], str], ...] = (
     ("np", str, None, _ANY, "The number of ranks. Several, such as 1,2,4,8, make a sweep."),
     (
         "via",
@@ -120,7 +120,7 @@ def program_of(arguments: Sequence[str]) -> list[str]:
 
 def _job(flags: FlagValues, arguments: list[str], ranks: int) -> Job:
     for name, least in (("max_restarts", 0), ("grace_seconds", 1), ("nodes", 1), ("ssh_port", 1)):
-        if flags[name].value is not None and flags[name].value < least:
+        if (value := flags[name].value) is not None and value < least:
             raise UsageError(f"--{name} must be at least {least}")
     if not re.fullmatch(rf"{rank.EQUAL_SHARE}|{rank.UNBOUND}|[1-9]\d*", flags.cores):
         raise UsageError(f"--cores={flags.cores} should be a number, {rank.EQUAL_SHARE} or {rank.UNBOUND}")
@@ -176,7 +176,7 @@ def _manifests(jobs: list[Job], flags: FlagValues) -> str:
     selector = parse_pairs(flags.node_selector, "node_selector", r"[\w./-]+")
     same_name = {f.name: flags[f.name].value for f in dataclasses.fields(kubernetes.Pod) if f.name in flags}
     labels = {label: value or "" for label, value in selector.items()}
-    pod = kubernetes.Pod(**{**same_name, "node_selector": labels, "volumes": flags.volume})  # type: ignore[arg-type]
+    pod = kubernetes.Pod(**{**same_name, "node_selector": labels, "volumes": flags.volume})
     if not (flags.workdir or flag_value(jobs[0].command, "model_dir")):
         print(
             "warning: the run folder will vanish with the pod; put --workdir or --model_dir on a --volume",

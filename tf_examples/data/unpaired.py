@@ -69,9 +69,6 @@ def open_domains(where: DataSection, wanted: Wanted, size: int) -> list[Labelled
             )
             either = train_images or test_images
             assert either
-            domains.append(
-                dataclasses.replace(
-                    either, train=train_images and train_images.train, eval=test_images and test_images.train
-                )
-            )
+            sources = [images.train if images else None for images in (train_images, test_images)]
+            domains.append(dataclasses.replace(either, train=sources[0], eval=sources[1]))
     return domains

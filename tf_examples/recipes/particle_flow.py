@@ -32,7 +32,7 @@ class Term(Section):
 class ParticleLoss(Section):
     class_weight: NonNegativeFloat = 200.0
     focal_gamma: NonNegativeFloat = 2.0
-    focal_alpha: float = Field(0.25, gt=0, lt=1)
+    focal_alpha: float = Field(default=0.25, gt=0, lt=1)
     charge_weight: NonNegativeFloat = 1.0
     pt: Term = Field(default_factory=Term)
     eta: Term = Field(default_factory=Term)

@@ -38,6 +38,8 @@ class MaskData(DataSection):
 class MaskLoss(Section):
     # `adaptive` is cross-entropy until an example's Dice loss falls below 0.3, and then that.
     kind: Literal["ce", "dice", "dice+ce", "adaptive"] = "dice+ce"
+    # In the cross-entropy, a pixel outside the first class counts this many times.
+    foreground_weight: PositiveFloat = 1.0
 
 
 class SegmentationRecipe(Recipe):

@@ -77,7 +77,8 @@ def draw_mixtures(seeds: np.ndarray, count: int, settings: Augmentation) -> tupl
     rows = []
     for random in map(np.random.default_rng, seeds):
         cuts = settings.cutmix > 0 and (not settings.mixup or random.random() < 0.5)
-        share = random.beta(*[settings.cutmix if cuts else settings.mixup] * 2)
+        strength = settings.cutmix if cuts else settings.mixup
+        share = random.beta(strength, strength)
         centre, half = random.random(2), np.sqrt(share) / 2
         rows.append([0, *(centre - half), *(centre + half)] if cuts else [share, 0, 0, 0, 0])
     return (mix(*seeds.T) % np.uint64(count)).astype(np.int64), {"mixture": np.array(rows, np.float32)}

@@ -53,7 +53,7 @@ class Rows:
 
     def __init__(self, batches: Sequence[Arrays]) -> None:
         self._batches = batches
-        self._order = np.argsort(np.concatenate([batch["index"] for batch in batches] or [[]]), kind="stable")
+        self._order = np.argsort(np.concatenate([batch["index"] for batch in batches] or [np.zeros(0)]), kind="stable")
 
     def __len__(self) -> int:
         return len(self._order)
@@ -73,7 +73,8 @@ class Totals:
     """The scores of a whole evaluation."""
 
     examples: int
-    sums: Arrays
+    # Arrays, many of them without axes.
+    sums: dict[str, Any]
     rows: Rows
 
 

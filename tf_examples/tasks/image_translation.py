@@ -38,9 +38,8 @@ class ImageTranslation(Task):
         wanted = Wanted(context.cache_dir, context.training, skip_bad=where.skip_bad)
         domains = open_domains(where, wanted, where.image_size)
         self._decoders = dict(zip("ab", (domain.decode for domain in domains), strict=True))
-        splits: list[Any] = [
-            (d.train, d.eval) if d.eval else hold_out(d.train, where.holdout, where.split_seed) for d in domains
-        ]  # type: ignore[arg-type]
+        splits: list[Any] = [(domain.train, domain.eval) for domain in domains]
+        splits = [pair if pair[1] else hold_out(pair[0], where.holdout, where.split_seed) for pair in splits]
         return Splits(*(Unpaired(a, b) if a and b else None for a, b in zip(*splits, strict=True)))
 
     def model_arguments(self) -> dict[str, Any]:
@@ -52,7 +51,7 @@ class ImageTranslation(Task):
         pair = indices, seeds[:, 1] if training else indices
         return source.fetch_each(*(pair if len(source.a) >= len(source.b) else pair[::-1]))
 
-    def prepare_example(self, example: Batch, training: bool) -> Batch:  # type: ignore[override]
+    def prepare_example(self, example: Batch, training: bool) -> Batch:
         settings, prepared = self.recipe.data, {}
         size = settings.image_size
         for number, (domain, decode) in enumerate(self._decoders.items()):

@@ -140,10 +140,8 @@ class Segmentation(Task):
         cases, numbers = self._sources[rows["source"][0]], rows["case"].tolist()
 
         def patch(row: int) -> tuple[np.ndarray, np.ndarray]:
-            case = cases.cases[numbers[row]]
-            values, labels = draw_patch(
-                case, *cases.arrays(numbers[row]), self.classes.lookup(case), self.recipe.data, seeds[row]
-            )  # type: ignore[call-arg]
+            case, (image, mask) = cases.cases[numbers[row]], cases.arrays(numbers[row])
+            values, labels = draw_patch(case, image, mask, self.classes.lookup(case), self.recipe.data, seeds[row])
             return self._with_channels(values), labels
 
         if training:
@@ -179,7 +177,8 @@ class Segmentation(Task):
             tf.reduce_sum(true, -1, keepdims=True),
             tf.nn.log_softmax(tf.reshape(logits, [rows, -1, count])),
         )
-        entropy, found = -tf.reduce_sum(true * logs, [1, 2]), tf.exp(logs) * labelled
+        weights = [1.0, *[self.recipe.loss.foreground_weight] * (count - 1)]
+        entropy, found = -tf.reduce_sum(true * weights * logs, [1, 2]), tf.exp(logs) * labelled
         overlap = (2 * tf.reduce_sum(true * found, 1) + 1) / (tf.reduce_sum(true + found**2, 1) + 1)
         terms = {"ce": entropy, "dice": 1 - tf.reduce_mean(overlap[:, 1:], 1)}
         if (kind := self.recipe.loss.kind) == "adaptive":

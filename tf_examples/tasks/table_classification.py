@@ -41,7 +41,8 @@ class TableClassification(TableTask):
     def metrics(self, totals: Totals) -> dict[str, float]:
         metrics = {"auc": area_under_curve(totals.sums["histogram"])} if "histogram" in totals.sums else {}
         if totals.rows:
-            metrics["map_at_12"] = mean_average_precision(*map(totals.rows.column, ("margin", "y", "group")), 12)
+            margins, labels, groups = map(totals.rows.column, ("margin", "y", "group"))
+            metrics["map_at_12"] = mean_average_precision(margins, labels, groups, 12)
         return {**metrics, "accuracy": totals.sums["right"] / totals.examples}
 
     def outputs(self, model: keras.Model, batch: Batch) -> Batch:

@@ -46,16 +46,10 @@ class TableTask(Task):
             )
         assert stored
         self.schema, self.facts = stored, {"schema": stored.model_dump(mode="json")}
-        kinds = {"numeric": stored.numeric, "categorical": stored.categorical}
-        say(
-            "; ".join(
-                [f"label: {stored.label}", *(f"{kind}: {', '.join(names) or 'none'}" for kind, names in kinds.items())]
-            )
-        )
-        train = train if context.training or not evaluation else None
-        return Splits(
-            *(table and cached_source(table, stored, settings, context.cache_dir) for table in (train, evaluation))
-        )
+        numeric, categorical = (", ".join(names) or "none" for names in (stored.numeric, stored.categorical))
+        say(f"label: {stored.label}; numeric: {numeric}; categorical: {categorical}")
+        tables = train if context.training or not evaluation else None, evaluation
+        return Splits(*(cached_source(t, stored, settings, context.cache_dir) if t else None for t in tables))
 
     def restore(self, recipe: Recipe, context: Context) -> None:
         if "schema" not in context.facts:

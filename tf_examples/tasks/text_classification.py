@@ -107,9 +107,8 @@ class TextClassification(EncoderTask):
                         else round(float(given.label.replace(",", ".")) / _SCORE_UNIT)
                     )
                 except (KeyError, ValueError, OverflowError):
-                    raise UsageError(
-                        f"{given.path}, line {given.line}: unknown label {given.label!r}; {suggest(given.label, names or ['a number'])}"
-                    ) from None
+                    problem = f"unknown label {given.label!r}; {suggest(given.label, names or ['a number'])}"
+                    raise UsageError(f"{given.path}, line {given.line}: {problem}") from None
                 yield {**row, "y": label}
 
     def model_arguments(self) -> dict[str, Any]:

@@ -87,7 +87,7 @@ def plots(flags: FlagValues) -> dict[str, Any]:
 
 
 def infer(flags: FlagValues) -> dict[str, Any]:
-    if min(flags.bs, flags["num-runs"].value) < 1:
+    if min(flags.bs, getattr(flags, "num-runs")) < 1:
         raise UsageError("--bs and --num-runs must be at least 1")
     use_threads(flags.cpus)
     config = Config(flags.config or _folder(flags) / UPSTREAM_FILE, flags.customize)
@@ -107,7 +107,7 @@ def infer(flags: FlagValues) -> dict[str, Any]:
     assert source is not None
     run = tf.function(serving.function, input_signature=serving.signature, autograph=False)
     batches = [rows["X"] for rows in read_through(source, flags.bs)]
-    for _ in range(flags["num-runs"].value):
+    for _ in range(getattr(flags, "num-runs")):
         began = time.perf_counter()
         for batch in batches:
             run(batch)["particles"].numpy()

@@ -61,7 +61,7 @@ def train(flags: FlagValues) -> dict[str, Any]:
     use_threads(flags["num-cpus"].value)
     if flags.jobid and not flags.jobid.replace("-", "").replace("_", "").replace(".", "").isalnum():
         raise UsageError(f"--jobid={flags.jobid} should be letters and digits")
-    if not flags["batch-multiplier"].value > 0:
+    if not getattr(flags, "batch-multiplier") > 0:
         raise UsageError("--batch-multiplier must be above 0")
     frequency = flags["plot-freq"].value
     physics = config.get("do_validation_callback", True) and (
@@ -83,7 +83,7 @@ def train(flags: FlagValues) -> dict[str, Any]:
         "device": "hpu" if flags["habana-enabled"].value else "auto",
         "strategy": "horovod" if horovod else "auto",
     }
-    recipe, started = _start(config, flags, changes, flags["batch-multiplier"].value, **chosen)
+    recipe, started = _start(config, flags, changes, getattr(flags, "batch-multiplier"), **chosen)
     for flag in (flags[name] for name in flags if flags[name].present and flags[name].help.startswith("No effect")):
         say(f"note: --{flag.name}: {flag.help}")
 

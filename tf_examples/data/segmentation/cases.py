@@ -84,7 +84,8 @@ def _decode_all(pairs: Sequence[Pair], folder: Path) -> None:
             return f"{pair} has {len(values):,} values, more than the limit of {MAX_MASK_VALUES}; was it saved as JPEG?"
         places = np.searchsorted(values, mask).astype(np.uint8)
         image = np.ascontiguousarray(image, np.uint8 if image.dtype == np.uint8 else np.float16)
-        np.save(folder / f"{number}-image.npy", image), np.save(folder / f"{number}-mask.npy", places)
+        np.save(folder / f"{number}-image.npy", image)
+        np.save(folder / f"{number}-mask.npy", places)
         rare = np.flatnonzero(places != counts.argmax())
         chosen = rare[np.linspace(0, len(rare) - 1, min(_LANDMARKS, len(rare))).astype(int)]
         landmarks = np.transpose(np.unravel_index(chosen, mask.shape)).tolist()

@@ -26,7 +26,7 @@ class MaskClasses(BaseModel):
 
     def lookup(self, case: Case) -> np.ndarray:
         """The class of each of the case's values."""
-        known = {self.void: VOID, **{value: number for number, value in enumerate(self.values)}}
+        known = dict([(self.void, VOID), *((value, number) for number, value in enumerate(self.values))])
         values = case.values if self.threshold is None else [255 * (value >= self.threshold) for value in case.values]
         if unknown := [value for value in values if value not in known]:
             raise UsageError(

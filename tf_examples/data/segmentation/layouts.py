@@ -156,7 +156,8 @@ def _paired_by_name(root: Path) -> dict[str, list[Pair]]:
         relative = "/".join([*name.relative_to(root).parent.parts, stem_of(name)]).lower()
         key = re.sub(r"[\W_]+", " ", re.sub(f"{_MASK_WORDS}|{_IMAGE_WORDS}", " ", relative)).strip()
         groups.setdefault(split_word(key) or "train", {}).setdefault(key, []).append((is_mask_name(relative), files))
-    splits, problems = {}, []
+    splits: dict[str, list[Pair]] = {}
+    problems = []
     for split, cases in groups.items():
         pairs, unpaired = [], []
         for key in sorted(cases, key=lambda key: re.sub(r"\d+", lambda number: number[0].zfill(12), key)):

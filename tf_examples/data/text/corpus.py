@@ -64,7 +64,8 @@ def packed(sequences: Iterable[tuple[list[int], list[int]]], length: int, most: 
     open_rows: list[dict[str, list[int]]] = []
     for ids, types in sorted(sequences, key=lambda sequence: -len(sequence[0])):
         if not (row := next((row for row in open_rows if len(row["mask"]) + len(ids) <= length), None)):
-            rows.append(row := {"token_ids": [], "token_types": [], "mask": []})
+            row = {"token_ids": [], "token_types": [], "mask": []}
+            rows.append(row)
             open_rows.append(row)
         number = max(row["mask"], default=0) + 1
         row["token_ids"] += ids

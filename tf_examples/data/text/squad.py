@@ -6,9 +6,9 @@ import collections
 import json
 import re
 import string
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...console import warn
 from ...errors import UsageError, listing
@@ -31,31 +31,29 @@ def is_squad_file(path: Path) -> bool:
     return path.suffix.lower() == ".json"
 
 
+def _entries(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Each question's entry, with its article's number and its passage."""
+    for number, article in enumerate(json.loads(read_text(path, MAX_BYTES))["data"], 1):
+        yield from ((number, each["context"], entry) for each in article["paragraphs"] for entry in each["qas"])
+
+
 def read_squad(paths: Sequence[Path], skip_bad: bool = False) -> list[Question]:
-    questions, problems, articles = [], [], 0
+    questions: list[Question] = []
+    problems = []
     for path in paths:
+        articles_before = questions[-1].article if questions else 0
         try:
-            for article in json.loads(read_text(path, MAX_BYTES))["data"]:
-                articles += 1
-                for context, entry in (
-                    (each["context"], entry) for each in article["paragraphs"] for entry in each["qas"]
-                ):
-                    name = str(entry.get("id", len(questions)))
-                    answers = [(answer["text"], int(answer["answer_start"])) for answer in entry.get("answers", [])]
-                    if wrong := [
-                        (text, start) for text, start in answers if start < 0 or not context.startswith(text, start)
-                    ]:
-                        text, start = wrong[0]
-                        problems.append(
-                            f"{path}, question {name}: {text!r} is not at {start}, where {context[start : start + len(text)]!r} is"
-                        )
-                        continue
-                    texts = [text for text, _ in answers]
-                    questions.append(
-                        Question(
-                            name, articles, entry["question"].strip(), context, texts, answers[0][1] if answers else -1
-                        )
-                    )
+            for article, context, entry in _entries(path):
+                name, answers = str(entry.get("id", len(questions))), entry.get("answers", [])
+                texts, starts = [each["text"] for each in answers], [int(each["answer_start"]) for each in answers]
+                for text, start in zip(texts, starts, strict=True):
+                    if start < 0 or (there := context[start : start + len(text)]) != text:
+                        found = f", where {there!r} is" if start >= 0 else ""
+                        problems.append(f"{path}, question {name}: {text!r} is not at {start}{found}")
+                        break
+                else:
+                    asked, start = entry["question"].strip(), starts[0] if starts else -1
+                    questions.append(Question(name, articles_before + article, asked, context, texts, start))
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:

@@ -30,10 +30,10 @@ def draw_patch(
             Image.fromarray(plane).resize(patch[::-1].tolist(), Image.Resampling.BILINEAR)
             for plane in np.moveaxis(values, -1, 0)
         )
-        values = np.stack([*planes], -1)
+        values = np.stack([np.asarray(plane) for plane in planes], -1)
         labels = np.asarray(Image.fromarray(labels).resize(patch[::-1].tolist(), Image.Resampling.NEAREST))
 
-    flipped = [axis for axis in settings.flip_axes if random.random() < 0.5]
+    flipped = tuple(axis for axis in settings.flip_axes if random.random() < 0.5)
     values, labels = np.flip(values, flipped), np.flip(labels, flipped)
     if settings.transpose and random.random() < 0.5:
         values, labels = values.swapaxes(0, 1), labels.swapaxes(0, 1)
