@@ -3,6 +3,7 @@
 Importing a family, in its domain's `__init__`, registers it and lets Keras load its saved `.keras` files.
 """
 
+from .detection import *
 from .fields import *
 from .generative import *
 from .language import *

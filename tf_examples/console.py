@@ -33,7 +33,7 @@ def shows_bars() -> bool:
     return _speaking and sys.stderr.isatty()
 
 
-def progress_bar(total: int, title: str, unit: str, initial: int = 0) -> tqdm:
+def progress_bar(total: int | None, title: str, unit: str, initial: int = 0) -> tqdm:
     """A bar on a terminal, and nothing elsewhere."""
     return tqdm(
         total=total, initial=initial, desc=title, unit=unit, leave=False, dynamic_ncols=True, disable=not shows_bars()

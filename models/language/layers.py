@@ -8,6 +8,7 @@ import keras
 from keras import layers, ops
 
 from ..attention import HIDDEN, normal
+from ..indexing import rows_at
 from ..registry import serializable
 
 
@@ -76,8 +77,7 @@ class Pick(keras.Layer):
 
     def call(self, inputs: list[Any]) -> Any:
         x, places = inputs
-        starts = ops.arange(ops.shape(x)[0], dtype="int32")[:, None] * ops.shape(x)[1]
-        return ops.take(ops.reshape(x, (-1, x.shape[-1])), ops.maximum(places, 0) + starts, axis=0)
+        return rows_at(x, ops.maximum(places, 0))
 
     def compute_output_spec(self, inputs: list[Any]) -> Any:
         return keras.KerasTensor((*inputs[1].shape, inputs[0].shape[-1]), self.compute_dtype)

@@ -90,7 +90,9 @@ def _load_keras_file(model: keras.Model, head: keras.Layer, path: Path) -> bool:
         if own_head:
             fits = own_head.shapes == shapes
         else:
-            stored, layers = file.layers, [layer for layer in model.layers if layer.weights]
+            # An input normalisation is the one layer with a scalar, and our models have their own.
+            stored = [layer for layer in file.layers if () not in layer.shapes]
+            layers = [layer for layer in model.layers if layer.weights]
             if not (fits := any(layer.shapes == shapes for layer in stored)):
                 stored, layers = [layer for layer in stored if len(layer.shapes[0]) != 2], layers[:-1]
             # Within one kind of layer, every version of the format keeps the model's order.
@@ -118,7 +120,7 @@ def load_backbone(model: keras.Model, weights: Weights, classifier: Callable[...
             return load_with_new_heads(model, path)
     sources = {layer.name: layer for layer in classifier(weights=weights).layers}
     for layer in model.layers:
-        if layer.name in sources:
+        if layer.weights and layer.name in sources:
             layer.set_weights(sources[layer.name].get_weights())
     model.new_layers = tuple(layer.name for layer in model.layers if layer.weights and layer.name not in sources)
     return model

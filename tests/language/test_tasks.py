@@ -94,7 +94,7 @@ def test_pretraining_teaches_a_student_and_starts_a_second_phase():
     assert [len(row["top"]) for row in predictions("gaps.txt")] == [5, 5]
     taught = {"distillation.teacher": "run", "log_steps": 1}
     tf_examples.train("distilbert", **flags, steps=20, model_dir="student", set=taught)
-    assert logged("student")[-1]["teacher"] < logged("student")[0]["teacher"] / 2
+    assert logged("student")[-1]["loss/teacher"] < logged("student")[0]["loss/teacher"] / 2
     flags |= {"learning_rate": 0, "set": {"optimizer.name": "lamb", "data.max_length": 48}}
     tf_examples.train("bert", **flags, steps=1, weights="run", model_dir="longer")
     assert distance("run", "longer") == 0
@@ -107,7 +107,7 @@ def test_translation_learns_from_parallel_files():
         Path(f"train.{language}").write_text("\n".join(spell(" ".join(words)) for words in sentences))
     settings = {"data.source": "en", "data.target": "fr", "model.width": 32}
     flags = {"recipe": "tiny", "steps": 400, "batch_size": 32, "learning_rate": 0.005, "set": settings}
-    assert tf_examples.train("transformer", data=".", model_dir="run", **flags)["metrics"]["bleu"] > 90
+    assert tf_examples.train("transformer", data="train.en", model_dir="run", **flags)["metrics"]["bleu"] > 90
     Path("new.en").write_text("red two one six\n\n")
     assert [row["text"] for row in predictions("new.en")] == ["RED TWO ONE SIX", ""]
 

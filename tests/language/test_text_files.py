@@ -116,7 +116,7 @@ def test_berts_records_plain_and_packed():
 
 @given(st.text(st.characters(exclude_categories=["Cs"])))
 def test_tensor2tensors_subwords_give_any_text_back(text):
-    pieces = ["<pad>_", "<EOS>_", "the_", "ab", *"abc\\_u;0123456789"]
+    pieces = ["<pad>_", "<EOS>_", "the_", "ab", *"abc\\_u;0123456789the"]
     vocabulary = Subwords(written("vocab.subwords", "".join(f"'{piece}'\n" for piece in pieces)))
     assert vocabulary.decode(vocabulary.encode([text])[0]) == text
     assert vocabulary.encode(["the abc"]) == [[2, 3, 6, 8]]

@@ -76,6 +76,13 @@ def scan(path: Path) -> Iterator[tuple[int, bytes]]:
         raise damaged("fails its checksum") from error
 
 
+def record_at(path: Path, offset: int) -> bytes:
+    """A record that `scan` has found."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(int.from_bytes(file.read(_HEADER_BYTES)[:8], "little"))
+
+
 def read_record(path: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
     """In a graph: the record that starts at `offset`, with its checksum verified."""
     variant = tf.raw_ops.TFRecordDatasetV2(

@@ -1,0 +1,31 @@
+presets: []
+tasks: {detection: detection}
+
+recipes:
+  # Give --weights=microsoft/resnet-50.
+  reference:
+    model: {name: retinanet}
+    data: {zoom: [0.8, 1.2]}
+    selection: {candidates: 5000}
+    sync_batch_norm: true
+    batch_size: 64
+    eval_batch_size: 2
+    epochs: 18
+    optimizer: {name: sgd, base_rate: 0.08, base_batch_size: 64, rate_scaling: linear, weight_decay: 1.0e-4}
+    schedule: {name: step, warmup_steps: 500, boundaries: [14.25, 16.75]}
+
+  quick:
+    model: {name: retinanet, backbone: resnet10, width: 16, top_level: 4, pyramid_width: 32, head_depth: 1, anchor_size: 2.5}
+    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true, max_objects: 50}
+    selection: {candidates: 400}
+    batch_size: 8
+    steps: 500
+    optimizer: {name: adamw, base_rate: 6.0e-3, weight_decay: 0.05, clip_norm: 10}
+    schedule: {name: cosine, warmup_fraction: 0.1}
+
+  tiny:
+    model: {name: retinanet, backbone: resnet10, width: 4, top_level: 4, pyramid_width: 8, head_depth: 1, anchor_size: 1}
+    data: {size: [32, 48], zoom: [0.8, 1.2], max_objects: 4, synthetic_examples: 20}
+    selection: {candidates: 20, most: 5, least_score: 0.001}
+    batch_size: 3
+    steps: 5
