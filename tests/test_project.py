@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +11,9 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
+from tf_examples.cli.flags import FlagValues, define_options, options_from, parse
 from tf_examples.recipes.catalog import public_families
+from tf_examples.recipes.resolve import resolve
 
 PACKAGE = ROOT / "tf_examples"
 BASICS = {"errors", "console", "files", "runs"}
@@ -20,6 +23,7 @@ MAY_IMPORT = {
     "data": {"recipes"},
     "tasks": {"data", "models", "recipes"},
     "kernels": {"models", "cluster"},
+    "report": {"recipes"},
     "cluster": set(),
     "devices": {"cluster"},
     "strategies": {"cluster", "devices"},
@@ -60,6 +64,16 @@ def test_links_in_the_docs_lead_somewhere():
     links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert {(page.parent / link).resolve() for page, link in links} >= {page.resolve() for page in pages[1:]}
     assert [link for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_training_commands_in_the_docs_resolve():
+    text = "".join(page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    commands = re.findall(r"tf-examples train (--model=[^`#\n]+)", text)
+    assert len(commands) > 30
+    for command in commands:
+        define_options(flags := FlagValues())
+        assert parse(flags, shlex.split(command)) == [], command
+        resolve(options_from(flags))
 
 
 def succeed(*command):

@@ -47,7 +47,9 @@ class Options:
 
     batch_size: int | None = _option(None, "Examples per optimizer step, over all replicas.", recipe_key="batch_size")
     per_device_batch_size: int | None = _option(None, "Examples per optimizer step on each replica.")
-    accumulation_steps: int | None = _option(None, "Split each step this many ways.", recipe_key="accumulation_steps")
+    accumulation_steps: str | int | None = _option(
+        None, "Split each step this many ways; `auto` fits memory.", recipe_key="accumulation_steps"
+    )
     epochs: float | None = _option(None, "Length of the job in epochs.", recipe_key="epochs")
     steps: int | None = _option(None, "Length of the job in optimizer steps.", recipe_key="steps")
     learning_rate: float | None = _option(None, "The peak rate, used as given.", recipe_key="optimizer.learning_rate")
@@ -89,6 +91,10 @@ class Options:
             if name not in known:
                 raise UsageError(f"unknown option {name}; {suggest(name, known)}")
         return cls(**keywords)
+
+    @property
+    def fits_memory(self) -> bool:
+        return str(self.accumulation_steps).lower() == "auto"
 
     def profile_range(self) -> tuple[int, int] | None:
         if self.profile_steps is None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 METRICS_FILE = "metrics.jsonl"
+RESULT_FILE = "result.json"
 CONFUSION_FILE = "confusion.json"
 
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "prepare": "Check the data and build its index ahead of a job.",
     "launch": "Start several ranks of a command, or print the script or manifest that would.",
     "benchmark": "Measure steady-state training throughput, and its scaling over ranks.",
+    "report": "Write one HTML page with the curves, differences and pictures of run folders.",
     "list": "Show the models, with their presets, tasks and recipes.",
     "doctor": "Show what this machine can do, and how to fix what it cannot.",
     "resnet": "Run a command line of Habana's ResNet-50 script.",

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+import psutil
+
 from .world import World
 
 # Set by a launcher that gave each rank cores of its own.
@@ -51,6 +53,16 @@ def container_quota(file: Path = _QUOTA_FILE) -> int | None:
         quota, period = file.read_text().split()
         return math.ceil(int(quota) / int(period))
     return None
+
+
+def free_memory(cgroup: Path = _QUOTA_FILE.parent) -> int:
+    """The bytes left on the host, or in this container if that is less."""
+    free = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):
+        # The page cache gives way, so only anonymous memory counts. That is the first figure.
+        used = int((cgroup / "memory.stat").read_text().split()[1])
+        return min(free, int((cgroup / "memory.max").read_text()) - used)
+    return free
 
 
 def cores_for_rank(world: World) -> int:

@@ -14,6 +14,7 @@ import psutil
 from ..console import say
 from ..recipes.base import Recipe
 from .assembly import Given
+from .memory import advice_on_memory
 from .plan import settle_batch_size, show_plan
 from .result import make_result
 from .runtime import Runtime
@@ -26,7 +27,7 @@ _LEAST_SECONDS = 5.0
 
 
 def benchmark(recipe: Recipe, runtime: Runtime, warmup_steps: int) -> dict[str, Any]:
-    with runtime.watched():
+    with runtime.watched(), advice_on_memory(runtime):
         settle_batch_size(recipe, runtime)
         trainer = prepare_trainer(recipe, Given(), runtime)
         extras = {"fast paths": ", ".join(trainer.fast_paths), "steps": ""}

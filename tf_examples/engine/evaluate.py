@@ -11,13 +11,14 @@ from .assembly import Given, evaluation_batch_size, use_fast_paths
 from .evaluation import Evaluator
 from .journal import describe
 from .loading import load
+from .memory import advice_on_memory
 from .result import make_result
 from .runtime import Runtime
 from .state import model_variables
 
 
 def evaluate(recipe: Recipe, given: Given, runtime: Runtime) -> dict[str, Any]:
-    with runtime.watched():
+    with runtime.watched(), advice_on_memory(runtime):
         runtime.watchdog.expect("loading the data and the model")
         loaded = runtime.together(lambda: load(recipe, given, runtime))
         opened, model = loaded.opened, loaded.model

@@ -19,12 +19,12 @@ import tensorflow as tf
 from ..console import held_back_stderr, say
 from ..data.source import Arrays
 from ..errors import RunError, UsageError, import_extra
+from ..files import write_json
 from ..recipes.base import Recipe
 from ..tasks.base import Serving
 from .assembly import Given
 from .loading import load_without_data
 from .predict import writing_into
-from .run_folder import write_json
 from .runtime import Runtime
 
 DESCRIPTION_FILE = "export.json"

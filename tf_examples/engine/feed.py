@@ -182,6 +182,16 @@ def evaluation_feed(source: Source | Stream, size: int, task: Task, strategy: St
     return Feed(source, shares, lambda _: size, task, strategy, training=False), batches
 
 
+def one_example(source: Source | Stream, index: int, task: Task, strategy: Strategy) -> Batch:
+    """As a training batch. A stream gives its first."""
+    indices, seeds = np.array([index]), np.zeros((1, 2), np.int32)
+    rows = task.fetch(source, indices, seeds, True) if isinstance(source, Source) else first_rows(source)
+    (batches,) = Feed(
+        source, lambda _: iter([_labelled(rows, indices, 0 * indices, seeds, 1)]), lambda _: 1, task, strategy, True
+    )
+    return batches[0]
+
+
 def _rows_at(rows: Arrays, places: np.ndarray) -> Arrays:
     return {key: column[places] for key, column in rows.items()}
 

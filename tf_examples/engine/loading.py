@@ -11,12 +11,13 @@ import keras
 
 from ..console import say
 from ..errors import UsageError
+from ..files import read_json
 from ..models.weights import WeightsError, load_weights
 from ..recipes.base import Recipe
 from ..recipes.catalog import is_import_path
 from . import checkpoints
 from .assembly import Given, Opened, build_model, open_task, restore_task
-from .run_folder import RunFolder, read_json
+from .run_folder import RunFolder
 from .runtime import Runtime
 from .state import assign_strictly, model_variables
 

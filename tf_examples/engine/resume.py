@@ -8,12 +8,13 @@ from typing import Any
 
 from ..console import say
 from ..errors import UsageError, listing
+from ..files import read_json
 from ..recipes.base import Recipe
 from ..recipes.catalog import CUSTOM
 from ..recipes.resolve import validate
 from ..recipes.stored import read_recipe_file, read_run_notes
 from ..recipes.trees import Tree, differences
-from .run_folder import RunFolder, read_json
+from .run_folder import RunFolder
 from .runtime import everywhere
 
 

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 import keras
 
 from ..console import warn
 from ..errors import UsageError
-from ..files import read_text, remove_partial_files, write_text, written_aside
+from ..files import remove_partial_files, written_aside
 from ..models.weights import RUN_WEIGHTS
 from ..recipes.stored import CONFIG_FILE
-from ..runs import METRICS_FILE
+from ..runs import METRICS_FILE, RESULT_FILE
 from .checkpoints import Checkpoints
 
 
@@ -24,7 +21,7 @@ class RunFolder:
         self.path = path
         self.config = path / CONFIG_FILE
         self.facts = path / "task.json"
-        self.result = path / "result.json"
+        self.result = path / RESULT_FILE
         self.metrics = path / METRICS_FILE
         self.events = path / "tensorboard"
         self.weights = path / RUN_WEIGHTS
@@ -58,17 +55,3 @@ class RunFolder:
                 model.save(scratch)
         except (NotImplementedError, TypeError, ValueError) as error:
             warn(f"{self.model.name} was not written, because Keras cannot serialise this model: {error}")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(read_text(path, limit=1 << 30))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: {error}") from error
-    if not isinstance(value, dict):
-        raise UsageError(f"{path} is damaged: it should hold a JSON object")
-    return value
-
-
-def write_json(path: Path, value: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(value, indent=1) + "\n")

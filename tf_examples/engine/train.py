@@ -13,16 +13,17 @@ import tensorflow as tf
 from .. import __version__
 from ..console import say
 from ..errors import UsageError
-from ..files import launched_run_path, new_run_path
+from ..files import launched_run_path, new_run_path, write_json
 from ..recipes.base import Recipe
 from ..recipes.stored import write_recipe_file
 from . import resume
 from .assembly import Given, build_model, evaluation_batch_size, open_task
 from .evaluation import Evaluator
 from .loop import Loop
+from .memory import advice_on_memory, fitting_accumulation
 from .plan import make_plan, settle_batch_size, show_plan
 from .result import make_result
-from .run_folder import RunFolder, write_json
+from .run_folder import RunFolder
 from .runtime import Runtime, everywhere
 from .saver import Saver
 from .trainer import Trainer
@@ -40,11 +41,13 @@ def prepare_trainer(recipe: Recipe, given: Given, runtime: Runtime) -> Trainer:
     plan = make_plan(recipe, opened.task.order(opened.splits, recipe.batch_size, recipe.seed))
     runtime.watchdog.expect("building the model")
     model = runtime.together(lambda: build_model(recipe, opened, given, runtime))
+    if runtime.options.fits_memory:
+        recipe.accumulation_steps = fitting_accumulation(recipe, opened, model, runtime)
     return Trainer(plan, opened, model, runtime)
 
 
 def train(recipe: Recipe, given: Given, runtime: Runtime) -> dict[str, Any]:
-    with runtime.watched(), contextlib.ExitStack() as stack:
+    with runtime.watched(), advice_on_memory(runtime), contextlib.ExitStack() as stack:
         runtime.expect("start-up", slow=True)
         named = runtime.from_chief(lambda: runtime.options.model_dir or str(launched_run_path(recipe.model.name) or ""))
         _check_data_is_left_alone(recipe, runtime, Path(named or "runs").expanduser())

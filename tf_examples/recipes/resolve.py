@@ -31,6 +31,8 @@ def resolve(options: Options, *, from_run: bool = False) -> Recipe:
     else:
         tree, own = _chosen_tree(options)
     flags = {key: getattr(options, flag) for key, flag in _FLAG_OF_KEY.items() if getattr(options, flag) is not None}
+    if options.fits_memory:
+        flags["accumulation_steps"] = 1  # until the model is built
     if options.data_dir or options.dataset or options.train_data:
         tree = merge(tree, {"data": dict.fromkeys(_LOCATIONS)})
     elif options.eval_data:

@@ -59,11 +59,9 @@ class Detection(Task):
 
     def _learn_classes(self) -> dict[str, Any]:
         """Those of the first split. Formats without a list of categories may show further ones in the second."""
-        first, *others = list(self._sources.values()) or [None]
-        known = dict(first.categories) if first else {}
-        for source in others:
-            if source and source.origin.suffix.lower() != ".json":
-                known = source.categories | known
+        known: dict[Any, str] = {}
+        for source in self._sources.values():
+            known = known if known and source.origin.suffix.lower() == ".json" else source.categories | known
         if not known:
             raise UsageError("the data has no categories")
         ids = sorted(known, key=lambda key: (isinstance(key, str), key))
@@ -187,7 +185,10 @@ class Detection(Task):
     def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
         def prepare(pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
             view = views.plain_view(size := pixels.shape[1::-1], self._canvas, self.recipe.data.stretch)
-            return pixels, [views.on_canvas(pixels, view, self._canvas)[None], *np.float32([[view.extent], [size]])]
+            return pixels, [
+                views.on_canvas(pixels, view, self._canvas)[None],
+                *np.array([[view.extent], [size]], np.float32),
+            ]
 
         run = tf.function(
             lambda x, *sizes: self._compact(self._found(self._outputs(x, False), *sizes)), autograph=False

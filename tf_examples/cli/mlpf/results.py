@@ -99,7 +99,7 @@ def infer(flags: FlagValues) -> dict[str, Any]:
 
     from ...data.in_memory import read_through
     from ...engine import assembly, loading
-    from ...engine.run_folder import read_json, write_json
+    from ...files import read_json, write_json
 
     earlier = read_json(Path(flags.output)) if flags.output and Path(flags.output).exists() else {}
     loaded, times = loading.load(recipe, assembly.Given(), started), []

@@ -103,7 +103,7 @@ def train(flags: FlagValues) -> dict[str, Any]:
             if flags.jobid:
                 write_text(folder / f"{flags.jobid}.txt", f"{flags.jobid}\n")
     if flags.benchmark_dir and started.strategy.is_chief:
-        from ...engine.run_folder import write_json
+        from ...files import write_json
 
         result |= _scores(folder, began, recipe, started, flags["num-cpus"].value)
         target = folder if flags.benchmark_dir == "exp_dir" else Path(flags.benchmark_dir)

@@ -43,7 +43,7 @@ def read_voc(files: Sequence[Path]) -> Annotations:
         except (SyntaxError, ValueError, OverflowError) as error:
             raise UsageError(f"{file} is not a Pascal VOC annotation: {error}") from error
         named = Path(root.findtext("filename", "").strip()).stem.casefold()
-        if not (path := found.get((file.parent, file.stem.casefold())) or found.get((file.parent, named))):
+        if not (image := found.get((file.parent, file.stem.casefold())) or found.get((file.parent, named))):
             raise UsageError(f"{file}: its image {file.stem}.jpg is missing")
-        pictures.append(Picture(file.stem, path, (width, height) if width and height else None, things))
+        pictures.append(Picture(file.stem, image, (width, height) if width and height else None, things))
     return {thing.category: str(thing.category) for picture in pictures for thing in picture.things}, pictures

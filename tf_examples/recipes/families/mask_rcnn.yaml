@@ -1,4 +1,4 @@
-presets: []
+presets: [mask_rcnn]
 tasks: {detection: detection}
 
 recipes:

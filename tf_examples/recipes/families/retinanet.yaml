@@ -1,4 +1,4 @@
-presets: []
+presets: [retinanet]
 tasks: {detection: detection}
 
 recipes:

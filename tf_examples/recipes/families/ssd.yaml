@@ -1,4 +1,4 @@
-presets: []
+presets: [ssd]
 tasks: {detection: detection}
 
 recipes:

@@ -1,0 +1,54 @@
+"""The report, over real runs."""
+
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+from pictures import class_folders
+
+import tf_examples
+from tf_examples import UsageError
+from tf_examples.cli.main import dispatch
+
+NASTY = '<img src=x onerror="alert(1)">&amp;$a$'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.sources, self.texts = [], []
+        self.feed(Path(path).read_text())
+
+    def handle_starttag(self, tag, attributes):
+        self.sources += [value for name, value in attributes if name in ("src", "href") or name.startswith("on")]
+
+    def handle_data(self, data):
+        self.texts.append(data)
+
+
+@pytest.mark.slow
+def test_runs_side_by_side_with_users_text_as_text():
+    data = Path(class_folders("data"))
+    min(data.iterdir()).rename(data / NASTY)
+    for replicas, folder in ((1, "one"), (2, NASTY)):
+        tf_examples.train("cifar_cnn", data=data, recipe="tiny", batch_size=4, num_devices=replicas, model_dir=folder)
+    Path(shutil.copytree("one", "unfinished"), "result.json").unlink()
+    Path("one/pictures").mkdir()
+    Path("secret.png").write_bytes(b"secret")
+    Path("one/pictures/link.png").symlink_to("../../secret.png")
+    dispatch(["report", "one", NASTY, "unfinished"])
+
+    page = Page("report.html")
+    assert page.sources and all(source.startswith("data:image/svg") for source in page.sources)
+    assert page.texts.count(NASTY) >= 6 and "unfinished" in page.texts
+    one, two = (json.loads(Path(run, "result.json").read_text())["examples_per_second"] for run in ("one", NASTY))
+    assert f"{two / 2 / one:.0%}" in page.texts
+    differences = page.texts[page.texts.index("Differences in configuration") : page.texts.index("Configuration")]
+    assert "run.replicas" in differences and "batch_size" not in differences
+
+
+def test_what_is_no_run_is_named():
+    with pytest.raises(UsageError, match="nowhere is not a run folder"):
+        dispatch(["report", "nowhere"])

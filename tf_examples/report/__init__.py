@@ -1,0 +1,1 @@
+"""One self-contained HTML page over run folders. It needs no TensorFlow."""
