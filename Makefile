@@ -5,12 +5,13 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
-.PHONY: help demo check test lint
+.PHONY: help demo check test test-all lint
 
 help:
 	@echo "make demo    train a ResNet on handwritten digits, over two ranks"
 	@echo "make check   lint, and run the quick tests"
-	@echo "make test    lint, build Horovod and the vendors' stacks, and run every test"
+	@echo "make test    lint, build Horovod and the vendors' stacks, and run the tests"
+	@echo "make test-all  also download checkpoints, compare them with PyTorch, and try every family on every task"
 
 demo: $(VENV)/.base
 	$(BIN)/tf-examples launch --np=2 -- train --model=resnet --recipe=demo
@@ -24,7 +25,11 @@ check: lint
 	$(PYTEST) -m "not slow"
 
 test: lint $(VENV)/.horovod .venv-intel-cpu/.ready .venv-hpu/.ready
-	$(PYTEST)
+	$(PYTEST) -m "not exhaustive"
+
+test-all: test
+	$(BIN)/python -m pip install --quiet --editable ".[peers]"
+	$(PYTEST) -m exhaustive
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)

@@ -19,6 +19,8 @@ from .mlp import FusedMLP
 Config = Mapping[str, Any]
 
 MAX_CONFIG_BYTES = 1 << 20
+_WORD_KEYS = ("activation", "output_activation", "interpolation", "type")
+_FRACTION_KEYS = ("per_level_scale", "scale", "offset")
 _GRID_KEYS = {
     "n_levels": "levels",
     "n_features_per_level": "features",
@@ -63,7 +65,15 @@ def read_config(config: Config | str | os.PathLike[str]) -> Config:
 def _renamed(section: str, values: Config, names: Mapping[str, str]) -> dict[str, Any]:
     if unknown := sorted(values.keys() - names.keys()):
         raise ValueError(f"{section}.{unknown[0]} is not supported; the keys are {', '.join(names)}")
-    return {names[key]: value for key, value in values.items()}
+    arguments = {}
+    for key, value in values.items():
+        if key not in _WORD_KEYS:
+            try:
+                value = int(value) if float(value).is_integer() and key not in _FRACTION_KEYS else float(value)
+            except (TypeError, ValueError):
+                raise ValueError(f"{section}.{key} should be a number, not {value!r}") from None
+        arguments[names[key]] = value
+    return arguments
 
 
 def encoding_from_config(config: Config) -> keras.Layer:

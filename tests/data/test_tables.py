@@ -62,6 +62,11 @@ def test_every_usual_form_gives_the_clean_table(text, encoding):
     assert_is_the_clean_table(*read(written(text, encoding)))
 
 
+@pytest.mark.parametrize("minus_two", ["(2)", "2-", "\u22122", "-\uff12"])
+def test_negative_numbers_as_spreadsheets_write_them(minus_two):
+    assert_is_the_clean_table(*read(written(CLEAN.replace("-2", minus_two))))
+
+
 def test_gzip_parquet_and_a_file_without_a_header():
     Path("table.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
     columns = {"size": [1.5, None, 1200, -2], "town": ["Köln", "Bonn", None, "Bonn"], "label": [1, 0, 0, 1]}

@@ -69,7 +69,9 @@ def test_layer_wise_optimizers_follow_their_papers(formula, shape):
     variable = keras.Variable(start, dtype="float32")
     optimizer = optimizers.create_optimizer(settings, [variable])
     for gradient in gradients:
-        optimizers.update(optimizer, settings, variable, tf.constant(gradient, tf.float32), tf.constant(0.5), 1.0)
+        optimizers.Update(optimizer, settings, tf.constant(0.5), tf.constant(1.0))(
+            variable, tf.constant(gradient, "float32")
+        )
         optimizer.iterations.assign_add(1)
     expected = formula(start, gradients, 0.1 if len(shape) > 1 else 0, 0.5)
     np.testing.assert_allclose(variable.numpy(), expected, atol=1e-4)

@@ -19,7 +19,7 @@ from tf_examples.models import create_model
 from tf_examples.models.weights import WeightsError
 from tf_examples.options import Options
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 TEXTS = ["A short one.", "Naïve café owners rarely agree, but this sentence is a good deal longer!"]
 MASK = np.int32([[1] * 4 + [0] * 5, [1] * 9])
 BATCH = {"token_ids": np.arange(5, 23, dtype=np.int32).reshape(2, 9) * MASK, "mask": MASK, "token_types": 0 * MASK}

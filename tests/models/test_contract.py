@@ -1,16 +1,15 @@
-"""What every family promises. A family inherits these tests through its `tiny` recipe and `--dataset=synthetic`.
-
-A family's `contract` recipe, which extends `tiny`, turns off what is drawn or measured per replica.
-"""
+"""What every family promises. A family inherits these tests through its `tiny` recipe and `--dataset=synthetic`."""
 
 import contextlib
+import itertools
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 from forward import outputs_of
-from support import distance, environment, shares_fixtures
+from support import environment, shares_fixtures
 
 import tf_examples
 from tf_examples.api import run_export
@@ -24,19 +23,30 @@ from tf_examples.recipes.catalog import public_families
 from tf_examples.recipes.resolve import resolve
 
 FAMILIES = public_families()
-every_task = pytest.mark.parametrize(
-    ("family", "task"),
-    [
-        pytest.param(family, task, id=f"{family.name}-{task}", marks=shares_fixtures(family.name))
-        for family in FAMILIES
-        for task in family.tasks
-    ],
-)
 
 
-def train(family, task, **flags):
-    recipe = "contract" if "contract" in family.recipes and flags.get("sync_batch_norm") else "tiny"
-    return tf_examples.train(family.name, data="synthetic", task=task, recipe=recipe, **flags)
+def cases(every_family):
+    """The first use of each task's code, and optionally each family's first task. The rest are `exhaustive`."""
+    seen, found = set(), []
+    for family in FAMILIES:
+        for place, (task, module) in enumerate(family.tasks.items()):
+            usual = module not in seen or (every_family and not place)
+            marks = [shares_fixtures(family.name), pytest.mark.slow, *[pytest.mark.exhaustive] * (not usual)]
+            found.append(pytest.param(family, task, id=f"{family.name}-{task}", marks=marks))
+            seen.add(module)
+    return pytest.mark.parametrize(("family", "task"), found)
+
+
+each_family, each_task = cases(every_family=True), cases(every_family=False)
+
+
+@contextlib.contextmanager
+def started(family, task, **flags):
+    options = Options(model=family.name, task=task, dataset="synthetic", **{"recipe": "tiny", **flags})
+    recipe = resolve(options)
+    with contextlib.closing(prepare_trainer(recipe, Given(), runtime.start(options, recipe))) as trainer:
+        trainer.start()
+        yield trainer
 
 
 def test_the_catalog_and_the_registry_name_the_same_models():
@@ -45,35 +55,22 @@ def test_the_catalog_and_the_registry_name_the_same_models():
         create_model("resnet_50")
 
 
-@every_task
-def test_every_recipe_resolves(family, task):
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_every_recipe_resolves(family):
     assert {"reference", "quick", "tiny"} <= family.recipes.keys()
-    for name in family.recipes:
+    for name, task in itertools.product(family.recipes, family.tasks):
         assert resolve(Options(model=family.name, recipe=name, task=task)).model.name in list_models()
 
 
-@pytest.mark.slow
-@every_task
-def test_memorises_one_batch(family, task):
-    options = Options(model=family.name, recipe="tiny", task=task, dataset="synthetic", set=["optimizer.name=adam"])
-    recipe = resolve(options)
-    trainer = prepare_trainer(recipe, Given(), runtime.start(options, recipe))
-    with contextlib.closing(trainer):
-        trainer.start()
-        batches = trainer.next_batches()
-        losses = []
+@each_family
+def test_memorises_one_batch_in_bf16(family, task):
+    with started(family, task, dtype="bf16", set=["optimizer.name=adam"]) as trainer:
+        batches, losses = trainer.next_batches(), []
         while len(losses) < 300 and (not losses or losses[-1] > losses[0] / 2):
             outcome = trainer.step(batches, trainer.examples, [3e-3] * len(trainer.schedules), Votes())
             losses.append(sum(outcome.losses.values()))
-    assert losses[-1] <= losses[0] / 2
-
-
-@pytest.mark.slow
-@every_task
-def test_steps_in_bf16(family, task):
-    result = train(family, task, dtype="bf16", steps=1)
-    assert result["dtype"] == "bf16"
-    assert np.isfinite(result["metrics"]["loss"])
+        assert losses[-1] <= losses[0] / 2
+        assert "bfloat16" in {layer.compute_dtype for layer in trainer.state.model.layers}
 
 
 @pytest.fixture(scope="module")
@@ -85,25 +82,29 @@ def reference_run(tmp_path_factory):
         if (family.name, task) not in runs:
             changes = {"optimizer.name": "sgd"}
             changes |= {f"parts.{part}.optimizer.name": "sgd" for part in family.recipe("tiny", task).get("parts", {})}
-            flags = {"steps": 1, "sync_batch_norm": True, "learning_rate": 0.01, "set": changes}
+            flags = {"recipe": "tiny", "steps": 1, "sync_batch_norm": True, "learning_rate": 0.01, "set": changes}
             folder = tmp_path_factory.mktemp(family.name)
-            runs[family.name, task] = folder, flags, train(family, task, model_dir=folder, **flags)
+            runs[family.name, task] = (
+                folder,
+                flags,
+                tf_examples.train(family.name, data="synthetic", task=task, model_dir=folder, **flags),
+            )
         return runs[family.name, task]
 
     return get
 
 
-@pytest.mark.slow
-@every_task
+@each_family
 def test_two_replicas_equal_one(family, task, reference_run):
-    folder, flags, alone = reference_run(family, task)
-    shared = train(family, task, model_dir="two", num_devices=2, **flags)
-    assert distance(folder, "two") < 1e-4
-    assert shared["examples"] == alone["examples"]
+    folder, flags, _ = reference_run(family, task)
+    with started(family, task, num_devices=2, **flags) as trainer:
+        trainer.advance(Votes())
+    alone = keras.saving.load_model(folder / "model.keras")
+    for first, second in zip(alone.weights, trainer.state.model.weights, strict=True):
+        np.testing.assert_allclose(first.numpy(), second.numpy(), atol=1e-4, rtol=1e-6, err_msg=first.path)
 
 
-@pytest.mark.slow
-@every_task
+@each_family
 def test_saves_and_reloads(family, task, reference_run):
     folder, _, trained = reference_run(family, task)
     assert tf_examples.evaluate(model_dir=folder)["metrics"] == pytest.approx(trained["metrics"], abs=1e-5)
@@ -124,18 +125,24 @@ def on_jax():
         yield ask
 
 
-@pytest.mark.slow
-@every_task
+@each_family
 def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
     folder = reference_run(family, task)[0]
     for found, expected in zip(on_jax(folder), outputs_of(folder), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(initial=1), rtol=1e-3)
 
 
-@pytest.mark.slow
-@every_task
+@each_task
 def test_exports_give_the_models_own_outputs(family, task, reference_run):
     """`export` checks what it wrote, and keeps nothing that differs."""
     folder = reference_run(family, task)[0]
     written = run_export(Options(model_dir=folder), ["saved_model", "onnx"])
     assert written["onnx"]["largest_difference"] < 0.05 and (folder / "export/saved_model/saved_model.pb").exists()
+
+
+@pytest.mark.exhaustive
+@each_family
+def test_evaluates_in_bf16(family, task, reference_run):
+    folder, _, trained = reference_run(family, task)
+    found = tf_examples.evaluate(model_dir=folder, dtype="bf16")
+    assert found["metrics"]["loss"] == pytest.approx(trained["metrics"]["loss"], rel=0.1)

@@ -71,6 +71,7 @@ def test_keras_applications_files_give_their_logits(ours, theirs, mean, std):
     ("build", "name", "std"),
     [(ResNet50, "microsoft/resnet-50", IMAGENET_STD), (ViTB16, "google/vit-base-patch16-224", 127.5)],
 )
+@pytest.mark.exhaustive
 def test_hub_checkpoints_give_the_logits_of_transformers(build, name, std):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     x, peer = pictures(224), transformers.AutoModelForImageClassification.from_pretrained(downloaded(name))
@@ -83,6 +84,7 @@ def test_hub_checkpoints_give_the_logits_of_transformers(build, name, std):
 @pytest.mark.parametrize(
     ("name", "least", "most"), [("microsoft/resnet-50", 189, 193), ("timm/resnet50.a1_in1k", 186, 200)]
 )
+@pytest.mark.exhaustive
 def test_real_pictures_are_classified_as_in_pytorch(name, least, most):
     data = sample("imagenet-sample")
     downloaded(name)

@@ -6,8 +6,10 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
+from google.protobuf.message import DecodeError
 
 from ..errors import UsageError
 
@@ -74,6 +76,16 @@ def scan(path: Path) -> Iterator[tuple[int, bytes]]:
             offset, number = offset + _FRAME_BYTES + len(record), number + 1
     except tf.errors.DataLossError as error:
         raise damaged("fails its checksum") from error
+
+
+def examples(path: Path) -> Iterator[tuple[str, int, Any]]:
+    """Each record's place, for messages, its offset, and its features."""
+    for number, (offset, record) in enumerate(scan(path)):
+        try:
+            features = tf.train.Example.FromString(record).features.feature
+        except DecodeError as error:
+            raise UsageError(f"{path}: record {number} is not a tf.train.Example") from error
+        yield f"{path}: record {number}", offset, features
 
 
 def record_at(path: Path, offset: int) -> bytes:

@@ -130,38 +130,67 @@ def create_optimizer(settings: OptimizerSection, variables: Sequence[keras.Varia
     return optimizer
 
 
-def update(
-    optimizer: keras.optimizers.Optimizer,
-    settings: OptimizerSection,
-    variable: keras.Variable,
-    gradient: tf.Tensor | tf.IndexedSlices,
-    rate: tf.Tensor,
-    clip: tf.Tensor,
-    native_ops: Any = None,
-) -> None:
-    kept = 1 - rate * decay_of(settings, variable) if settings.name == "adamw" else 1.0
-    is_sparse = isinstance(gradient, tf.IndexedSlices)
-    if native_ops and settings.name in ADAMS and variable.dtype == "float32":
-        index, count = optimizer._get_variable_index(variable), tf.cast(optimizer.iterations + 1, tf.float32)
-        unbiased = rate * tf.sqrt(1 - settings.beta_2**count) / (1 - settings.beta_1**count)
-        handles = [each.value.handle for each in (variable, optimizer._momentums[index], optimizer._velocities[index])]
-        numbers = tf.stack([unbiased, settings.beta_1, settings.beta_2, settings.epsilon, clip, kept])
-        native_ops.examples_adam(*handles, tf.convert_to_tensor(gradient), numbers)
-    else:
-        if settings.clip_norm:
-            gradient = (
-                tf.IndexedSlices(gradient.values * clip, gradient.indices, gradient.dense_shape)
-                if is_sparse
-                else gradient * clip
+class Update:
+    """Applies one step's gradients. SGD and Adam take one op for each variable, where Keras's take a dozen."""
+
+    def __init__(
+        self, optimizer: Any, settings: OptimizerSection, rate: tf.Tensor, clip: tf.Tensor, native_ops: Any = None
+    ) -> None:
+        self.optimizer, self.settings, self.native_ops = optimizer, settings, native_ops
+        self.rate, self.clip = rate, clip
+        self.kept = 1 - rate * settings.weight_decay
+        self.momentum = tf.constant(settings.momentum, tf.float32)
+        if settings.name in ADAMS:
+            self.betas = tf.unstack(tf.constant([settings.beta_1, settings.beta_2, settings.epsilon], tf.float32))
+            self.powers = [beta ** tf.cast(optimizer.iterations + 1, tf.float32) for beta in self.betas[:2]]
+            unbiased = rate * tf.sqrt(1 - self.powers[1]) / (1 - self.powers[0])
+            self.numbers = [tf.stack([unbiased, *self.betas, clip, kept]) for kept in (1.0, self.kept)]
+
+    def __call__(self, variable: keras.Variable, gradient: tf.Tensor | tf.IndexedSlices) -> None:
+        settings = self.settings
+        decays = settings.name == "adamw" and bool(decay_of(settings, variable))
+        if self.native_ops and settings.name in ADAMS and variable.dtype == "float32":
+            self.native_ops.examples_adam(
+                *self._handles(variable), tf.convert_to_tensor(gradient), self.numbers[decays]
             )
-        if settings.name == "adamw" and decay_of(settings, variable):
-            variable.value.assign(variable.value * kept)
-        if is_sparse and settings.name == "rmsprop" and not (settings.momentum or settings.centered):
-            _rmsprop_on_rows(optimizer, variable, gradient, rate)
         else:
-            optimizer.update_step(gradient, variable, rate)
-    if variable.constraint is not None:
-        variable.assign(variable.constraint(variable))
+            if decays:
+                variable.value.assign(variable.value * self.kept)
+            if settings.clip_norm:
+                gradient = tf.math.scalar_mul(self.clip, gradient)
+            self._with_standard_ops(variable, gradient)
+        if variable.constraint is not None:
+            variable.assign(variable.constraint(variable))
+
+    def _handles(self, variable: keras.Variable) -> list[tf.Tensor]:
+        optimizer, index = self.optimizer, self.optimizer._get_variable_index(variable)
+        slots = (optimizer._momentums, optimizer._velocities) if self.settings.name in ADAMS else (optimizer.momentums,)
+        return [each.value.handle for each in (variable, *(slot[index] for slot in slots))]
+
+    def _with_standard_ops(self, variable: keras.Variable, gradient: tf.Tensor | tf.IndexedSlices) -> None:
+        settings, name = self.settings, self.settings.name if variable.dtype == "float32" else ""
+        if name in ADAMS:
+            names = ("var", "m", "v", "beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon", "grad")
+            values = (*self._handles(variable), *self.powers, self.rate, *self.betas, tf.convert_to_tensor(gradient))
+            tf.raw_ops.ResourceApplyAdam(**dict(zip(names, values, strict=True)))
+        elif name == "sgd" and settings.momentum:
+            (weight, velocity), dense = self._handles(variable), tf.convert_to_tensor(gradient)
+            tf.raw_ops.ResourceApplyKerasMomentum(
+                var=weight,
+                accum=velocity,
+                lr=self.rate,
+                grad=dense,
+                momentum=self.momentum,
+                use_nesterov=settings.nesterov,
+            )
+        elif (
+            name == "rmsprop"
+            and isinstance(gradient, tf.IndexedSlices)
+            and not (settings.momentum or settings.centered)
+        ):
+            _rmsprop_on_rows(self.optimizer, variable, gradient, self.rate)
+        else:
+            self.optimizer.update_step(gradient, variable, self.rate)
 
 
 def _rmsprop_on_rows(optimizer: Any, variable: keras.Variable, gradient: tf.IndexedSlices, rate: tf.Tensor) -> None:

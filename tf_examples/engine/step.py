@@ -181,7 +181,7 @@ class Step:
         parts = self.state.parts
         *per_part, decay = tf.unstack(controls)
         for trained, rate, clip in zip(parts, per_part[: len(parts)], per_part[len(parts) :], strict=True):
-            settings = trained.settings.optimizer
+            update = optimizers.Update(trained.optimizer, trained.settings.optimizer, rate, clip, self._native_ops)
             for variable in trained.part.variables:
                 index = self._gradients.positions[id(variable)]
                 numbers, gradient = total.sparse.get(index, (None, total.dense.get(index)))
@@ -189,7 +189,7 @@ class Step:
                     continue
                 if numbers is not None:
                     gradient = tf.IndexedSlices(gradient, numbers, tf.constant(list(variable.shape), numbers.dtype))
-                optimizers.update(trained.optimizer, settings, variable, gradient, rate, clip, self._native_ops)
+                update(variable, gradient)
         for index, change in total.changes.items():
             weight = self._weights[index].value
             weight.assign_add(tf.cast(change if weight.dtype.is_floating else tf.round(change), weight.dtype))

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from ...errors import UsageError
 from ...files import read_text
@@ -22,7 +22,10 @@ MAX_BYTES = 1 << 31
 
 
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
-    """Polygons are most of a file, and as Python numbers would take ten times their text."""
+    """Ids become numbers where they spell one. Polygons stay text, since as numbers they take ten times the room."""
+    for key in {"id", "image_id", "category_id"} & entry.keys():
+        if re.fullmatch(r"(0|[1-9][0-9]*)(\.0)?", text := str(entry[key])):
+            entry[key] = int(text.removesuffix(".0"))
     if outline := entry.get("segmentation"):
         entry["segmentation"] = json.dumps(outline, separators=(",", ":")).encode()
     return entry
@@ -38,7 +41,7 @@ def read_json(path: Path) -> Annotations:
     where, folders = "the file", _image_folders(path.absolute())
     try:
         content = json.loads(read_text(path, MAX_BYTES), object_hook=_compact)
-        categories = {each["id"]: str(each.get("name", each["id"])) for each in content["categories"]}
+        categories = {each["id"]: str(each.get("name") or each["id"]).strip() for each in content["categories"]}
         pictures: dict[Any, Picture] = {}
         for entry in content["images"]:
             where, name = f"image {entry['id']}", entry["file_name"].replace("\\", "/")
@@ -79,8 +82,8 @@ def image_of_record(record: bytes) -> bytes:
 def read_records(paths: Sequence[Path]) -> Annotations:
     categories: dict[Any, str] = {}
 
-    def picture(path: Path, offset: int, record: bytes) -> Picture:
-        values = functools.partial(_values, tf.train.Example.FromString(record).features.feature)
+    def picture(path: Path, offset: int, features: Any) -> Picture:
+        values = functools.partial(_values, features)
         (width,), (height,), labels = values("width"), values("height"), values("object/class/label")
         sides = [values(f"object/bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
         boxes = np.transpose(sides) * [width, height, width, height]
@@ -96,10 +99,10 @@ def read_records(paths: Sequence[Path]) -> Annotations:
 
     def pictures() -> Iterator[Picture]:
         for path in paths:
-            for number, (offset, record) in enumerate(tfrecords.scan(path)):
+            for where, offset, features in tfrecords.examples(path):
                 try:
-                    yield picture(path, offset, record)
-                except (DecodeError, ValueError, AttributeError, OSError) as error:
-                    raise UsageError(f"{path}: record {number} does not hold COCO's features: {error}") from error
+                    yield picture(path, offset, features)
+                except (ValueError, AttributeError, OSError) as error:
+                    raise UsageError(f"{where} does not hold COCO's features: {error}") from error
 
     return categories, pictures()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from .chunks import Chunk, Column
 _LARGEST = float(np.finfo(np.float32).max)
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+(?:[^{mark}\d]\d*)?") for mark in ".,"}
-_SPACES = str.maketrans({"\u2212": "-", **dict.fromkeys("\xa0\u202f\u2009'")})
+_SPACES = str.maketrans({"\u2212": "-", "'": None})
 
 
 def distinct(column: Column) -> tuple[list[str], np.ndarray]:
@@ -33,6 +34,10 @@ def parse_number(cell: str, decimal: str) -> float | None:
         return math.nan
     if decimal == "." and _PLAIN.fullmatch(cell):
         return float(cell)
+    # Accounts write a negative number in brackets, or with the minus last.
+    cell = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", unicodedata.normalize("NFKC", cell))
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return math.inf
     cell, thousands = re.sub(r"(?<=\d) (?=\d{3})", "", cell.translate(_SPACES)), "," if decimal == "." else "."
     if thousands in cell and not _GROUPED[thousands].fullmatch(cell):
         return None

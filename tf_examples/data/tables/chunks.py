@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from ...errors import UsageError, import_extra, suggest
 from .. import tfrecords
@@ -111,12 +109,7 @@ def _parquet_chunks(path: Path) -> Iterator[Chunk]:
 
 def _record_chunks(path: Path) -> Iterator[Chunk]:
     """As in the Outbrain files, each record holds many rows."""
-    for number, (_, record) in enumerate(tfrecords.scan(path)):
-        origin = f"{path}, record {number}"
-        try:
-            features = tf.train.Example.FromString(record).features.feature
-        except DecodeError as error:
-            raise UsageError(f"{origin} is not a tf.train.Example") from error
+    for origin, _, features in tfrecords.examples(path):
         columns: dict[str, Column] = {}
         for name in sorted(features):
             feature = features[name]

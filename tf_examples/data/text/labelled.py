@@ -76,6 +76,6 @@ def read_labelled(
             for name in (*texts, *[label] * labelled):
                 if name not in row:
                     raise UsageError(f"{path}, line {line}: there is no {name}; {suggest(str(name), row)}")
-            if labelled and not row[str(label)]:
+            if labelled and row[str(label)] in ("", "?", "-"):
                 raise UsageError(f"{path}, line {line}: the label is missing")
             yield Labelled(path, line, tuple(row[name] for name in texts), row[str(label)] if labelled else "")

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from ...errors import UsageError
 from .. import tfrecords
@@ -95,12 +93,7 @@ def _write(rows: Iterable[Row], folder: Path) -> None:
 def integer_records(paths: Sequence[Path], needed: Sequence[str]) -> Iterator[tuple[str, Arrays]]:
     """Each record's place, for messages, and its features."""
     for path in paths:
-        for number, (_, record) in enumerate(tfrecords.scan(path)):
-            where = f"{path}: record {number}"
-            try:
-                features = tf.train.Example.FromString(record).features.feature
-            except DecodeError as error:
-                raise UsageError(f"{where} is not a tf.train.Example") from error
+        for where, _, features in tfrecords.examples(path):
             if not set(needed) <= set(features):
                 raise UsageError(f"{where} has {', '.join(sorted(features))}; expected {', '.join(needed)}")
             yield (

@@ -56,7 +56,7 @@ def read_squad(paths: Sequence[Path], skip_bad: bool = False) -> list[Question]:
                     questions.append(Question(name, articles_before + article, asked, context, texts, start))
         except UsageError:
             raise
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
             raise UsageError(f"{path} is not in SQuAD's format: {type(error).__name__}: {error}") from error
     if problems and not skip_bad:
         raise UsageError(f"{len(problems)} answer(s) do not match their offset; see data.skip_bad:{listing(problems)}")
