@@ -58,8 +58,9 @@ class Attention(keras.Layer):
 
     def call(self, x: Any, keys: Any, values: Any, bias: Any = None, training: bool | None = None) -> Any:
         scores = ops.matmul(self._by_head(self.query(x) * self.scale), ops.transpose(keys, (0, 1, 3, 2)))
-        scores = ops.cast(scores, "float32")
-        weights = ops.cast(ops.softmax(scores if bias is None else scores + bias), values.dtype)
+        scores = ops.cast(scores, "float32") if bias is None else ops.cast(scores, "float32") + bias
+        # The first step of decoding has one key, and Keras warns of a softmax over one value.
+        weights = ops.cast(scores * 0 + 1 if scores.shape[-1] == 1 else ops.softmax(scores), values.dtype)
         mixed = ops.transpose(ops.matmul(self.dropout(weights, training=training), values), (0, 2, 1, 3))
         return self.out(ops.reshape(mixed, (ops.shape(x)[0], ops.shape(x)[1], self.heads * self.size)))
 

@@ -149,6 +149,7 @@ def test_ranking_metrics():
     assert mean_average_precision(scores, clicked, groups, 1) == pytest.approx((0 + 1) / 2)
 
 
+@pytest.mark.slow
 def test_regression_learns_predicts_and_exports_in_the_labels_own_units():
     random = np.random.default_rng(0)
     rows = [(x, town, 1000 + 50 * x + 100 * (town == "=b")) for x in random.normal(size=150) for town in ("a", "=b")]

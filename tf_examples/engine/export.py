@@ -29,7 +29,7 @@ from .runtime import Runtime
 
 DESCRIPTION_FILE = "export.json"
 FORMAT_VERSION = 1
-ONNX_OPSET = 17
+ONNX_OPSET = 18
 # Of an output's largest value, or of 1 if that is more.
 TOLERANCE = 1e-3
 # Rounding can turn a near tie the other way, so this share of a whole-number output may differ.
@@ -132,8 +132,10 @@ def _write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tenso
 
 @functools.cache
 def _teach_converter() -> None:
-    """The exact GELU is written with erfc, which tf2onnx lacks."""
+    # This pass makes a reshape copy sizes from its input, and a later pass gives it another input.
+    import_extra("tf2onnx.optimizer", "onnx")._get_optimizers().pop("reshape_optimizer", None)
 
+    # The exact GELU is written with erfc, which tf2onnx lacks.
     @import_extra("tf2onnx.handler", "onnx").tf_op("Erfc")
     class Erfc:
         @classmethod

@@ -16,8 +16,9 @@ from ..data.lines import plain_suffix, read_lines
 from ..data.source import Arrays, Source, Splits
 from ..data.splits import files_in
 from ..data.text.corpus import record_rows, text_rows
-from ..data.text.rows import Row
+from ..data.text.rows import Row, TokenRows
 from ..errors import UsageError
+from ..files import read_json, write_json
 from ..recipes.base import Recipe
 from ..recipes.pretraining import PretrainingRecipe
 from .base import Batch, Context, Scores, Serving, Totals, weighted_sum
@@ -25,6 +26,8 @@ from .language.encoder_task import INPUTS, EncoderTask, encoder_row, run, stacke
 from .language.masking import NOTHING, make_examples
 from .prediction import write_rows
 from .ranking import area_under_curve, score_histogram
+
+_COUNTS_FILE = "word_counts.json"
 
 
 def _is_corpus(path: Path) -> bool:
@@ -44,6 +47,7 @@ def _sum_where(labels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
 
 class Pretraining(EncoderTask):
     recipe: PretrainingRecipe
+    _frequencies: np.ndarray | None = None
 
     def open(self, recipe: Recipe, context: Context) -> Splits:
         def texts(paths: list[Path]) -> Iterator[str]:
@@ -53,11 +57,22 @@ class Pretraining(EncoderTask):
 
         files = self.start(context, "corpus", _is_corpus, texts)
         train, evaluation = (self.token_rows(paths, self._rows, context, self.recipe.pairs) for paths in files)
-        first = train or evaluation
-        counts = (first.token_counts(self.tokenizer.size) if first else np.zeros(self.tokenizer.size)) + 1
-        counts[[self.tokenizer.special("start"), self.tokenizer.special("end")]] = 1
-        self._surprise = -np.log(counts / counts.sum()).astype(np.float32)
+        self._frequencies = self._word_counts(train, context)
         return Splits(train, evaluation)
+
+    def _word_counts(self, train: TokenRows | None, context: Context) -> np.ndarray | None:
+        """Of the training text, so a run keeps them for later evaluations."""
+        if train:
+            counts = train.token_counts(self.tokenizer.size) + 1
+            counts[[self.tokenizer.special("start"), self.tokenizer.special("end")]] = 1
+            return counts
+        stored = context.run_folder and context.run_folder / _COUNTS_FILE
+        return np.array(read_json(stored)["counts"]) if stored and stored.exists() else None
+
+    def save_assets(self, folder: Path) -> None:
+        super().save_assets(folder)
+        if self._frequencies is not None:
+            write_json(folder / _COUNTS_FILE, {"counts": self._frequencies.tolist()})
 
     def _rows(self, paths: list[Path]) -> Iterator[Row]:
         if tfrecords.is_tfrecord(paths[0]):
@@ -112,7 +127,10 @@ class Pretraining(EncoderTask):
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         outputs, words = run(model, batch, False), batch["words"]
         losses = self._losses(outputs, batch, False)
-        sums = {"unigram": _sum_where(words, tf.gather(self._surprise, tf.maximum(words, 0)))}
+        sums = {}
+        if self._frequencies is not None:
+            surprise = -np.log(self._frequencies / self._frequencies.sum()).astype(np.float32)
+            sums["unigram"] = _sum_where(words, tf.gather(surprise, tf.maximum(words, 0)))
         for name in losses.keys() & {"words", "order"}:
             sums[f"{name}_right"] = _sum_where(batch[name], tf.argmax(outputs[name], -1, tf.int32) == batch[name])
         sums = (
@@ -133,6 +151,7 @@ class Pretraining(EncoderTask):
         found |= {
             name: sums[key] / sums["words"]
             for name, key in (("masked_loss", "entropy"), ("unigram_loss", "unigram"), ("accuracy", "words_right"))
+            if key in sums
         }
         return found | (
             {"order_accuracy": sums["order_right"] / max(1, sums["order"])} if "order_right" in sums else {}

@@ -93,7 +93,7 @@ def read_records(paths: Sequence[Path]) -> Annotations:
         things = []
         for box, label, text, crowd, area, mask in zip(boxes, labels, texts, crowds, areas, masks, strict=True):
             categories.setdefault(label, text.decode(errors="replace") if text else str(label))
-            things.append(Thing(tuple(box), label, bool(crowd), area, outline_of_png(mask) if mask else b""))
+            things.append(Thing(tuple(box.tolist()), label, bool(crowd), area, outline_of_png(mask) if mask else b""))
         name = (values("source_id") or [b""])[0].decode(errors="replace") or f"{path.name}:{offset}"
         return Picture(name, path, (width, height), things, offset)
 
