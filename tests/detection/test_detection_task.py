@@ -133,5 +133,6 @@ def test_one_score_on_any_ranks_from_predictions_and_from_the_export():
     assert scorer.stats[0] == pytest.approx(metrics["ap"], abs=1e-4)
 
     run_export(Options(model_dir="run"))
-    served = tf.saved_model.load("run/export/saved_model").serve(np.asarray(Image.open(data / "val/0.jpg"))[None])
+    exported = tf.saved_model.load("run/export/saved_model")
+    served = exported.serve(np.asarray(Image.open(data / "val/0.jpg"))[None])
     np.testing.assert_allclose(served["boxes"][0, 0, :2], results[0]["bbox"][:2], atol=1)
