@@ -24,7 +24,8 @@ lint: $(VENV)/.test
 check: lint
 	$(PYTEST) -m "not slow"
 
-test: lint $(VENV)/.horovod .venv-intel-cpu/.ready .venv-hpu/.ready
+test: $(VENV)/.test
+	$(MAKE) --jobs=2 $(VENV)/.horovod lint .venv-intel-cpu/.ready .venv-hpu/.ready
 	$(PYTEST) -m "not exhaustive"
 
 test-all: test

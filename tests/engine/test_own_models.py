@@ -1,5 +1,6 @@
 """`tf_examples.train` with a user's model, data and loss."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -102,8 +103,7 @@ def test_a_stored_recipe_cannot_import_code_by_itself():
 def test_hello_world_runs_unchanged_under_mpirun():
     job = run([*mpirun(2), sys.executable, ROOT / "examples/hello_world.py"])
     assert job.wait() == 0, job.stderr
-    first, second = job.stdout.splitlines()
-    assert first == second
-    assert first.endswith("on 2 rank(s)")
-    assert float(first.split()[1]) > 0.9
+    # mpirun may interleave the two ranks' lines.
+    first, second = re.findall(r"accuracy (\S+) on 2 rank", job.stdout)
+    assert first == second and float(first) > 0.9
     assert len(list(Path("runs").iterdir())) == 1

@@ -41,7 +41,8 @@ def test_a_killed_run_ends_bit_identical_with_dropout_ema_and_loss_scale():
 
     assert history("killed") == history("unbroken")
     assert len({scale for _, _, scale in history("killed")[10:]}) > 1
-    assert logged("killed", "eval") == logged("unbroken", "eval")
+    killed, whole = ([line | {"time": 0} for line in logged(name, "eval")] for name in ("killed", "unbroken"))
+    assert killed == whole
 
 
 @pytest.mark.parametrize("first", [4, 31], ids=["within_an_epoch", "on_an_epoch_boundary"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import gc
 import importlib.metadata
 import os
 import sys
@@ -127,6 +128,19 @@ def quiet_start() -> Iterator[None]:
             yield
 
 
+@contextlib.contextmanager
+def _long_lived() -> Iterator[None]:
+    """Hides what is made inside from the garbage collector, which would walk TensorFlow's modules again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_on:
+            gc.enable()
+
+
 def import_tensorflow() -> Any:
     if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
         raise UsageError("TF_USE_LEGACY_KERAS selects Keras 2, and tf-examples needs Keras 3: unset it")
@@ -135,8 +149,9 @@ def import_tensorflow() -> Any:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     first_import = "tensorflow" not in sys.modules
     try:
-        import keras
-        import tensorflow as tf
+        with _long_lived() if first_import else contextlib.nullcontext():
+            import keras
+            import tensorflow as tf
     except Exception as error:  # a plug-in that lacks its libraries raises TensorFlow's own NotFoundError
         raise UsageError(f"TensorFlow does not import ({error}); `tf-examples doctor` says how to fix it") from error
     if int(keras.__version__.split(".")[0]) < 3:
