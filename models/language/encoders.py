@@ -15,6 +15,7 @@ import dataclasses
 from typing import Any
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers
 
 from ..attention import Nonlinearity, TransformerBlock, normal
@@ -40,6 +41,8 @@ class Architecture:
     epsilon: float = 1e-12
     dropout: float = 0.1
     attention_dropout: float = 0.1
+    # From scratch, attention starts on each token's neighbours, which a short run would spend its steps finding.
+    start_local: bool = False
 
 
 def _dense(units: int, name: str, activation: str | None = None, **options: Any) -> layers.Dense:
@@ -112,6 +115,18 @@ def _build(family: str, size: Architecture, task: str, num_classes: int) -> kera
     return keras.Model(inputs, outputs, name=family)
 
 
+def _start_local(model: keras.Model) -> None:
+    """Near positions get similar vectors, and equal query and key weights make similar vectors attend to each other."""
+    table = model.get_layer("embeddings").tables["position"].embeddings
+    columns = np.arange(table.shape[1])
+    angles = np.arange(table.shape[0])[:, None] * (columns // 2 * 2 + 1) / len(columns) + columns % 2 * np.pi / 2
+    table.assign(0.05 * np.sin(angles))
+    for attention in (layer.attentions[0] for layer in model.layers if isinstance(layer, TransformerBlock)):
+        weights = attention.query.kernel * (50 * attention.query.kernel.shape[0] ** -0.5)
+        attention.query.kernel.assign(weights)
+        attention.key.kernel.assign(weights)
+
+
 def _preset(family: str, names: tuple[str, ...], title: str = "", **usual: Any) -> Constructor:
     def construct(
         weights: Weights = None,
@@ -128,7 +143,10 @@ def _preset(family: str, names: tuple[str, ...], title: str = "", **usual: Any) 
         stored = {key: value for key, value in stored_architecture(weights, family).items() if key in fields}
         # A checkpoint decides the size. Dropout is the caller's to change.
         size = Architecture(**usual | given | stored | {key: value for key, value in given.items() if "dropout" in key})
-        model = load_encoder(_build(family, size, task, num_classes), weights)
+        model = _build(family, size, task, num_classes)
+        if size.start_local:
+            _start_local(model)
+        model = load_encoder(model, weights)
         model.adopted_arguments = dataclasses.asdict(size)
         return model
 

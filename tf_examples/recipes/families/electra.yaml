@@ -46,10 +46,10 @@ recipes:
         steps: 100
         optimizer: {base_rate: 1.0e-3}
       pretraining:
-        model: {name: electra, width: 96, depth: 2, heads: 3, dropout: 0.05, attention_dropout: 0}
-        data: {vocab_size: 2000, max_length: 64, masked_share: 0.85, random_share: 0}
-        batch_size: 32
-        steps: 1500
+        model: {name: electra, width: 96, depth: 2, heads: 3, dropout: 0, attention_dropout: 0, start_local: true}
+        data: {vocab_size: 2000, max_length: 32, masked_share: 0.85, random_share: 0}
+        batch_size: 64
+        steps: 2500
         optimizer: {base_rate: 2.0e-3}
 
   tiny:
