@@ -48,10 +48,11 @@ def _reflected(x: KerasTensor, pixels: int) -> KerasTensor:
     return ops.pad(x, [[0, 0], [pixels, pixels], [pixels, pixels], [0, 0]], "reflect")
 
 
-def generator(width: int = 64, blocks: int = 9, name: str = "generator") -> keras.Model:
-    """For images whose sides are multiples of 4."""
+def generator(width: int = 64, blocks: int = 9, name: str = "generator", shortcut: bool = False) -> keras.Model:
+    """For images whose sides are multiples of 4. With `shortcut` it learns a change to its input, not a new image."""
     images, plain = keras.Input((None, None, 3)), {"use_bias": False, "kernel_initializer": "he_normal"}
-    x = _block(_reflected(normalize(images, [127.5] * 3, [127.5] * 3), 3), layers.Conv2D(width, 7, **plain), 0.0)
+    centred = normalize(images, [127.5] * 3, [127.5] * 3)
+    x = _block(_reflected(centred, 3), layers.Conv2D(width, 7, **plain), 0.0)
     for factor in (2, 4):
         x = _block(x, layers.Conv2D(factor * width, 3, 2, "same", **plain), 0.0)
     for _ in range(blocks):
@@ -59,7 +60,8 @@ def generator(width: int = 64, blocks: int = 9, name: str = "generator") -> kera
         x = layers.Add()([x, _block(_reflected(y, 1), layers.Conv2D(4 * width, 3, **plain), None)])
     for factor in (2, 1):
         x = _block(x, layers.Conv2DTranspose(factor * width, 3, 2, "same", **plain), 0.0)
-    x = layers.Conv2D(3, 7, activation="tanh", dtype="float32")(_reflected(x, 3))
+    x = layers.Conv2D(3, 7, dtype="float32")(_reflected(x, 3))
+    x = ops.tanh(x + 1.25 * ops.cast(centred, "float32") if shortcut else x)
     return keras.Model(images, layers.Rescaling(127.5, 127.5, dtype="float32")(x), name=name)
 
 
@@ -85,6 +87,7 @@ def CycleGAN(
     blocks: int = 9,
     halvings: int = 3,
     pool_size: int = 50,
+    shortcut: bool = False,
 ) -> keras.Model:
     """From {a, b} to translations and their scores. The layers `to_a`, `to_b`, `judge_a` and `judge_b` are models."""
     if any(not side or side % 4 for side in input_shape[:2]):
@@ -92,7 +95,7 @@ def CycleGAN(
     inputs = {domain: keras.Input(tuple(input_shape), name=domain) for domain in "ab"}
     outputs = {}
     for source, target in ("ab", "ba"):
-        fake = outputs[f"fake_{target}"] = generator(width, blocks, f"to_{target}")(inputs[source])
+        fake = outputs[f"fake_{target}"] = generator(width, blocks, f"to_{target}", shortcut)(inputs[source])
         fake = ImagePool(pool_size, name=f"pool_{target}")(fake) if pool_size else fake
         outputs[f"score_{target}"] = discriminator(width, halvings, f"judge_{target}")(fake)
     return with_weights(keras.Model(inputs, outputs, name="cyclegan"), weights)

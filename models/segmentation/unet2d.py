@@ -75,11 +75,19 @@ def UNetIndustrial(
     bottom: int = 256,
     narrowing: int = 2,
     batch_norm: bool = False,
+    local_contrast: int = 0,
 ) -> keras.Model:
-    """TinyUNet. On the way up, each level divides its width by `narrowing`. Two classes get one logit."""
+    """TinyUNet. On the way up, each level divides its width by `narrowing`. Two classes get one logit.
+
+    With `local_contrast`, the network sees each pixel's relative difference from a window of that side, so that faint
+    textures show in any light.
+    """
     _check_sides(input_shape, 2 << len(down))
     images = keras.Input(tuple(input_shape), name="images")
     x, skips = layers.Rescaling(1 / 255, dtype="float32", name="normalize")(images), []
+    if local_contrast:
+        around = layers.AveragePooling2D(local_contrast, 1, "same", dtype="float32", name="surroundings")(x)
+        x = layers.Concatenate(name="with_contrast")([x, 20 * (x - around) / (around + 0.02)])
     for level, filters in enumerate([width, *down]):
         skips.append(_convs(x, [filters] * 2, f"down{level}", batch_norm))
         x = layers.MaxPooling2D(2, name=f"down{level}_pool")(skips[-1])

@@ -66,7 +66,11 @@ def test_hub_encoders_give_transformers_tokens_and_logits(family, name, peer):
     given = encoded(TEXTS, padding=True, return_tensors="np")
     batch = {"token_ids": given["input_ids"], "mask": given["attention_mask"], "token_types": 0 * given["input_ids"]}
     found = ours(create_model(family, weights=folder, task="pretraining"), batch)["words"].numpy()
-    expected = theirs(peer.AutoModelForMaskedLM.from_pretrained(folder), batch).logits.numpy()
+    oracle = peer.AutoModelForMaskedLM.from_pretrained(folder)
+    if family == "albert":
+        # The file holds the trained word bias and a copy of zeros. transformers then uses the zeros.
+        oracle.predictions.decoder.bias = oracle.predictions.bias
+    expected = theirs(oracle, batch).logits.numpy()
     np.testing.assert_allclose(found[batch["mask"] > 0], expected[batch["mask"] > 0], atol=1e-3)
 
 

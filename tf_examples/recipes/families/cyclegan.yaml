@@ -15,11 +15,11 @@ recipes:
         schedule: *schedule
 
   quick:
-    model: {name: cyclegan, width: 16, blocks: 2, halvings: 2, pool_size: 16}
+    model: {name: cyclegan, width: 16, blocks: 2, halvings: 2, pool_size: 16, shortcut: true}
     data: {image_size: 64, jitter: 16}
-    loss: {cycle: 5, identity: 0}
+    loss: {cycle: 3, identity: 0}
     batch_size: 2
-    steps: 2000
+    steps: 4000
     optimizer: {name: adam, beta_1: 0.5, base_rate: 1.0e-3}
     schedule: {name: polynomial, unit: fraction, decay_start: 0.5}
 

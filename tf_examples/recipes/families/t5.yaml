@@ -13,10 +13,10 @@ recipes:
 
   quick:
     extends: reference
-    model: {name: t5_small, weights: google-t5/t5-small}
+    model: {name: t5_small, weights: google-t5/t5-small, dropout: 0, inner_dropout: 0}
     batch_size: 8
-    steps: 50
-    optimizer: {base_rate: 3.0e-4, clip_norm: 1.0}
+    steps: 120
+    optimizer: {base_rate: 1.0e-4, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
 
   tiny:

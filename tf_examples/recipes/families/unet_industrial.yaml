@@ -16,12 +16,15 @@ recipes:
     model: {width: 64, down: [128, 256, 512], bottom: 1024, narrowing: 1}
 
   quick:
-    model: {name: unet_industrial, width: 16, down: [16, 32, 64], bottom: 64, batch_norm: true}
+    model: {name: unet_industrial, width: 8, down: [16, 32, 32, 48], bottom: 64, local_contrast: 5}
     data:
-      {patch: [96, 96], resize: [96, 96], holdout: 0.2, flip_axes: [0, 1], zoom: [1, 1.3], brightness: 0.3, contrast: 0.4}
+      {patch: [96, 160], resize: [96, 160], margin: 0, holdout: 0.2, flip_axes: [0, 1], zoom: [0.9, 1.2], brightness: 0.1,
+       contrast: 0.3}
+    loss: {kind: ce, foreground_weight: 8}
     batch_size: 8
-    steps: 1500
-    optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.05}
+    steps: 2000
+    ema_decay: 0.99
+    optimizer: {name: adamw, base_rate: 1.0e-3, weight_decay: 0.1, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
 
   tiny:
