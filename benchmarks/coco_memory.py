@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -38,10 +36,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path, started = generate(Path(scratch)), time.monotonic()
         command = [sys.executable, "-m", "tf_examples", "prepare", "--model=mask_rcnn", f"--data_dir={path}"]
-        subprocess.run(command, check=True, env={**os.environ, "XDG_CACHE_HOME": scratch})
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
+        # Of this child alone: a total over children would include those of a shell that this process replaced.
+        _, status, usage = os.wait4(os.posix_spawn(command[0], command, {**os.environ, "XDG_CACHE_HOME": scratch}), 0)
+        peak = usage.ru_maxrss >> 10
         print(f"{path.stat().st_size / 1e6:.0f} MB file: {peak:,} MB at the peak, {time.monotonic() - started:.0f} s")
-    sys.exit(peak > LIMIT_MB)
+    sys.exit(bool(status) or peak > LIMIT_MB)
 
 
 if __name__ == "__main__":
