@@ -6,8 +6,10 @@ Both reuse one batch of images, where ours runs its input pipeline. On text both
 from __future__ import annotations
 
 import itertools
+import os
 import queue
 import threading
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -56,11 +58,13 @@ def keras_step(case: dict[str, Any]) -> Step:
     else:
         data = tf.data.Dataset.from_tensors(first).repeat()
     pause = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda *_: turns.get(), on_train_batch_end=lambda *_: turns.task_done()
+        on_train_batch_begin=lambda batch, logs: turns.get(), on_train_batch_end=lambda batch, logs: turns.task_done()
     )
     # Callbacks that all allow it run on another thread, where they would not hold the batch back.
     pause.async_safe = False
     settings = {"steps_per_epoch": 10**6, "callbacks": [pause], "verbose": 0, "shuffle": False}
+    # If `fit` fails, its turn would never end.
+    threading.excepthook = lambda failure: (traceback.print_exception(failure.exc_value), os._exit(1))
     threading.Thread(target=model.fit, args=[data], kwargs=settings, daemon=True).start()
 
     def step() -> None:
