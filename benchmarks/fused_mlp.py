@@ -101,12 +101,13 @@ def plot(results: list[tuple[Case, dict[str, float]]], limit: float, path: str) 
     for (bars, lines), training in zip(figure.subplots(2, 2, sharey=True), (True, False), strict=True):
         rows = [row for row in results if row[0].training == training]
         named, sweep = rows[:4], rows[4:]
+        places = np.arange(len(named))
         for number, name in enumerate(names := list(rows[0][1])):
-            bars.bar(np.arange(4) + 0.8 * number / len(names), [rates[name] for _, rates in named], 0.8 / len(names))
+            bars.bar(places + 0.8 * number / len(names), [rates[name] for _, rates in named], 0.8 / len(names))
             lines.semilogx(
                 [case.batch for case, _ in sweep], [rates[name] for _, rates in sweep], "o-", base=2, label=name
             )
-        bars.set_xticks(np.arange(4) + 0.3, [case.name for case, _ in named])
+        bars.set_xticks(places + 0.3, [case.name for case, _ in named])
         bars.set_ylabel(f"{'training' if training else 'inference'}, GFLOP/s")
         lines.set_xlabel("batch")
         for axes in (bars, lines):
@@ -124,7 +125,7 @@ def compare(options: argparse.Namespace) -> bool:
     }
     kinds |= {"one thread": (OURS, {"TF_NUM_INTRAOP_THREADS": "1"})}
     if options.plain_paths:
-        kinds |= {"tiled": (OURS, {"TF_EXAMPLES_KERNELS": "off"}), "XLA": ("xla", {}), "untiled": ("plain", {})}
+        kinds |= {"no compiler": (OURS, {"TF_EXAMPLES_KERNELS": "off"}), "XLA": ("xla", {}), "untiled": ("plain", {})}
     contenders = {name: Contender(__file__, [f"--contender={kind}"], env) for name, (kind, env) in kinds.items()}
 
     def rates_of(case: Case | None, names: list[str]) -> dict[str, float]:

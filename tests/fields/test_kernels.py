@@ -41,6 +41,7 @@ ORACLES = {
 def on_path(request, monkeypatch):
     monkeypatch.setenv(native.SWITCH_VARIABLE, "on" if request.param == "native" else "off")
     monkeypatch.setattr(fields, "TILE_ROWS", 128)
+    monkeypatch.setattr(fields, "MOST_UNTILED_ROWS", -1)
 
     def swap(layer):
         if request.param != "plain":

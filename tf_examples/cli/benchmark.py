@@ -12,7 +12,7 @@ from .flags import FlagValues, add_flag, define_options, options_from, print_res
 def define(flags: FlagValues) -> None:
     define_options(flags, leave_out=["checkpoint"])
     flags["steps"].help = "How many steps to time. Default: at least 5, for at least 5 seconds."
-    add_flag(flags, "warmup_steps", int, 2, "Steps to take before timing.", lower_bound=1)
+    add_flag(flags, "warmup_steps", int, 4, "Steps to take before timing, while the heap grows.", lower_bound=1)
     add_flag(flags, "np", str, None, "Rank counts to compare on this host, such as 1,2,4.")
 
 

@@ -15,7 +15,8 @@ from .derivatives import Function, gradients, second_gradients
 from .native import FastPath, Target
 
 _ACTIVATION_ATTRIBUTES = ("activation", "output_activation")
-TILE_ROWS = 2048
+# Tiles repeat the forward pass, so they pay only for batches whose activations would fill the memory.
+TILE_ROWS, MOST_UNTILED_ROWS = 1 << 14, 1 << 18
 
 
 def fast_mlp(layer: FusedMLP, target: Target) -> FastPath | None:
@@ -26,7 +27,7 @@ def fast_mlp(layer: FusedMLP, target: Target) -> FastPath | None:
         numbers = dict(zip(_ACTIVATION_ATTRIBUTES, map(list(ACTIVATIONS).index, names), strict=True))
         name, function = "native MLP", lambda x, bias, *kernels: ops.examples_mlp(x, bias, kernels, **numbers)
     else:
-        name, function = "tiled MLP", tiled(_plain_mlp(*names))
+        name, function = "MLP in plain ops, tiled when large", tiled(_plain_mlp(*names))
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         weights = [tf.cast(weight, tf.float32) for weight in (layer.bias, *layer.kernels)]
@@ -60,7 +61,7 @@ def _plain_mlp(activation: str, output_activation: str) -> Function:
 
 
 def tiled(function: Function) -> Function:
-    """`function` of rows and weights, a tile of rows at a time, so that its activations stay in the cache."""
+    """`function` of rows and weights, a tile of rows at a time where the batch is known to be large."""
 
     def each_tile(
         work: Callable[..., list[tf.Tensor]], rows: list[tf.Tensor], sums: list[tf.Tensor]
@@ -91,7 +92,7 @@ def tiled(function: Function) -> Function:
         (y,) = each_tile(lambda tile: [function(tile, *weights)], [x], [])
         return tf.ensure_shape(y, [x.shape[0], weights[-1].shape[1]]), lambda dy: backward(dy, x, *weights)
 
-    return forward
+    return lambda x, *weights: (forward if (x.shape[0] or 0) > MOST_UNTILED_ROWS else function)(x, *weights)
 
 
 def _wants_input_gradient(op: Any) -> bool:
