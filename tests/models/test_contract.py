@@ -129,7 +129,8 @@ def on_jax():
 def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
     folder = reference_run(family, task)[0]
     for found, expected in zip(on_jax(folder), outputs_of(folder), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max(initial=1), rtol=1e-3)
+        # Stacked instance norms amplify rounding to 2e-4 of the largest value.
+        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max(initial=1))
 
 
 @each_task
