@@ -128,9 +128,10 @@ def on_jax():
 @each_family
 def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
     folder = reference_run(family, task)[0]
+    # Stacked instance norms amplify rounding: to 2e-4 of the largest value in CycleGAN.
+    share = 1e-3 if family.name in ("cyclegan", "unet3d") else 1e-4
     for found, expected in zip(on_jax(folder), outputs_of(folder), strict=True):
-        # Stacked instance norms amplify rounding to 2e-4 of the largest value.
-        np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max(initial=1))
+        np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max(initial=1), rtol=1e-3)
 
 
 @each_task

@@ -141,10 +141,11 @@ class Update:
         self.kept = 1 - rate * settings.weight_decay
         self.momentum = tf.constant(settings.momentum, tf.float32)
         if settings.name in ADAMS:
-            self.betas = tf.unstack(tf.constant([settings.beta_1, settings.beta_2, settings.epsilon], tf.float32))
-            self.powers = [beta ** tf.cast(optimizer.iterations + 1, tf.float32) for beta in self.betas[:2]]
+            constants = tf.constant([settings.beta_1, settings.beta_2, settings.epsilon], tf.float32)
+            *self.betas, self.epsilon = tf.unstack(constants)
+            self.powers = [beta ** tf.cast(optimizer.iterations + 1, tf.float32) for beta in self.betas]
             unbiased = rate * tf.sqrt(1 - self.powers[1]) / (1 - self.powers[0])
-            self.numbers = [tf.stack([unbiased, *self.betas, clip, kept]) for kept in (1.0, self.kept)]
+            self.numbers = [tf.stack([unbiased, *self.betas, self.epsilon, clip, kept]) for kept in (1.0, self.kept)]
 
     def __call__(self, variable: keras.Variable, gradient: tf.Tensor | tf.IndexedSlices) -> None:
         settings = self.settings
@@ -170,9 +171,19 @@ class Update:
     def _with_standard_ops(self, variable: keras.Variable, gradient: tf.Tensor | tf.IndexedSlices) -> None:
         settings, name = self.settings, self.settings.name if variable.dtype == "float32" else ""
         if name in ADAMS:
-            names = ("var", "m", "v", "beta1_power", "beta2_power", "lr", "beta1", "beta2", "epsilon", "grad")
-            values = (*self._handles(variable), *self.powers, self.rate, *self.betas, tf.convert_to_tensor(gradient))
-            tf.raw_ops.ResourceApplyAdam(**dict(zip(names, values, strict=True)))
+            weight, mean, square = self._handles(variable)
+            tf.raw_ops.ResourceApplyAdam(
+                var=weight,
+                m=mean,
+                v=square,
+                beta1_power=self.powers[0],
+                beta2_power=self.powers[1],
+                lr=self.rate,
+                beta1=self.betas[0],
+                beta2=self.betas[1],
+                epsilon=self.epsilon,
+                grad=tf.convert_to_tensor(gradient),
+            )
         elif name == "sgd" and settings.momentum:
             (weight, velocity), dense = self._handles(variable), tf.convert_to_tensor(gradient)
             tf.raw_ops.ResourceApplyKerasMomentum(
