@@ -19,7 +19,7 @@ from turns import Contender, engine_step, serve
 OURS, FIXED = "tf-examples", "padded to 128"
 STEPS = {OURS: engine_step, FIXED: engine_step, "Keras": keras_step, "PyTorch": pytorch_step}
 BATCH_SIZES = {"resnet50": 16, "mobilenet_v2": 32, "vit_b16": 8, "unet2d": 1, "bert_base": 32}
-_SAME_WORK = {"vit_b16": {"data.image_size": 224}, "mobilenet_v2": {"optimizer.name": "sgd", "ema_decay": None}}
+_SAME_WORK = {"vit_b16": {"data.image_size": 224}, "mobilenet_v2": {"optimizer.name": "sgd", "ema_decay": 0}}
 # The least that ours over each peer may be.
 TARGETS = {"resnet50": {"Keras": 1.8, "PyTorch": 1.0}, "bert_base": {"PyTorch": 1.0, FIXED: 3.0}}
 

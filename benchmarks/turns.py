@@ -6,11 +6,13 @@ import ctypes
 import json
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 import psutil
 
@@ -18,6 +20,35 @@ Step = Callable[[], object]
 
 # What makes glibc keep freed memory. tf-examples sets the same by itself.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_ARENA_MAX": "1"}
+# Synthetic images go to the model as they are, like the one batch that the peers reuse.
+SYNTHETIC_IMAGES = {"data.crop": "none", "data.flip": False, "data.eval_crop": 1.0}
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A speed in each round."""
+
+    values: Sequence[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def over(self, other: Spread) -> float:
+        """The median of each round's ratio, which the machine's slow drift does not touch."""
+        return statistics.median(own / theirs for own, theirs in zip(self.values, other.values, strict=True))
+
+    def __str__(self) -> str:
+        middle, least, most = (
+            f"{value:,.0f}" if self.median >= 100 else f"{value:#.3g}".rstrip(".")
+            for value in (self.median, min(self.values), max(self.values))
+        )
+        return f"{middle} ({least}-{most})"
+
+
+def finish(missed: Sequence[str]) -> NoReturn:
+    print(f"FAIL: {'; '.join(missed)}" if missed else "pass")
+    sys.exit(bool(missed))
 
 
 class Contender:
@@ -97,8 +128,8 @@ def matrix_product(library: str) -> Step:
     return lambda: tf.matmul(matrix, matrix)
 
 
-def engine_step(flags: dict[str, Any]) -> Step:
-    """A real training step, with its input, under these flags of `train`."""
+def engine_trainer(flags: dict[str, Any]) -> Any:
+    """Under these flags of `train`, and ready for its first step."""
     from tf_examples.engine import runtime
     from tf_examples.options import Options
     from tf_examples.recipes.resolve import resolve
@@ -107,11 +138,20 @@ def engine_step(flags: dict[str, Any]) -> Step:
     recipe = resolve(options)
     running = runtime.start(options, recipe)
     from tf_examples.engine.assembly import Given
-    from tf_examples.engine.step import Votes
     from tf_examples.engine.train import prepare_trainer
 
     trainer = prepare_trainer(recipe, Given(), running)
     trainer.start()
+    return trainer
+
+
+def engine_step(flags: dict[str, Any]) -> Step:
+    """A real training step, with its input."""
+    return step_of(engine_trainer(flags))
+
+
+def step_of(trainer: Any) -> Step:
+    from tf_examples.engine.step import Votes
 
     parameters = trainer.state.model.count_params()
 

@@ -21,6 +21,9 @@ from ..errors import UsageError, listing
 T = TypeVar("T")
 R = TypeVar("R")
 
+# From an image's [height, width], the [top, left, height, width] of the part that is wanted.
+Window = Callable[[tf.Tensor], tf.Tensor]
+
 MAX_PIXELS = 200_000_000
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
@@ -93,14 +96,34 @@ def _decode_natively(encoded: bytes | tf.Tensor) -> tf.Tensor:
     return tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE")
 
 
-def decode(encoded: tf.Tensor, native: tf.Tensor) -> tf.Tensor:
-    """In a graph: [height, width, 3] uint8. `native` comes from `check`."""
-    image = tf.cond(
-        native,
-        lambda: _decode_natively(encoded),
-        lambda: tf.numpy_function(decode_with_pillow, [encoded], tf.uint8, stateful=False),
+def decode(encoded: tf.Tensor, native: tf.Tensor, window: Window | None = None) -> tf.Tensor:
+    """In a graph: [height, width, 3] uint8. `native` comes from `check`. Of a JPEG, only the window is decoded."""
+
+    def whole() -> tf.Tensor:
+        image = tf.cond(
+            native,
+            lambda: _decode_natively(encoded),
+            lambda: tf.numpy_function(decode_with_pillow, [encoded], tf.uint8, stateful=False),
+        )
+        return tf.ensure_shape(image, [None, None, 3])
+
+    if window is None:
+        return whole()
+
+    def part() -> tf.Tensor:
+        wanted = window(tf.io.extract_jpeg_shape(encoded)[:2])
+        return tf.io.decode_and_crop_jpeg(encoded, wanted, channels=3, dct_method="INTEGER_ACCURATE")
+
+    return tf.ensure_shape(
+        tf.cond(native & tf.io.is_jpeg(encoded), part, lambda: cropped(whole(), window)), [None, None, 3]
     )
-    return tf.ensure_shape(image, [None, None, 3])
+
+
+def cropped(image: tf.Tensor, window: Window | None) -> tf.Tensor:
+    if window is None:
+        return image
+    top, left, height, width = tf.unstack(window(tf.shape(image)[:2]), 4)
+    return image[top : top + height, left : left + width]
 
 
 def in_parallel(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:

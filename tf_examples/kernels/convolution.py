@@ -1,4 +1,4 @@
-"""Faster and safer 2-D convolutions on CPU."""
+"""Faster and safer convolutions and dense layers on CPU."""
 
 from __future__ import annotations
 
@@ -6,52 +6,94 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
 from ..cluster.topology import processor_features
 from . import native
-from .derivatives import register_pair
+from .derivatives import register_pair, wants_input_gradient
 from .native import FastPath, Target
 
-Convolve = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+# From the inputs and the kernel, both in float32.
+Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-# Winograd's G, applied to both axes of a 3 x 3 kernel at once.
-_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_KERNEL_TO_TILES = np.kron(_G, _G).astype(np.float32)
-# With fewer channels or pixels than these, the transforms cost more than the multiplications they save.
-_LEAST_CHANNELS = 32
-_LEAST_PIXELS = 36
+# Below this, TensorFlow's own product is as fast, and nothing need be compiled.
+_LEAST_DENSE_WEIGHTS = 1 << 16
 
 
-def fast_convolution(layer: keras.layers.Conv2D, target: Target) -> FastPath | None:
-    if not target.on_cpu or layer.data_format != "channels_last" or layer.variable_dtype != "float32":
+def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: Target) -> FastPath | None:
+    if not _is_usual(layer, target) or layer.data_format != "channels_last":
         return None
-    name, convolve = "", layer.convolution_op
-    ordinary = layer.groups == 1 and layer.dilation_rate == (1, 1)
+    ordinary, spatial = layer.groups == 1 and set(layer.dilation_rate) == {1}, _spatial(layer)
+    if ordinary and not _has_hardware_for(layer) and (ops := native.load("products", target)):
+        return _path("native convolution", layer, lambda x, kernel: ops.examples_convolve(x, kernel, **spatial))
     if ordinary and layer.kernel_size == (1, 1) and layer.strides != (1, 1) and layer.kernel.shape[2] % 16:
-        name, convolve = "strided 1x1 convolution", _sampled_first(layer.strides)
-    elif layer.compute_dtype == "bfloat16" and {"avx512_bf16", "amx_bf16"} & processor_features():
+        return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
+    if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
+        return _path("16-bit convolution through float32", layer, layer.convolution_op)
+    return None
+
+
+def fast_transposed_convolution(
+    layer: keras.layers.Conv2DTranspose | keras.layers.Conv3DTranspose, target: Target
+) -> FastPath | None:
+    ordinary = layer.data_format == "channels_last" and set(layer.dilation_rate) == {1} and layer.output_padding is None
+    if not ordinary or not _is_usual(layer, target) or _has_hardware_for(layer):
         return None
-    elif ordinary and _suits_winograd(layer) and (ops := native.load("convnet", target)):
-        name, convolve = "Winograd convolution", _winograd(ops, layer.convolution_op)
-    elif layer.compute_dtype != "float32":
-        name = "16-bit convolution through float32"
-    if not name:
+    if not (ops := native.load("products", target)):
         return None
+    overhang = [
+        max(0, taps - stride) * (layer.padding == "valid")
+        for taps, stride in zip(layer.kernel_size, layer.strides, strict=True)
+    ]
+
+    def enlarge(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        shape = tf.shape(x) * [1, *layer.strides, 0] + [0, *overhang, layer.filters]
+        outputs = ops.examples_convolve_input(kernel, x, shape, **_spatial(layer))
+        outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
+        return outputs
+
+    return _path("native convolution", layer, enlarge)
+
+
+def fast_dense(layer: keras.layers.Dense, target: Target) -> FastPath | None:
+    if not _is_usual(layer, target) or _has_hardware_for(layer) or layer.count_params() < _LEAST_DENSE_WEIGHTS:
+        return None
+    if not (ops := native.load("products", target)):
+        return None
+    return _path("native dense layer", layer, lambda x, kernel: ops.examples_convolve(x, kernel, strides=[], same=True))
+
+
+def _is_usual(layer: keras.Layer, target: Target) -> bool:
+    return target.on_cpu and layer.variable_dtype == "float32"
+
+
+def _has_hardware_for(layer: keras.Layer) -> bool:
+    return layer.compute_dtype == "bfloat16" and bool({"avx512_bf16", "amx_bf16"} & processor_features())
+
+
+def _spatial(layer: keras.Layer) -> dict[str, Any]:
+    return {"strides": list(layer.strides), "same": layer.padding == "same"}
+
+
+def _path(name: str, layer: keras.Layer, product: Product) -> FastPath:
     plain = layer.call
 
-    def call(inputs: tf.Tensor) -> tf.Tensor:
+    def call(inputs: tf.Tensor, **keywords: Any) -> tf.Tensor:
         # Without gradients the plain op fuses with what follows, and an exported graph stays portable.
-        if layer.compute_dtype == "float32" and not could_possibly_record():
-            return plain(inputs)
-        # TensorFlow emulates 16-bit arithmetic slowly. Like an accelerator, this rounds the factors and the result.
-        outputs = convolve(tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32))
-        outputs = tf.cast(outputs, layer.compute_dtype)
-        return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
+        is_dense_tensor = isinstance(inputs, tf.Tensor) and inputs.dtype.is_floating
+        if not is_dense_tensor or (layer.compute_dtype == "float32" and not could_possibly_record()):
+            return plain(inputs, **keywords)
+        return _through_float32(layer, product, inputs)
 
     return FastPath(name, call)
+
+
+def _through_float32(layer: keras.Layer, product: Product, inputs: tf.Tensor) -> tf.Tensor:
+    """TensorFlow emulates 16-bit arithmetic slowly. Like an accelerator, this rounds the factors and the result."""
+    outputs = tf.cast(product(tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32)), layer.compute_dtype)
+    outputs = tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs
+    return layer.activation(outputs) if layer.activation else outputs
 
 
 def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastPath | None:
@@ -64,14 +106,27 @@ def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastP
     ):
         return None
 
-    def call(inputs: tf.Tensor) -> tf.Tensor:
-        x, kernel = tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32)
+    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         outputs = ops.examples_depthwise(x, kernel, stride=layer.strides[0])
-        outputs.set_shape(layer.compute_output_shape(tuple(inputs.shape)))
-        outputs = tf.cast(outputs, layer.compute_dtype)
-        return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
+        outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
+        return outputs
 
-    return FastPath("native depthwise convolution", call)
+    return FastPath("native depthwise convolution", lambda inputs: _through_float32(layer, convolve, inputs))
+
+
+def fast_cropping(layer: keras.layers.Cropping2D, target: Target) -> FastPath | None:
+    """The gradient of a slice is a padding, which is several times as fast as that of Keras's strided slice."""
+    if not target.on_cpu or layer.data_format != "channels_last":
+        return None
+    (top, bottom), (left, right) = layer.cropping
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        shape = layer.compute_output_shape(tuple(inputs.shape))
+        outputs = tf.slice(inputs, [0, top, left, 0], tf.shape(inputs) - [0, top + bottom, left + right, 0])
+        outputs.set_shape(shape)
+        return outputs
+
+    return FastPath("cropping by a slice", call)
 
 
 def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -81,38 +136,32 @@ def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 register_pair("convnet", "ExamplesDepthwise", "stride", _plain_depthwise)
 
 
-def _sampled_first(strides: tuple[int, int]) -> Convolve:
+def _sampled_first(strides: tuple[int, int]) -> Product:
     """oneDNN writes out of bounds in the gradient of a strided 1 x 1 convolution whose channels fill no vector."""
     return lambda x, kernel: tf.nn.conv2d(x[:, :: strides[0], :: strides[1]], kernel, 1, "VALID")
 
 
-def _suits_winograd(layer: keras.layers.Conv2D) -> bool:
-    shape_fits = (layer.kernel_size, layer.strides, layer.padding) == ((3, 3), (1, 1), "same")
-    return shape_fits and all(count >= _LEAST_CHANNELS and count % 16 == 0 for count in layer.kernel.shape[2:])
+def _product(name: str, op: Any, *inputs: tf.Tensor) -> tf.Tensor:
+    """One of the three ops, with the settings of `op`. A gradient's last input is the tensor whose shape it takes."""
+    run = getattr(native.loaded("products"), f"examples_{name}")
+    shape = [tf.shape(like) for like in inputs[2:]]
+    return run(*inputs[:2], *shape, strides=op.get_attr("strides"), same=op.get_attr("same"))
 
 
-def _winograd(ops: Any, direct: Convolve) -> Convolve:
-    """A quarter of the multiplications, as 36 matrix products between tile transforms."""
-
-    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if (x.shape[1:3].num_elements() or _LEAST_PIXELS) < _LEAST_PIXELS:
-            return direct(x, kernel)
-        inputs, outputs = kernel.shape[2:]
-        tiled_kernel = tf.reshape(tf.matmul(_KERNEL_TO_TILES, tf.reshape(kernel, [9, -1])), [36, inputs, outputs])
-        products = tf.matmul(ops.examples_to_tiles(x, input_side=True), tiled_kernel)
-        result = ops.examples_from_tiles(products, tf.concat([tf.shape(x)[:3], [outputs]], 0), input_side=False)
-        result.set_shape([*x.shape[:3], outputs])
-        return result
-
-    return convolve
+@tf.RegisterGradient("ExamplesConvolve")
+def _gradient(op: Any, dy: tf.Tensor) -> tuple[tf.Tensor | None, tf.Tensor]:
+    x, kernel = op.inputs
+    of_kernel = _product("convolve_kernel", op, x, dy, kernel)
+    return _product("convolve_input", op, kernel, dy, x) if wants_input_gradient(op) else None, of_kernel
 
 
-@tf.RegisterGradient("ExamplesToTiles")
-def _to_tiles_gradient(op: Any, upstream: tf.Tensor) -> tf.Tensor:
-    shape = tf.shape(op.inputs[0])
-    return native.loaded("convnet").examples_from_tiles(upstream, shape, input_side=op.get_attr("input_side"))
+@tf.RegisterGradient("ExamplesConvolveInput")
+def _gradient_of_input_gradient(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
+    kernel, dy, _ = op.inputs
+    return _product("convolve_kernel", op, upstream, dy, kernel), _product("convolve", op, upstream, kernel), None
 
 
-@tf.RegisterGradient("ExamplesFromTiles")
-def _from_tiles_gradient(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor, None]:
-    return native.loaded("convnet").examples_to_tiles(upstream, input_side=op.get_attr("input_side")), None
+@tf.RegisterGradient("ExamplesConvolveKernel")
+def _gradient_of_kernel_gradient(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
+    x, dy, _ = op.inputs
+    return _product("convolve_input", op, upstream, dy, x), _product("convolve", op, x, upstream), None

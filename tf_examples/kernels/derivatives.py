@@ -14,6 +14,11 @@ from . import native
 Function = Callable[..., tf.Tensor]
 
 
+def wants_input_gradient(op: Any) -> bool:
+    """Whether the tape needs the gradient of the op's first input."""
+    return 0 not in (getattr(op, "skip_input_indices", None) or ())
+
+
 def gradients(function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor) -> list[tf.Tensor]:
     with tf.GradientTape() as tape:
         tape.watch(inputs)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from ..models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
 from ..models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
 from . import native
-from .derivatives import Function, gradients, second_gradients
+from .derivatives import Function, gradients, second_gradients, wants_input_gradient
 from .native import FastPath, Target
 
 _ACTIVATION_ATTRIBUTES = ("activation", "output_activation")
@@ -95,14 +95,10 @@ def tiled(function: Function) -> Function:
     return lambda x, *weights: (forward if (x.shape[0] or 0) > MOST_UNTILED_ROWS else function)(x, *weights)
 
 
-def _wants_input_gradient(op: Any) -> bool:
-    return 0 not in (getattr(op, "skip_input_indices", None) or ())
-
-
 @tf.RegisterGradient("ExamplesMlp")
 def _mlp_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
     x, bias, *kernels = op.inputs
-    attributes, wanted = {name: op.get_attr(name) for name in _ACTIVATION_ATTRIBUTES}, _wants_input_gradient(op)
+    attributes, wanted = {name: op.get_attr(name) for name in _ACTIVATION_ATTRIBUTES}, wants_input_gradient(op)
     ops = native.loaded("fields")
     dx, dbias, dkernels = ops.examples_mlp_grad(x, bias, kernels, dy, **attributes, input_gradient=wanted)
     return [dx if wanted else None, dbias, *dkernels]
@@ -124,7 +120,7 @@ def _plain_grid(op: Any) -> Function:
 def _grid_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
     x, table = op.inputs
     attributes = {name: op.get_attr(name) for name in (*Levels._fields, "interpolation")}
-    dx = gradients(lambda points: _plain_grid(op)(points, table), [x], dy)[0] if _wants_input_gradient(op) else None
+    dx = gradients(lambda points: _plain_grid(op)(points, table), [x], dy)[0] if wants_input_gradient(op) else None
     return [dx, native.loaded("fields").examples_grid_scatter(x, table, dy, **attributes)]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..data.classification import LabelledImages, Wanted, builtin, open_labelled
 from ..data.classification.given import read_given
 from ..data.classification.labelled import names_by_index, numbered
 from ..data.classification.labels_file import read_labels
+from ..data.images import Window
 from ..data.in_memory import model_inputs
 from ..data.source import Arrays, Source, Splits, Stream
 from ..errors import UsageError
@@ -145,16 +147,26 @@ class ImageClassification(Task):
 
     def _decode_and_crop(self, example: Batch, training: bool) -> Batch:
         settings = self.recipe.data
-        image = image_ops.as_rgb(self._data.decode(example)[None])[0]
+        window: Window | None = None
         if training and settings.crop == "resized":
-            image = image_ops.random_region(image, example["seed"], settings.crop_area, settings.crop_aspect)
-        else:
-            image = self._middle(image)
-        prepared = {"x": self._resized(image), "y": example["y"], "seed": example["seed"]}
+            how = {"seed": example["seed"], "area": settings.crop_area, "aspect": settings.crop_aspect}
+            window = functools.partial(image_ops.random_window, **how)
+        elif not settings.eval_stretch:
+            window = functools.partial(image_ops.centre_window, share=settings.eval_crop)
+        image = self._data.decode(example, window)
+        image = self._resized(image if image.shape[2:] == [3] else image_ops.as_rgb(image[None])[0])
+        if training and self._flips_each_example():
+            image = image_ops.mirrored_at_random(image, example["seed"])
+        prepared = {"x": image, "y": example["y"], "seed": example["seed"]}
         if partner := _partner_of(example):
             prepared |= {_PARTNER + key: value for key, value in self._decode_and_crop(partner, training).items()}
             prepared["mixture"] = example["mixture"]
         return prepared
+
+    def _flips_each_example(self) -> bool:
+        """Which is cheaper than in the batch, unless the images are shifted there anyway."""
+        settings = self.recipe.data
+        return bool(self.prepare_example) and settings.flip and self._data.can_flip and settings.crop != "shift"
 
     def _middle(self, images: tf.Tensor) -> tf.Tensor:
         settings = self.recipe.data
@@ -172,7 +184,7 @@ class ImageClassification(Task):
         if self.prepare_example is None:
             images = self._resized(self._middle(image_ops.as_rgb(images)))
         pixels, flip = settings.shift_pixels if settings.crop == "shift" else 0, settings.flip and self._data.can_flip
-        if training and (pixels or flip):
+        if training and (pixels or flip) and not self._flips_each_example():
             images = image_ops.shift_and_flip(images, batch["seed"], pixels, flip)
         if training:
             images = augmentation.distort(images, batch["seed"], self.recipe.augment)

@@ -56,17 +56,20 @@ def centre_square(images: tf.Tensor, share: float) -> tf.Tensor:
     height, width = images.shape[-3:-1]
     if share == 1 and height is not None and height == width:
         return images
-    extent = tf.shape(images)[-3:-1]
-    side = tf.maximum(1, tf.cast(tf.round(tf.cast(tf.reduce_min(extent), tf.float32) * share), tf.int32))
-    top, left = tf.unstack((extent - side) // 2)
+    top, left, side, _ = tf.unstack(centre_window(tf.shape(images)[-3:-1], share))
     return images[..., top : top + side, left : left + side, :]
 
 
-def random_region(
-    image: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
+def centre_window(extent: tf.Tensor, share: float) -> tf.Tensor:
+    side = tf.maximum(1, tf.cast(tf.round(tf.cast(tf.reduce_min(extent), tf.float32) * share), tf.int32))
+    return tf.concat([(extent - side) // 2, [side, side]], 0)
+
+
+def random_window(
+    extent: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
 ) -> tf.Tensor:
-    start, extent, _ = tf.image.stateless_sample_distorted_bounding_box(
-        tf.shape(image),
+    start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+        tf.concat([extent, [3]], 0),
         tf.zeros([1, 0, 4]),
         seed,
         min_object_covered=0.0,
@@ -75,7 +78,12 @@ def random_region(
         max_attempts=100,
         use_image_if_no_bounding_boxes=True,
     )
-    return tf.ensure_shape(tf.slice(image, start, extent), [None, None, image.shape[-1]])
+    return tf.concat([start[:2], size[:2]], 0)
+
+
+def mirrored_at_random(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """What `shift_and_flip` does to one image that is not shifted."""
+    return tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(image, [1]), lambda: image)
 
 
 def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, pixels: int, flip: bool) -> tf.Tensor:

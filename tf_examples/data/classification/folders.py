@@ -131,5 +131,5 @@ def _check_files(paths: list[Path]) -> Arrays:
     }
 
 
-def _decode(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    return images.decode(tf.io.read_file(example["path"]), example["native"])
+def _decode(example: Mapping[str, tf.Tensor], window: images.Window | None = None) -> tf.Tensor:
+    return images.decode(tf.io.read_file(example["path"]), example["native"], window)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from ..images import Window, cropped
 from ..source import Source, Stream
 
-Decoder = Callable[[Mapping[str, tf.Tensor]], tf.Tensor]
+# From an example and, optionally, a Window.
+Decoder = Callable[..., tf.Tensor]
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,8 @@ class Wanted:
     skip_bad: bool = False
 
 
-def stored_pixels(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
-    return example["x"]
+def stored_pixels(example: Mapping[str, tf.Tensor], window: Window | None = None) -> tf.Tensor:
+    return cropped(example["x"], window)
 
 
 @dataclass(frozen=True)

@@ -57,10 +57,10 @@ def read_records(
         problems += bad
     images.report_bad(problems, wanted.skip_bad)
 
-    def decode(example: Mapping[str, tf.Tensor]) -> tf.Tensor:
+    def decode(example: Mapping[str, tf.Tensor], window: images.Window | None = None) -> tf.Tensor:
         record = example["record"] if "record" in example else tfrecords.read_record(example["path"], example["offset"])
         parsed = tf.io.parse_single_example(record, {layout.image_key: tf.io.FixedLenFeature([], tf.string)})
-        return images.decode(parsed[layout.image_key], example["native"])
+        return images.decode(parsed[layout.image_key], example["native"], window)
 
     return LabelledImages(sources[0], sources[1], class_names, decode, skipped=len(problems))
 

@@ -2,11 +2,15 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <vector>
+#ifdef __AVX512F__
+#include <immintrin.h>
+#endif
 
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/op_kernel.h"
@@ -40,7 +44,34 @@ inline Floats Load(const float* from) {
 
 inline void Store(float* to, Floats values) { std::memcpy(to, &values, sizeof values); }
 
-constexpr int64_t RoundUp(int64_t count, int64_t step) { return (count + step - 1) / step * step; }
+// These two touch only the first `count` floats, from 0 to kLanes.
+inline Floats LoadFirst(const float* from, int count) {
+#ifdef __AVX512F__
+  return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+#else
+  Floats values{};
+  for (int i = 0; i < count; ++i) values[i] = from[i];
+  return values;
+#endif
+}
+
+inline void StoreFirst(float* to, Floats values, int count) {
+#ifdef __AVX512F__
+  _mm512_mask_storeu_ps(to, (1u << count) - 1, values);
+#else
+  for (int i = 0; i < count; ++i) to[i] = values[i];
+#endif
+}
+
+// For short runs, where calling memcpy costs more than the copy.
+inline void CopyFloats(const float* from, int64_t count, float* to) {
+  if (count < kLanes) return StoreFirst(to, LoadFirst(from, count), count);
+  for (int64_t i = 0; i < count - kLanes; i += kLanes) Store(to + i, Load(from + i));
+  Store(to + count - kLanes, Load(from + count - kLanes));
+}
+
+constexpr int64_t Ceiling(int64_t count, int64_t step) { return (count + step - 1) / step; }
+constexpr int64_t RoundUp(int64_t count, int64_t step) { return Ceiling(count, step) * step; }
 
 // Zeroed floats that start on a cache line.
 class Buffer {
@@ -79,10 +110,11 @@ inline Status ShapedLikeInputs(InferenceContext* c) {
   return Status();
 }
 
-inline void SumRows(const float* values, int64_t rows, int64_t width, float* __restrict sums) {
+inline void SumRows(const float* values, int64_t rows, int64_t width, float* __restrict sums, int64_t step = 0) {
+  if (!step) step = width;
   std::fill_n(sums, width, 0.f);
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < width; ++i) sums[i] += values[row * width + i];
+    for (int64_t i = 0; i < width; ++i) sums[i] += values[row * step + i];
   }
 }
 
@@ -91,9 +123,18 @@ inline int Threads(OpKernelContext* context) { return context->device()->tensorf
 // Runs work(i) for i in [0, count) on TensorFlow's pool; `floats` is about how many each call touches.
 template <typename Work>
 void ParallelFor(OpKernelContext* context, int64_t count, int64_t floats, Work work) {
-  context->device()->tensorflow_cpu_worker_threads()->workers->ParallelFor(count, floats, [&](int64_t from, int64_t to) {
-    for (int64_t i = from; i < to; ++i) work(i);
-  });
+  // Threads take the next stretch as they finish, so one that is interrupted by the input pipeline delays nobody.
+  constexpr int64_t kWorthAThread = 1 << 16;
+  const int64_t threads = std::min<int64_t>({Threads(context), count, count * floats / kWorthAThread});
+  const int64_t stretch = threads > 1 ? std::max<int64_t>(1, count / (16 * threads)) : count;
+  std::atomic<int64_t> next{0};
+  const auto serve = [&](int64_t, int64_t) {
+    for (int64_t from; (from = next.fetch_add(stretch)) < count;) {
+      for (int64_t i = from; i < std::min(count, from + stretch); ++i) work(i);
+    }
+  };
+  if (threads <= 1) return serve(0, 0);
+  context->device()->tensorflow_cpu_worker_threads()->workers->ParallelFor(threads, int64_t{1} << 30, serve);
 }
 
 }  // namespace

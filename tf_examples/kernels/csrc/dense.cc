@@ -114,23 +114,30 @@ class Dropout : public OpKernel {
 
   void Compute(OpKernelContext* context) override {
     OP_REQUIRES(context, context->input(1).NumElements() == 2, errors::InvalidArgument("dropout got a mismatched seed"));
-    const auto seed = context->input(1).flat<int32_t>();
-    const uint32_t first = Mix(Mix(seed(0)) + seed(1)), second = Mix(Mix(seed(1)) ^ ~seed(0));
+    const uint32_t low = context->input(1).flat<int32_t>()(0), high = context->input(1).flat<int32_t>()(1);
+    const uint32_t first = Mix(Mix(low) + high), second = Mix(Mix(high) ^ ~low);
     const uint32_t threshold = rate_ * 4294967296.0;
     const float *x = In(context, 0), gain = 1 / (1 - rate_);
     const int64_t size = context->input(0).NumElements();
     float* y = OutInPlace(context, 0);
     if (!context->status().ok()) return;
     InPieces(context, size, [=](int64_t start, int64_t count) {
-      const uint32_t base = start + first;
-#pragma GCC ivdep
-      for (int32_t i = 0; i < count; ++i) y[start + i] = x[start + i] * (Mix(Mix(base + i) ^ second) >= threshold ? gain : 0.f);
+      Bits places;
+      for (int lane = 0; lane < kLanes; ++lane) places[lane] = start + first + lane;
+      for (int64_t at = start; at < start + count; at += kLanes, places += kLanes) {
+        const Floats factors = Mix(Mix(places) ^ second) >= threshold ? Floats{} + gain : Floats{};
+        const int64_t left = start + count - at;
+        left >= kLanes ? Store(y + at, Load(x + at) * factors) : StoreFirst(y + at, LoadFirst(x + at, left) * factors, left);
+      }
     });
   }
 
  private:
+  using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
+
   // MurmurHash3's finaliser.
-  static uint32_t Mix(uint32_t h) {
+  template <typename Hash>
+  static Hash Mix(Hash h) {
     h = (h ^ h >> 16) * 0x85ebca6bu;
     h = (h ^ h >> 13) * 0xc2b2ae35u;
     return h ^ h >> 16;

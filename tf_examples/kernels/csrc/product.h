@@ -1,0 +1,196 @@
+// Large matrix products on TensorFlow's threads. An operand may be the windows of a convolution, which is what the
+// libraries' products cannot take. Results do not depend on the thread count.
+#pragma once
+
+#include "matmul.h"
+#include "windows.h"
+
+namespace {
+
+struct Matrix {
+  const float* data;
+  // Between stored rows, and between the matrices of a batch.
+  int64_t step, batch_step = 0;
+  bool transposed = false;
+  const Windows* windows = nullptr;
+
+  static Matrix Of(const float* pixels, const Windows& windows) {
+    return {pixels, windows.channels, 0, false, windows.IsPointwise() ? nullptr : &windows};
+  }
+  Matrix Transposed() const { return {data, step, batch_step, !transposed, windows}; }
+  Matrix At(int64_t batch) const { return {data + batch * batch_step, step, 0, transposed, windows}; }
+  const float* Row(int64_t row) const { return data + (windows ? windows->Offset(row) : row * step); }
+
+  void Copy(int64_t row, int64_t from, int64_t count, float* to) const {
+    windows ? windows->Copy(data, row, from, count, to) : CopyFloats(Row(row) + from, count, to);
+  }
+};
+
+struct Span {
+  int64_t start, size;
+};
+
+// `total` in at most `wanted` nearly equal parts, each but the last a multiple of `unit`.
+struct Parts {
+  int64_t total, unit, units, count;
+
+  Parts(int64_t total, int64_t wanted, int64_t unit)
+      : total(total), unit(unit), units(Ceiling(total, unit)), count(std::max<int64_t>(1, std::min(wanted, units))) {}
+
+  Span operator[](int64_t i) const {
+    const int64_t start = i * units / count * unit;
+    return {start, std::min(total, (i + 1) * units / count * unit) - start};
+  }
+};
+
+#ifndef KD
+#define KD 384
+#endif
+#ifndef KC
+#define KC 256
+#endif
+#ifndef KS
+#define KS 192
+#endif
+#ifndef KG
+#define KG 12
+#endif
+// A panel is as wide as the registers. Blocks of both operands fit in the second-level cache together.
+constexpr int64_t kPanel = kRegisters / 8 * kLanes, kGroup = KG;
+constexpr int64_t kMostDepth = KD, kMostColumns = KC, kMostStrip = KS;
+
+inline int64_t PanelWidth(int64_t columns_left) { return std::min(kPanel, RoundUp(columns_left, kLanes)); }
+
+inline void TransposeSquare(const float* from, int64_t from_step, float* to, int64_t to_step) {
+  using Packet = Eigen::internal::find_best_packet<float, kLanes>::type;
+  constexpr int kSide = sizeof(Packet) / sizeof(float);
+  for (int i = 0; i < kLanes; i += kSide) {
+    for (int j = 0; j < kLanes; j += kSide) {
+      Eigen::internal::PacketBlock<Packet, kSide> block;
+      for (int n = 0; n < kSide; ++n) block.packet[n] = Eigen::internal::ploadu<Packet>(from + (i + n) * from_step + j);
+      Eigen::internal::ptranspose(block);
+      for (int n = 0; n < kSide; ++n) Eigen::internal::pstoreu(to + (j + n) * to_step + i, block.packet[n]);
+    }
+  }
+}
+
+// As panels of [depth, width], one after the other, padded with zeros to whole vectors.
+inline void PackRight(const Matrix& b, Span depth, Span columns, float* packed) {
+  const int64_t whole = columns.size / kLanes * kLanes;
+  const auto place = [&](int64_t k, int64_t column) {
+    const int64_t panel = column / kPanel * kPanel;
+    return packed + panel * depth.size + k * PanelWidth(columns.size - panel) + column - panel;
+  };
+  if (b.transposed) {
+    for (int64_t column = 0; column < columns.size; column += kLanes) {
+      const float* from = b.Row(columns.start + column) + depth.start;
+      int64_t k = 0;
+      for (; column < whole && k + kLanes <= depth.size; k += kLanes) {
+        TransposeSquare(from + k, b.step, place(k, column), place(1, column) - place(0, column));
+      }
+      for (; k < depth.size; ++k) {
+        for (int n = 0; n < kLanes; ++n) place(k, column)[n] = column + n < columns.size ? from[n * b.step + k] : 0;
+      }
+    }
+    return;
+  }
+  for (int64_t k = 0; k < depth.size; ++k) {
+    const float* from = b.Row(depth.start + k) + columns.start;
+    for (int64_t column = 0; column < whole; column += kLanes) Store(place(k, column), Load(from + column));
+    if (whole < columns.size) Store(place(k, whole), LoadFirst(from + whole, columns.size - whole));
+  }
+}
+
+// Up to kGroup rows of the result, from a packed right operand.
+inline void MultiplyGroup(Left a, const float* packed, const Matrix& c, Span rows, int64_t depth, Span columns, bool add) {
+  float* starts[kGroup];
+  for (int64_t row = 0; row < rows.size; ++row) starts[row] = const_cast<float*>(c.Row(rows.start + row)) + columns.start;
+  for (int64_t panel = 0; panel < columns.size; panel += kPanel) {
+    const int64_t left = columns.size - panel, width = PanelWidth(left);
+#ifndef NOPC
+    for (int64_t row = 0; row < rows.size; ++row) {
+      for (int64_t column = 0; column < width; column += 16) __builtin_prefetch(starts[row] + panel + column, 1);
+    }
+#endif
+    const Right b{packed + panel * depth, width};
+    if (left >= width) {
+      Multiply(a, b, rows.size, depth, width, [&starts, panel, add](int64_t row, int64_t column, Floats sums) {
+        float* to = starts[row] + panel + column;
+        Store(to, add ? Load(to) + sums : sums);
+      });
+      continue;
+    }
+    Multiply(a, b, rows.size, depth, width, [&starts, panel, add, left](int64_t row, int64_t column, Floats sums) {
+      float* to = starts[row] + panel + column;
+      const int64_t count = std::min<int64_t>(kLanes, left - column);
+      StoreFirst(to, add ? LoadFirst(to, count) + sums : sums, count);
+    });
+  }
+}
+
+// One thread's piece of a product.
+inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Span rows, Span depth, Span columns, bool add) {
+  // An odd number of cache lines between rows spreads them over the cache's sets.
+  constexpr int64_t kRowStep = kMostDepth + 16;
+  thread_local Buffer packed(kMostDepth * kMostColumns), copied(kRowStep * (kMostStrip + 16));
+  const Parts slices(depth.size, Ceiling(depth.size, kMostDepth), 16), strips(rows.size, Ceiling(rows.size, kMostStrip), 48);
+  for (int64_t slice = 0; slice < slices.count; ++slice, add = true) {
+    const Span k{depth.start + slices[slice].start, slices[slice].size};
+    PackRight(b, k, columns, packed.data());
+    for (int64_t number = 0; number < strips.count; ++number) {
+      const Span strip{rows.start + strips[number].start, strips[number].size};
+      const int64_t strip_step = RoundUp(strip.size, 16) | 16;
+      for (int64_t i = 0; a.transposed && i < k.size; ++i) {
+        a.Copy(k.start + i, strip.start, strip.size, copied.data() + i * strip_step);
+      }
+      for (int64_t row = 0; row < strip.size; row += kGroup) {
+        const Span group{strip.start + row, std::min(kGroup, strip.size - row)};
+        Left left{copied.data() + row, 1, strip_step};
+        if (!a.transposed && a.windows) {
+          for (int64_t i = 0; i < group.size; ++i) a.Copy(group.start + i, k.start, k.size, copied.data() + i * kRowStep);
+          left = {copied.data(), kRowStep, 1};
+        } else if (!a.transposed) {
+          left = {a.Row(group.start) + k.start, a.step, 1};
+        }
+        MultiplyGroup(left, packed.data(), c, group, k.size, columns, add);
+      }
+    }
+  }
+}
+
+struct Sizes {
+  int64_t batch, rows, depth, columns;
+};
+
+// c = a b, or with `add` c += a b. Only `a` may be windows of several taps, and `c` is never transposed.
+inline void Product(OpKernelContext* context, Matrix a, Matrix b, Matrix c, Sizes sizes, bool add = false) {
+  const auto [batch, rows, depth, columns] = sizes;
+  if (!rows || !columns) return;
+  const Parts across(columns, Ceiling(columns, kMostColumns), kPanel);
+  // A weight's gradient is small and deep, so its depth is shared out as well, by its shape alone.
+  const bool is_deep = a.transposed && batch == 1 && !add;
+  const int64_t blocks = across.count * Ceiling(rows, kMostColumns);
+  const Parts deep(depth, is_deep ? RoundUp(std::min(depth / 1024, 48 / blocks), 2) : 1, 16);
+  Tensor partial;
+  if (deep.count > 1) OP_REQUIRES_OK(context, context->allocate_temp(DT_FLOAT, {deep.count, rows, columns}, &partial));
+
+  // Each part of the rows packs `b` again, so they stay tall unless threads would be idle.
+  const int64_t others = batch * across.count * deep.count, threads = Threads(context);
+  const bool is_small = batch * rows * depth * columns < (1 << 20);
+  int64_t wanted = std::max(Ceiling(rows, 1024), is_small ? 1 : Ceiling(threads, others));
+  while (!is_small && wanted * others < 8 * threads && wanted * others % threads) ++wanted;
+  const Parts down(rows, wanted, kGroup);
+  const int64_t count = others * down.count;
+  ParallelFor(context, count, batch * rows * depth * columns / count / 16, [&](int64_t i) {
+    const int64_t column = i % across.count, row = i / across.count % down.count, rest = i / across.count / down.count;
+    const int64_t part = rest % deep.count, matrix = rest / deep.count;
+    const Matrix to = deep.count > 1 ? Matrix{partial.flat<float>().data() + part * rows * columns, columns} : c.At(matrix);
+    MultiplyPiece(a.At(matrix), b.At(matrix), to, down[row], deep[part], across[column], add);
+  });
+  if (deep.count == 1) return;
+  ParallelFor(context, rows, deep.count * columns, [&](int64_t row) {
+    SumRows(partial.flat<float>().data() + row * columns, deep.count, columns, const_cast<float*>(c.Row(row)), rows * columns);
+  });
+}
+
+}  // namespace
