@@ -64,7 +64,9 @@ def plain_pipeline(flags: dict[str, Any]) -> Step:
 
     folder, tuned = Path(flags["data_dir"]), tf.data.AUTOTUNE
     if records := sorted(map(str, folder.glob("train-*"))):
-        data = tf.data.TFRecordDataset(records, num_parallel_reads=_SHARDS).repeat().shuffle(200).map(from_record, tuned)
+        data = (
+            tf.data.TFRecordDataset(records, num_parallel_reads=_SHARDS).repeat().shuffle(200).map(from_record, tuned)
+        )
     else:
         files = tf.data.Dataset.from_tensor_slices(sorted(map(str, folder.glob("*/*"))))
         data = files.enumerate().shuffle(200).repeat().map(from_file, tuned)

@@ -1,6 +1,6 @@
 """The training steps that ours are compared with: stock Keras `fit`, and PyTorch.
 
-Both reuse one batch of images, where ours runs its input pipeline. On text both pad each batch to its longest row.
+Both reuse one synthetic batch, where ours runs its input pipeline. Real text they pad to each batch's longest row.
 """
 
 from __future__ import annotations
@@ -18,7 +18,12 @@ import numpy as np
 from turns import Step
 
 BERT = "google-bert/bert-base-uncased"
+BERT_LENGTH = 128
 _OPTIMIZERS = {"resnet50": "SGD", "mobilenet_v2": "SGD", "vit_b16": "SGD", "unet2d": "Adam", "bert_base": "AdamW"}
+
+
+def _text_inputs(ids: np.ndarray) -> dict[str, np.ndarray]:
+    return {"token_ids": ids, "mask": np.sign(ids), "token_types": 0 * ids}
 
 
 def _batches(case: dict[str, Any]) -> Iterator[tuple[Any, np.ndarray]]:
@@ -26,6 +31,9 @@ def _batches(case: dict[str, Any]) -> Iterator[tuple[Any, np.ndarray]]:
     if case["model"] != "bert_base":
         shape, labels = ((388, 388, 1), (size, 388, 388)) if case["model"] == "unet2d" else ((224, 224, 3), size)
         yield from itertools.repeat((random.random((size, *shape), np.float32), random.integers(0, 2, labels)))
+    if "data_dir" not in case:
+        ids = random.integers(1000, 30000, (size, BERT_LENGTH), np.int32)
+        yield from itertools.repeat((_text_inputs(ids), random.integers(0, 2, size)))
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_pretrained(BERT)
@@ -34,7 +42,7 @@ def _batches(case: dict[str, Any]) -> Iterator[tuple[Any, np.ndarray]]:
     while True:
         texts, labels = zip(*(rows[number] for number in random.integers(len(rows), size=size)), strict=True)
         ids = np.array([row.ids for row in tokenizer.encode_batch(texts)], np.int32)
-        yield {"token_ids": ids, "mask": np.sign(ids), "token_types": 0 * ids}, np.array(labels, np.int64)
+        yield _text_inputs(ids), np.array(labels, np.int64)
 
 
 def keras_step(case: dict[str, Any]) -> Step:
@@ -52,7 +60,7 @@ def keras_step(case: dict[str, Any]) -> Step:
     optimizer = getattr(keras.optimizers, kind)(1e-5, **{"momentum": 0.9} if kind == "SGD" else {})
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     first = next(_batches(case))
-    if name == "bert_base":
+    if "data_dir" in case:
         signature = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), first)
         data = tf.data.Dataset.from_generator(lambda: _batches(case), output_signature=signature)
     else:

@@ -111,6 +111,13 @@ def start_like_the_engine() -> None:
     Cpu().start(Request(World(), "single", "fp32", None, Path()))
 
 
+def compile_kernels() -> None:
+    """So that no first step includes it."""
+    script = "from tf_examples.kernels import native; from tf_examples.files import default_cache_dir as cache; "
+    script += "[native.load(name, native.Target(True, cache())) for name in native.LIBRARIES]"
+    subprocess.run([sys.executable, "-c", script], check=True, env={"TF_CPP_MIN_LOG_LEVEL": "3", **os.environ})
+
+
 MATRIX_SIDE = 2048
 MATRIX_FLOP = 2 * MATRIX_SIDE**3
 

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -11,9 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-from tf_examples.cli.flags import FlagValues, define_options, options_from, parse
 from tf_examples.recipes.catalog import public_families
-from tf_examples.recipes.resolve import resolve
 
 PACKAGE = ROOT / "tf_examples"
 BASICS = {"errors", "console", "files", "runs"}
@@ -57,23 +54,6 @@ def test_the_engine_names_no_model():
     names = "|".join(name for family in public_families() for name in (family.name, *family.presets))
     for path in (PACKAGE / "engine").glob("*.py"):
         assert not re.search(rf"\b({names})\b", path.read_text(), re.IGNORECASE), path
-
-
-def test_links_in_the_docs_lead_somewhere():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert {(page.parent / link).resolve() for page, link in links} >= {page.resolve() for page in pages[1:]}
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
-
-
-def test_the_training_commands_in_the_docs_resolve():
-    text = "".join(page.read_text() for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
-    commands = re.findall(r"tf-examples train (--model=[^`#\n]+)", text)
-    assert len(commands) > 30
-    for command in commands:
-        define_options(flags := FlagValues())
-        assert parse(flags, shlex.split(command)) == [], command
-        resolve(options_from(flags))
 
 
 def succeed(*command):

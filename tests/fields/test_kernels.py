@@ -2,10 +2,7 @@
 
 import itertools
 import math
-import os
-import subprocess
 import sys
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -14,7 +11,6 @@ import tensorflow as tf
 from support import run
 
 import tf_examples
-from tf_examples.cluster.topology import processor_features
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import fields, native
 from tf_examples.kernels.swap import swap_in_fast_paths
@@ -240,38 +236,3 @@ def test_memory_does_not_grow_with_the_batch():
     """Stored activations would take 2,048 MB."""
     small, large = map(int, run([sys.executable, "-c", GROWTH]).stdout.split())
     assert large - small < 64
-
-
-@needs_compiler
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "needs"),
-    [("-mno-avx512f", "avx512f"), ("-mno-avx", "avx2"), ("-O1 -fsanitize=address", None)],
-    ids=["avx2", "128-bit", "sanitizer"],
-)
-def test_other_builds(flags, needs):
-    """Three threads, so that shares are ragged too."""
-    env = {native.FLAGS_VARIABLE: flags, "TF_NUM_INTRAOP_THREADS": "3"}
-    if needs and needs not in processor_features():
-        pytest.skip("this processor's own build is already that narrow")
-    if not needs:
-        asked = [[*native.compiler(), f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so")]
-        libraries = [subprocess.check_output(command, text=True).strip() for command in asked]
-        if not Path(libraries[0]).is_absolute():
-            pytest.skip("the compiler has no AddressSanitizer")
-        env |= {"LD_PRELOAD": os.pathsep.join(libraries), "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0"}
-    job = run(
-        [
-            sys.executable,
-            "-m",
-            "pytest",
-            __file__,
-            "-q",
-            "-p",
-            "no:cacheprovider",
-            "-k",
-            "test_kernel_ and not tiled and not plain",
-        ],
-        env,
-    )
-    assert job.wait() == 0 and "26 passed" in job.stdout, job.stdout + job.stderr

@@ -54,9 +54,40 @@ def assert_same_with_fast_path(layer, x, name, tolerance, second_order=False):
 def test_winograd_matches_direct_convolution_on_ragged_tiles(seed):
     random = np.random.default_rng(seed)
     inputs, outputs = 16 * random.integers(2, 7, 2)
-    x = random.normal(size=(random.integers(1, 4), *random.integers(6, 15, 2), inputs)).astype("float32")
-    layer = keras.layers.Conv2D(int(outputs), 3, padding="same", use_bias=seed % 2 == 0, activation="tanh")
-    assert_same_with_fast_path(layer, x, "Winograd convolution", 1e-4, second_order=seed == 0)
+    x = random.normal(size=(random.integers(1, 4), *random.integers(8, 15, 2), inputs)).astype("float32")
+    padding = "valid" if seed % 4 == 3 else "same"
+    layer = keras.layers.Conv2D(int(outputs), 3, padding=padding, use_bias=seed % 2 == 0, activation="tanh")
+    assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=seed == 0)
+
+
+@needs_compiler
+@pytest.mark.parametrize("padding", ["same", "valid"])
+@pytest.mark.parametrize(
+    ("kind", "taps", "strides"),
+    [("Conv2D", (3, 2), 2), ("Conv3D", 3, (1, 2, 1)), ("Conv2DTranspose", 3, 2), ("Conv3DTranspose", (1, 2, 3), 2)],
+)
+def test_native_convolutions_match_keras(kind, taps, strides, padding):
+    x = np.random.default_rng(0).normal(size=(2, *[5, 6, 7][: int(kind[4])], 33)).astype("float32")
+    layer = getattr(keras.layers, kind)(35, taps, strides, padding)
+    assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=padding == "same")
+
+
+@needs_compiler
+def test_native_dense_layer_matches_keras():
+    x = np.random.default_rng(0).normal(size=(3, 7, 300)).astype("float32")
+    assert_same_with_fast_path(keras.layers.Dense(270, "tanh"), x, "native dense layer", 1e-4, second_order=True)
+
+
+@pytest.mark.parametrize(
+    ("layer", "name"),
+    [
+        (keras.layers.Cropping2D(((1, 0), (2, 3))), "cropping by a slice"),
+        (keras.layers.Rescaling([1, 2, 3], [0.5, 0, -1]), "rescaling by rows"),
+    ],
+    ids=["cropping", "rescaling"],
+)
+def test_pixel_layers_give_the_same_values(layer, name):
+    assert_same_with_fast_path(layer, np.random.default_rng(0).normal(size=(2, 5, 8, 3)).astype("float32"), name, 1e-6)
 
 
 @needs_compiler
@@ -143,7 +174,10 @@ def test_wrong_shapes_raise():
         lambda: ops.examples_normalize(tf.ones([2, 3]), tf.ones(4), *[tf.ones(3)] * 3, [], epsilon=0.1, cap=0),
         lambda: ops.examples_normalize_grad(tf.ones([2, 3]), *[tf.ones(3)] * 4, tf.ones([3, 3]), epsilon=0.1, cap=0),
         lambda: ops.examples_depthwise(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), stride=1),
-        lambda: ops.examples_from_tiles(tf.ones([36, 2, 16]), [1, 4, 4, 16], input_side=True),
+        lambda: ops.examples_convolve(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), strides=[1, 1], same=True),
+        lambda: ops.examples_convolve(tf.ones([1, 2, 2, 3]), tf.ones([3, 3, 3, 1]), strides=[1, 1], same=False),
+        lambda: ops.examples_convolve_input(tf.ones([3, 2]), tf.ones([4, 2]), [5, 3], strides=[], same=True),
+        lambda: ops.examples_convolve_kernel(tf.ones([4, 3]), tf.ones([4, 2]), [3, 3], strides=[], same=True),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError):
             call()
@@ -155,7 +189,8 @@ def test_tensorflows_fused_batch_norm_serves_when_kernels_are_off(monkeypatch):
     assert_same_with_fast_path(keras.layers.BatchNormalization(momentum=0.5), x, "fused batch norm", 1e-4)
 
 
-def test_strided_pointwise_convolution_samples_the_same_pixels():
+def test_strided_pointwise_convolution_samples_the_same_pixels(monkeypatch):
+    monkeypatch.setenv("TF_EXAMPLES_KERNELS", "off")
     x = tf.random.stateless_normal((2, 7, 8, 4), [0, 0])
     layer = keras.layers.Conv2D(8, 1, strides=2, padding="same")
     expected = layer(x)

@@ -19,13 +19,15 @@ Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
 # Below this, TensorFlow's own product is as fast, and nothing need be compiled.
 _LEAST_DENSE_WEIGHTS = 1 << 16
+# With fewer, copying overlapping windows costs so much that oneDNN is faster.
+_LEAST_CHANNELS = 32
 
 
 def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: Target) -> FastPath | None:
     if not _is_usual(layer, target) or layer.data_format != "channels_last":
         return None
     ordinary, spatial = layer.groups == 1 and set(layer.dilation_rate) == {1}, _spatial(layer)
-    if ordinary and not _has_hardware_for(layer) and (ops := native.load("products", target)):
+    if ordinary and _is_worth_it(layer) and (ops := native.load("convnet", target)):
         return _path("native convolution", layer, lambda x, kernel: ops.examples_convolve(x, kernel, **spatial))
     if ordinary and layer.kernel_size == (1, 1) and layer.strides != (1, 1) and layer.kernel.shape[2] % 16:
         return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
@@ -38,9 +40,9 @@ def fast_transposed_convolution(
     layer: keras.layers.Conv2DTranspose | keras.layers.Conv3DTranspose, target: Target
 ) -> FastPath | None:
     ordinary = layer.data_format == "channels_last" and set(layer.dilation_rate) == {1} and layer.output_padding is None
-    if not ordinary or not _is_usual(layer, target) or _has_hardware_for(layer):
+    if not ordinary or not _is_usual(layer, target) or not _is_worth_it(layer):
         return None
-    if not (ops := native.load("products", target)):
+    if not (ops := native.load("convnet", target)):
         return None
     overhang = [
         max(0, taps - stride) * (layer.padding == "valid")
@@ -59,13 +61,18 @@ def fast_transposed_convolution(
 def fast_dense(layer: keras.layers.Dense, target: Target) -> FastPath | None:
     if not _is_usual(layer, target) or _has_hardware_for(layer) or layer.count_params() < _LEAST_DENSE_WEIGHTS:
         return None
-    if not (ops := native.load("products", target)):
+    if not (ops := native.load("convnet", target)):
         return None
     return _path("native dense layer", layer, lambda x, kernel: ops.examples_convolve(x, kernel, strides=[], same=True))
 
 
 def _is_usual(layer: keras.Layer, target: Target) -> bool:
     return target.on_cpu and layer.variable_dtype == "float32"
+
+
+def _is_worth_it(layer: keras.Layer) -> bool:
+    overlaps = any(taps > stride for taps, stride in zip(layer.kernel_size, layer.strides, strict=True))
+    return not _has_hardware_for(layer) and (not overlaps or min(layer.kernel.shape[-2:]) >= _LEAST_CHANNELS)
 
 
 def _has_hardware_for(layer: keras.Layer) -> bool:
@@ -114,21 +121,6 @@ def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastP
     return FastPath("native depthwise convolution", lambda inputs: _through_float32(layer, convolve, inputs))
 
 
-def fast_cropping(layer: keras.layers.Cropping2D, target: Target) -> FastPath | None:
-    """The gradient of a slice is a padding, which is several times as fast as that of Keras's strided slice."""
-    if not target.on_cpu or layer.data_format != "channels_last":
-        return None
-    (top, bottom), (left, right) = layer.cropping
-
-    def call(inputs: tf.Tensor) -> tf.Tensor:
-        shape = layer.compute_output_shape(tuple(inputs.shape))
-        outputs = tf.slice(inputs, [0, top, left, 0], tf.shape(inputs) - [0, top + bottom, left + right, 0])
-        outputs.set_shape(shape)
-        return outputs
-
-    return FastPath("cropping by a slice", call)
-
-
 def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     return tf.nn.depthwise_conv2d(x, kernel, [1, stride, stride, 1], "SAME")
 
@@ -143,7 +135,7 @@ def _sampled_first(strides: tuple[int, int]) -> Product:
 
 def _product(name: str, op: Any, *inputs: tf.Tensor) -> tf.Tensor:
     """One of the three ops, with the settings of `op`. A gradient's last input is the tensor whose shape it takes."""
-    run = getattr(native.loaded("products"), f"examples_{name}")
+    run = getattr(native.loaded("convnet"), f"examples_{name}")
     shape = [tf.shape(like) for like in inputs[2:]]
     return run(*inputs[:2], *shape, strides=op.get_attr("strides"), same=op.get_attr("same"))
 

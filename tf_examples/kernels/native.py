@@ -24,7 +24,7 @@ from ..files import locked, remove_partial_files, written_aside
 
 SOURCES = Path(__file__).parent / "csrc"
 # Each is made from its own `.cc` file in SOURCES.
-LIBRARIES = ("convnet", "dense", "fields", "products")
+LIBRARIES = ("convnet", "dense", "fields")
 # Set to `off` to use TensorFlow's own ops only.
 SWITCH_VARIABLE = "TF_EXAMPLES_KERNELS"
 # Further compiler flags.

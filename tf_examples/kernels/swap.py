@@ -18,10 +18,11 @@ from ..models.fields import FusedMLP, HashGrid
 from ..models.normalization import InstanceNorm
 from ..models.vision.blocks import GroupedConv2D
 from .batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
-from .convolution import fast_convolution, fast_cropping, fast_dense, fast_depthwise, fast_transposed_convolution
+from .convolution import fast_convolution, fast_dense, fast_depthwise, fast_transposed_convolution
 from .dense import fast_dropout, fast_gelu, fast_layer_norm
 from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
+from .pixels import fast_cropping, fast_rescaling
 
 # Exact layer class -> a function that returns a faster `call` for a built layer, or None.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
@@ -31,6 +32,7 @@ FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = 
     keras.layers.Conv2DTranspose: fast_transposed_convolution,
     keras.layers.Conv3DTranspose: fast_transposed_convolution,
     keras.layers.Cropping2D: fast_cropping,
+    keras.layers.Rescaling: fast_rescaling,
     keras.layers.Dense: fast_dense,
     keras.layers.DepthwiseConv2D: fast_depthwise,
     keras.layers.Activation: fused_activation,

@@ -6,6 +6,8 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
+from ..data.images import cropped
+
 Size: TypeAlias = int | tf.Tensor
 
 
@@ -79,6 +81,12 @@ def random_window(
         use_image_if_no_bounding_boxes=True,
     )
     return tf.concat([start[:2], size[:2]], 0)
+
+
+def random_region(
+    image: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
+) -> tf.Tensor:
+    return cropped(image, lambda extent: random_window(extent, seed, area, aspect))
 
 
 def mirrored_at_random(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -17,12 +17,26 @@ struct Right {
   int64_t step;
 };
 
-template <int Rows, int Vectors, typename Finish>
-inline void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t column, Finish& finish) {
+// Cache lines that will be needed next. The product asks for one at each step, so memory works while it computes.
+struct Ahead {
+  const float *const *next, *const *end;
+
+  void Fetch() {
+    if (next < end) __builtin_prefetch(*next++, 0, 2);
+  }
+};
+
+struct NothingAhead {
+  void Fetch() {}
+};
+
+template <int Rows, int Vectors, typename Finish, typename Lines>
+inline void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t column, Finish& finish, Lines& ahead) {
   Floats sums[Rows][Vectors] = {};
   const float *left = a.data + row * a.row_step, *right = b.data + column;
 #pragma GCC unroll 2
   for (int64_t k = 0; k < depth; ++k, left += a.k_step, right += b.step) {
+    ahead.Fetch();
     Floats across[Vectors];
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) across[v] = Load(right + v * kLanes);
@@ -40,25 +54,28 @@ inline void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t c
   }
 }
 
-template <int Vectors, typename Finish>
-inline void MultiplyColumns(Left a, Right b, int64_t rows, int64_t depth, int64_t column, Finish& finish) {
+template <int Vectors, typename Finish, typename Lines>
+inline void MultiplyColumns(Left a, Right b, int64_t rows, int64_t depth, int64_t column, Finish& finish, Lines& ahead) {
   // The sums fill three quarters of the registers.
   constexpr int kRows = std::min(12, kRegisters * 3 / 4 / Vectors);
   int64_t row = 0;
-  for (; row + kRows <= rows; row += kRows) MultiplyBlock<kRows, Vectors>(a, b, depth, row, column, finish);
-  for (; row + 4 <= rows; row += 4) MultiplyBlock<4, Vectors>(a, b, depth, row, column, finish);
-  for (; row < rows; ++row) MultiplyBlock<1, Vectors>(a, b, depth, row, column, finish);
+  for (; row + kRows <= rows; row += kRows) MultiplyBlock<kRows, Vectors>(a, b, depth, row, column, finish, ahead);
+  for (; row + 4 <= rows; row += 4) MultiplyBlock<4, Vectors>(a, b, depth, row, column, finish, ahead);
+  for (; row < rows; ++row) MultiplyBlock<1, Vectors>(a, b, depth, row, column, finish, ahead);
 }
 
 // Calls finish(row, column, vector) for each vector of the product. `columns` is a multiple of kLanes.
-template <typename Finish>
-__attribute__((noinline)) void Multiply(Left a, Right b, int64_t rows, int64_t depth, int64_t columns, Finish finish) {
+// Returns the lines that are still to be asked for.
+template <typename Finish, typename Lines = NothingAhead>
+__attribute__((noinline)) Lines Multiply(Left a, Right b, int64_t rows, int64_t depth, int64_t columns, Finish finish,
+                                         Lines ahead = {}) {
   int64_t column = 0;
   if constexpr (kRegisters == 32) {
-    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) MultiplyColumns<4>(a, b, rows, depth, column, finish);
+    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) MultiplyColumns<4>(a, b, rows, depth, column, finish, ahead);
   }
-  for (; column + 2 * kLanes <= columns; column += 2 * kLanes) MultiplyColumns<2>(a, b, rows, depth, column, finish);
-  if (column < columns) MultiplyColumns<1>(a, b, rows, depth, column, finish);
+  for (; column + 2 * kLanes <= columns; column += 2 * kLanes) MultiplyColumns<2>(a, b, rows, depth, column, finish, ahead);
+  if (column < columns) MultiplyColumns<1>(a, b, rows, depth, column, finish, ahead);
+  return ahead;
 }
 
 }  // namespace

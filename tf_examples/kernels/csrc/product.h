@@ -28,6 +28,9 @@ struct Matrix {
 
 struct Span {
   int64_t start, size;
+
+  int64_t End() const { return start + size; }
+  Span From(int64_t origin) const { return {origin + start, size}; }
 };
 
 // `total` in at most `wanted` nearly equal parts, each but the last a multiple of `unit`.
@@ -37,27 +40,17 @@ struct Parts {
   Parts(int64_t total, int64_t wanted, int64_t unit)
       : total(total), unit(unit), units(Ceiling(total, unit)), count(std::max<int64_t>(1, std::min(wanted, units))) {}
 
+  // Past the last part, an empty one.
   Span operator[](int64_t i) const {
+    if (i == count) return {total, 0};
     const int64_t start = i * units / count * unit;
     return {start, std::min(total, (i + 1) * units / count * unit) - start};
   }
 };
 
-#ifndef KD
-#define KD 384
-#endif
-#ifndef KC
-#define KC 256
-#endif
-#ifndef KS
-#define KS 192
-#endif
-#ifndef KG
-#define KG 12
-#endif
 // A panel is as wide as the registers. Blocks of both operands fit in the second-level cache together.
-constexpr int64_t kPanel = kRegisters / 8 * kLanes, kGroup = KG;
-constexpr int64_t kMostDepth = KD, kMostColumns = KC, kMostStrip = KS;
+constexpr int64_t kPanel = kRegisters / 8 * kLanes, kGroup = 12;
+constexpr int64_t kMostDepth = 384, kMostColumns = 256, kMostStrip = 192;
 
 inline int64_t PanelWidth(int64_t columns_left) { return std::min(kPanel, RoundUp(columns_left, kLanes)); }
 
@@ -102,57 +95,84 @@ inline void PackRight(const Matrix& b, Span depth, Span columns, float* packed) 
 }
 
 // Up to kGroup rows of the result, from a packed right operand.
-inline void MultiplyGroup(Left a, const float* packed, const Matrix& c, Span rows, int64_t depth, Span columns, bool add) {
+inline void MultiplyGroup(Left a, const float* packed, const Matrix& c, Span rows, int64_t depth, Span columns, bool add,
+                          Ahead ahead) {
   float* starts[kGroup];
   for (int64_t row = 0; row < rows.size; ++row) starts[row] = const_cast<float*>(c.Row(rows.start + row)) + columns.start;
   for (int64_t panel = 0; panel < columns.size; panel += kPanel) {
     const int64_t left = columns.size - panel, width = PanelWidth(left);
-#ifndef NOPC
-    for (int64_t row = 0; row < rows.size; ++row) {
-      for (int64_t column = 0; column < width; column += 16) __builtin_prefetch(starts[row] + panel + column, 1);
-    }
-#endif
-    const Right b{packed + panel * depth, width};
-    if (left >= width) {
-      Multiply(a, b, rows.size, depth, width, [&starts, panel, add](int64_t row, int64_t column, Floats sums) {
-        float* to = starts[row] + panel + column;
-        Store(to, add ? Load(to) + sums : sums);
-      });
-      continue;
-    }
-    Multiply(a, b, rows.size, depth, width, [&starts, panel, add, left](int64_t row, int64_t column, Floats sums) {
+    const auto whole = [&starts, panel, add](int64_t row, int64_t column, Floats sums) {
+      float* to = starts[row] + panel + column;
+      Store(to, add ? Load(to) + sums : sums);
+    };
+    const auto ragged = [&starts, panel, add, left](int64_t row, int64_t column, Floats sums) {
       float* to = starts[row] + panel + column;
       const int64_t count = std::min<int64_t>(kLanes, left - column);
       StoreFirst(to, add ? LoadFirst(to, count) + sums : sums, count);
-    });
+    };
+    const Right b{packed + panel * depth, width};
+    ahead = left >= width ? Multiply(a, b, rows.size, depth, width, whole, ahead)
+                          : Multiply(a, b, rows.size, depth, width, ragged, ahead);
   }
 }
+
+// A block of a matrix, whose cache lines are handed out a few stored rows at a time.
+struct Upcoming {
+  const Matrix& matrix;
+  Span rows, columns;
+
+  Upcoming(const Matrix& matrix, Span down, Span across)
+      : matrix(matrix), rows(matrix.transposed ? across : down), columns(matrix.transposed ? down : across) {
+    // Overlapping windows are mostly in the cache already.
+    if (matrix.windows && matrix.windows->Taps() != 1) rows.size = 0;
+  }
+
+  // Appends one of the `shares` that are left, as far as there is room.
+  const float** Share(int64_t shares, const float** to, const float** end) {
+    for (int64_t count = Ceiling(rows.size, shares); count && end - to > columns.size / 16; --count, --rows.size) {
+      const float* row = matrix.Row(rows.start++) + columns.start;
+      for (int64_t column = 0; column < columns.size; column += 16) *to++ = row + column;
+    }
+    return to;
+  }
+};
 
 // One thread's piece of a product.
 inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Span rows, Span depth, Span columns, bool add) {
   // An odd number of cache lines between rows spreads them over the cache's sets.
-  constexpr int64_t kRowStep = kMostDepth + 16;
+  constexpr int64_t kRowStep = kMostDepth + 16, kMostAhead = 2048;
   thread_local Buffer packed(kMostDepth * kMostColumns), copied(kRowStep * (kMostStrip + 16));
-  const Parts slices(depth.size, Ceiling(depth.size, kMostDepth), 16), strips(rows.size, Ceiling(rows.size, kMostStrip), 48);
+  const Parts slices(depth.size, Ceiling(depth.size, kMostDepth), 16);
+  const Parts strips(rows.size, a.transposed ? Ceiling(rows.size, kMostStrip) : 1, 48);
+  const float* lines[kMostAhead];
   for (int64_t slice = 0; slice < slices.count; ++slice, add = true) {
-    const Span k{depth.start + slices[slice].start, slices[slice].size};
+    const Span k = slices[slice].From(depth.start), next_k = slices[slice + 1].From(depth.start);
     PackRight(b, k, columns, packed.data());
+    Upcoming next_b(b, next_k, columns);
     for (int64_t number = 0; number < strips.count; ++number) {
-      const Span strip{rows.start + strips[number].start, strips[number].size};
+      const Span strip = strips[number].From(rows.start);
       const int64_t strip_step = RoundUp(strip.size, 16) | 16;
       for (int64_t i = 0; a.transposed && i < k.size; ++i) {
         a.Copy(k.start + i, strip.start, strip.size, copied.data() + i * strip_step);
       }
-      for (int64_t row = 0; row < strip.size; row += kGroup) {
-        const Span group{strip.start + row, std::min(kGroup, strip.size - row)};
-        Left left{copied.data() + row, 1, strip_step};
+      const bool is_last = number + 1 == strips.count;
+      Upcoming next_strip(a, strips[is_last ? 0 : number + 1].From(rows.start), is_last ? next_k : k);
+      for (int64_t row = strip.start; row < strip.End(); row += kGroup) {
+        const Span group{row, std::min(kGroup, strip.End() - row)};
+        const Span next{group.End(), std::min(kGroup, rows.End() - group.End())};
+        const int64_t groups_left = Ceiling(strip.End() - row, kGroup);
+        const float **to = Upcoming(c, next, columns).Share(1, lines, std::end(lines));
+        to = a.transposed ? next_strip.Share(groups_left, to, std::end(lines)) : Upcoming(a, next, k).Share(1, to, std::end(lines));
+        if (is_last && groups_left <= 16) to = next_b.Share(groups_left, to, std::end(lines));
+
+        Left left{copied.data() + row - strip.start, 1, strip_step};
         if (!a.transposed && a.windows) {
-          for (int64_t i = 0; i < group.size; ++i) a.Copy(group.start + i, k.start, k.size, copied.data() + i * kRowStep);
+          for (int64_t i = 0; i < group.size; ++i) a.Copy(row + i, k.start, k.size, copied.data() + i * kRowStep);
           left = {copied.data(), kRowStep, 1};
         } else if (!a.transposed) {
-          left = {a.Row(group.start) + k.start, a.step, 1};
+          left = {a.Row(row) + k.start, a.step, 1};
         }
-        MultiplyGroup(left, packed.data(), c, group, k.size, columns, add);
+        MultiplyGroup(left, packed.data(), c, group, k.size, columns, add, {lines, to});
       }
     }
   }

@@ -177,12 +177,9 @@ class Winograd {
   }
 
  private:
-#ifndef KW
-#define KW 65536
-#endif
   // About 9 MB of tiles, for the last-level cache, but enough rows to repay packing the weights.
   Parts Chunks() const {
-    const int64_t tiles = std::max<int64_t>(384, KW / (inputs_.channels + outputs_.channels));
+    const int64_t tiles = std::max<int64_t>(384, 65536 / (inputs_.channels + outputs_.channels));
     return {inputs_.Rows(), Ceiling(inputs_.Rows(), tiles), kGroup};
   }
 
