@@ -46,13 +46,13 @@ def flop_per_example(trainer: Any) -> float:
 
     total = examples = 0
 
-    def count(op: str, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
+    def count(op: str | bytes, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
         nonlocal total
         # A shape may be given as a list of numbers, which stands for one input.
         groups = (each if any(map(tf.is_tensor, tf.nest.flatten(each))) else 0 for each in (*inputs, *(outputs or ())))
         shapes = [tuple(getattr(tensor, "shape", ())) for tensor in tf.nest.flatten(list(groups))]
         named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
-        total += flop_of(op, shapes, named)
+        total += flop_of(tf.compat.as_str(op), shapes, named)
 
     gradients, one, seen = Gradients(trainer.state, trainer.opened.task), tf.constant(1.0), set()
     for _ in range(4):

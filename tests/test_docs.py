@@ -43,8 +43,10 @@ def sessions():
         commands = [at_tiny_size(command) for command in commands_of(page)]
         # particleflow's command needs its YAML files, and the real launch a process; both have tests of their own.
         commands = [words for words in commands if words[0] not in ("mlpf", "launch") or "--dry_run" in words]
-        about_run = [words for words in commands if "--model_dir=run" in words or "run" in words]
+        about_run = [words for words in commands if "--model_dir=run" in words]
         for session in [about_run, *([words] for words in commands if words not in about_run)]:
+            if len(session) == 1:
+                session = [[word for word in session[0] if word != "--model_dir=run"]]
             if session:
                 name = f"{page.stem}-{session[0][1].removeprefix('--model=')}"
                 found.setdefault(repr(session), pytest.param(session, id=name))

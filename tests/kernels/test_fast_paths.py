@@ -72,12 +72,6 @@ def test_native_convolutions_match_keras(kind, taps, strides, padding):
     assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=padding == "same")
 
 
-@needs_compiler
-def test_native_dense_layer_matches_keras():
-    x = np.random.default_rng(0).normal(size=(3, 7, 300)).astype("float32")
-    assert_same_with_fast_path(keras.layers.Dense(270, "tanh"), x, "native dense layer", 1e-4, second_order=True)
-
-
 @pytest.mark.parametrize(
     ("layer", "name"),
     [

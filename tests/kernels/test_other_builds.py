@@ -11,17 +11,28 @@ from support import ROOT, run
 from tf_examples.cluster.topology import processor_features
 from tf_examples.kernels import native
 
+# Compiler flags, and the processor feature without which the usual build is the same.
+BUILDS = {
+    "avx2": ("-mno-avx512f", "avx512f"),
+    "128-bit": ("-mno-avx", "avx2"),
+    "sanitizer": ("-O1 -fsanitize=address", None),
+}
+TESTS = {"fields": ("fields/test_kernels.py", 26), "convnet": ("kernels/test_products.py", 7)}
+
 
 @pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("flags", "needs"),
-    [("-mno-avx512f", "avx512f"), ("-mno-avx", "avx2"), ("-O1 -fsanitize=address", None)],
-    ids=["avx2", "128-bit", "sanitizer"],
+    ("library", "build"),
+    [
+        *(("fields", build) for build in BUILDS),
+        ("convnet", "avx2"),
+        *(pytest.param("convnet", build, marks=pytest.mark.exhaustive) for build in ("128-bit", "sanitizer")),
+    ],
 )
-@pytest.mark.parametrize(("file", "count"), [("fields/test_kernels.py", 26), ("kernels/test_products.py", 7)])
-def test_other_builds(flags, needs, file, count):
+def test_other_builds(library, build):
     """Three threads, so that shares are ragged too."""
+    (flags, needs), (file, count) = BUILDS[build], TESTS[library]
     env = {native.FLAGS_VARIABLE: flags, "TF_NUM_INTRAOP_THREADS": "3"}
     if needs and needs not in processor_features():
         pytest.skip("this processor's own build is already that narrow")

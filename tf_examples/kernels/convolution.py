@@ -1,4 +1,4 @@
-"""Faster and safer convolutions and dense layers on CPU."""
+"""Faster and safer convolutions on CPU."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ from .native import FastPath, Target
 # From the inputs and the kernel, both in float32.
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
 
-# Below this, TensorFlow's own product is as fast, and nothing need be compiled.
-_LEAST_DENSE_WEIGHTS = 1 << 16
 # With fewer, copying overlapping windows costs so much that oneDNN is faster.
 _LEAST_CHANNELS = 32
 
@@ -58,14 +56,6 @@ def fast_transposed_convolution(
     return _path("native convolution", layer, enlarge)
 
 
-def fast_dense(layer: keras.layers.Dense, target: Target) -> FastPath | None:
-    if not _is_usual(layer, target) or _has_hardware_for(layer) or layer.count_params() < _LEAST_DENSE_WEIGHTS:
-        return None
-    if not (ops := native.load("convnet", target)):
-        return None
-    return _path("native dense layer", layer, lambda x, kernel: ops.examples_convolve(x, kernel, strides=[], same=True))
-
-
 def _is_usual(layer: keras.Layer, target: Target) -> bool:
     return target.on_cpu and layer.variable_dtype == "float32"
 
@@ -86,11 +76,10 @@ def _spatial(layer: keras.Layer) -> dict[str, Any]:
 def _path(name: str, layer: keras.Layer, product: Product) -> FastPath:
     plain = layer.call
 
-    def call(inputs: tf.Tensor, **keywords: Any) -> tf.Tensor:
+    def call(inputs: tf.Tensor) -> tf.Tensor:
         # Without gradients the plain op fuses with what follows, and an exported graph stays portable.
-        is_dense_tensor = isinstance(inputs, tf.Tensor) and inputs.dtype.is_floating
-        if not is_dense_tensor or (layer.compute_dtype == "float32" and not could_possibly_record()):
-            return plain(inputs, **keywords)
+        if layer.compute_dtype == "float32" and not could_possibly_record():
+            return plain(inputs)
         return _through_float32(layer, product, inputs)
 
     return FastPath(name, call)
@@ -99,8 +88,7 @@ def _path(name: str, layer: keras.Layer, product: Product) -> FastPath:
 def _through_float32(layer: keras.Layer, product: Product, inputs: tf.Tensor) -> tf.Tensor:
     """TensorFlow emulates 16-bit arithmetic slowly. Like an accelerator, this rounds the factors and the result."""
     outputs = tf.cast(product(tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32)), layer.compute_dtype)
-    outputs = tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs
-    return layer.activation(outputs) if layer.activation else outputs
+    return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
 
 
 def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastPath | None:

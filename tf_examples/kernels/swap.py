@@ -18,7 +18,7 @@ from ..models.fields import FusedMLP, HashGrid
 from ..models.normalization import InstanceNorm
 from ..models.vision.blocks import GroupedConv2D
 from .batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
-from .convolution import fast_convolution, fast_dense, fast_depthwise, fast_transposed_convolution
+from .convolution import fast_convolution, fast_depthwise, fast_transposed_convolution
 from .dense import fast_dropout, fast_gelu, fast_layer_norm
 from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
@@ -33,7 +33,6 @@ FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = 
     keras.layers.Conv3DTranspose: fast_transposed_convolution,
     keras.layers.Cropping2D: fast_cropping,
     keras.layers.Rescaling: fast_rescaling,
-    keras.layers.Dense: fast_dense,
     keras.layers.DepthwiseConv2D: fast_depthwise,
     keras.layers.Activation: fused_activation,
     keras.layers.LayerNormalization: fast_layer_norm,

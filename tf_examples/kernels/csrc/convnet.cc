@@ -1,4 +1,4 @@
-// CPU ops for training in float32, channels last: convolutions, dense layers and batch normalisation.
+// CPU ops for training in float32, channels last: convolutions and batch normalisation.
 // Results do not depend on the thread count.
 
 #include "common.h"

@@ -1,5 +1,5 @@
-// Convolution over up to three axes in float32, channels last, with its two gradients. A dense layer is the case of
-// no axis. Each op is linear in both its tensors, so the three are also each other's gradients.
+// Convolution over up to three axes in float32, channels last, with its two gradients. Each op is linear in both its
+// tensors, so the three are also each other's gradients.
 #pragma once
 
 #include "convnet_winograd.h"
