@@ -154,10 +154,11 @@ class ImageClassification(Task):
         elif not settings.eval_stretch:
             window = functools.partial(image_ops.centre_window, share=settings.eval_crop)
         image = self._data.decode(example, window)
-        image = self._resized(image if image.shape[2:] == [3] else image_ops.as_rgb(image[None])[0])
+        image = image if image.shape[2:] == [3] else image_ops.as_rgb(image[None])[0]
+        # While the pixels are still bytes, which reverse faster.
         if training and self._flips_each_example():
             image = image_ops.mirrored_at_random(image, example["seed"])
-        prepared = {"x": image, "y": example["y"], "seed": example["seed"]}
+        prepared = {"x": self._resized(image), "y": example["y"], "seed": example["seed"]}
         if partner := _partner_of(example):
             prepared |= {_PARTNER + key: value for key, value in self._decode_and_crop(partner, training).items()}
             prepared["mixture"] = example["mixture"]
