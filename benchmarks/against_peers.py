@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import argparse
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,8 @@ TARGETS |= {"resnet50": {KERAS: 1.8, PYTORCH: 1.0}, SENTENCES: {PYTORCH: 1.0, FI
 class CountedSteps:
     """Given the case "count", it reports the arithmetic of the case before."""
 
+    trainer: Any = None
+
     def __call__(self, case: Any) -> Step:
         if case == "count":
             flop = flop_per_example(self.trainer)
@@ -66,7 +69,13 @@ class CountedSteps:
         return step_of(self.trainer)
 
 
-STEPS = {OURS: CountedSteps(), FIXED: engine_step, KERAS: keras_step, PYTORCH: pytorch_step, "matrix": matrix_product}
+STEPS: dict[str, Callable[[Any], Step]] = {
+    OURS: CountedSteps(),
+    FIXED: engine_step,
+    KERAS: keras_step,
+    PYTORCH: pytorch_step,
+    "matrix": matrix_product,
+}
 
 
 def every_model() -> list[str]:

@@ -11,6 +11,8 @@ from pictures import class_folders
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
+from tf_examples.report.page import render
+from tf_examples.report.runs import Run
 
 NASTY = '<img src=x onerror="alert(1)">&amp;$a$'
 
@@ -52,3 +54,14 @@ def test_runs_side_by_side_with_users_text_as_text():
 def test_what_is_no_run_is_named():
     with pytest.raises(UsageError, match="nowhere is not a run folder"):
         dispatch(["report", "nowhere"])
+
+
+def test_a_field_of_one_task_differs_only_within_it():
+    def run(letter, **settings):
+        return Run(letter, Path(letter), settings, {}, [], {}, [])
+
+    runs = [run("A", task="a", rate=1, crop=1, flip=1), run("B", task="a", rate=1, crop=1), run("C", task="b", rate=2)]
+    Path("report.html").write_text(render(runs))
+    texts = Page("report.html").texts
+    differences = set(texts[texts.index("Differences in configuration") : texts.index("Configuration")])
+    assert differences & {"task", "rate", "crop", "flip"} == {"task", "rate", "flip"}

@@ -28,7 +28,7 @@ def _axes(label: str) -> Any:
 
 
 def _svg(axes: Any) -> bytes:
-    axes.legend(frameon=False, fontsize="small")
+    axes.legend(frameon=False, fontsize="small", ncols=1 + len(axes.lines) // 8)
     axes.figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
     return file.getvalue()
 

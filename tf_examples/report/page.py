@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .charts import colour, curve_charts, scaling_charts
-from .runs import Run, efficiency, scaling_groups
+from .runs import Run, efficiency, scaling_groups, task_groups
 
 _MOST_CLASSES = 40
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title>
@@ -18,9 +18,10 @@ _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Training 
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; max-width: 1200px; margin: 2em auto;
   padding: 0 1em; overflow-wrap: anywhere }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
-.wide { overflow-x: auto }
+.wide { overflow-x: auto; margin-bottom: 1em }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: break-word }
 th, td { padding: .25em .8em; text-align: left; border-bottom: 1px solid #eee; max-width: 28em }
+.settings td { overflow-wrap: anywhere; min-width: 6em }
 .confusion td { text-align: right; padding: .25em .5em }
 .run { color: white; border-radius: 3px; padding: 0 .45em; margin-right: .4em }
 .figures { display: flex; flex-wrap: wrap; gap: 1em; align-items: start }
@@ -53,10 +54,23 @@ def _badge(run: Run) -> Markup:
     return tag("span", run.letter, class_="run", style=f"background: {colour(run)}")
 
 
-def _side_by_side(runs: Sequence[Run], values: Sequence[Mapping[str, Any]], only_differences: bool = False) -> Markup:
-    rows = [[key, *(each.get(key) for each in values)] for key in dict.fromkeys(key for each in values for key in each)]
-    rows = [row for row in rows if not only_differences or any(value != row[1] for value in row[2:])]
+def _side_by_side(
+    runs: Sequence[Run], values: Sequence[Mapping[str, Any]], keys: Iterable[str] | None = None
+) -> Markup:
+    rows = [[key, *(each.get(key) for each in values)] for key in (_every_key(values) if keys is None else keys)]
     return _table(["", *map(_badge, runs)], rows) if rows else tag("p", "None.")
+
+
+def _every_key(values: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(key for each in values for key in each))
+
+
+def _differing_keys(runs: Sequence[Run]) -> Iterator[str]:
+    """A field that only some tasks have is compared within each of them."""
+    for key in _every_key(run.settings for run in runs):
+        groups = [runs] if all(key in run.settings for run in runs) else task_groups(runs)
+        if any(run.settings.get(key) != group[0].settings.get(key) for group in groups for run in group):
+            yield key
 
 
 def _figures(pictures: Mapping[str, bytes], kind: str) -> Markup:
@@ -101,10 +115,11 @@ def _sections(runs: Sequence[Run]) -> Iterator[Markup]:
             for run in runs
         ),
     )
-    yield tag("h2", "Results")
-    yield _side_by_side(runs, [run.result.get("metrics", {}) for run in runs])
-    yield tag("h2", "Curves")
-    yield _figures(curve_charts(runs), "svg+xml")
+    # The losses of different tasks share no scale.
+    for group in (groups := task_groups(runs)):
+        yield tag("h2", "Results", f" of {group[0].settings.get('task')}" * (len(groups) > 1))
+        yield _side_by_side(group, [run.result.get("metrics", {}) for run in group])
+        yield _figures(curve_charts(group), "svg+xml")
     for group in scaling_groups(runs):
         yield tag("h2", "Scaling of ", group[0].settings.get("model.name"))
         rows = ([_badge(run), run.replicas, run.speed, f"{efficiency(run, group[0]):.0%}"] for run in group)
@@ -113,13 +128,13 @@ def _sections(runs: Sequence[Run]) -> Iterator[Markup]:
     settings = [{key: None if value is None else str(value) for key, value in run.settings.items()} for run in runs]
     if len(runs) > 1:
         yield tag("h2", "Differences in configuration")
-        yield _side_by_side(runs, settings, only_differences=True)
+        yield tag("div", _side_by_side(runs, settings, _differing_keys(runs)), class_="settings")
     for run in (run for run in runs if run.confusion or run.pictures):
         yield tag("h2", _badge(run), run.folder)
         yield from _confusion(run.confusion["classes"], run.confusion["counts"]) if run.confusion else ()
         yield _figures({path.stem: path.read_bytes() for path in run.pictures}, "png")
     yield tag("h2", "Configuration")
-    yield tag("details", tag("summary", "Every field"), _side_by_side(runs, settings))
+    yield tag("details", tag("summary", "Every field"), _side_by_side(runs, settings), class_="settings")
 
 
 def render(runs: Sequence[Run]) -> str:

@@ -60,6 +60,11 @@ def _read(letter: str, folder: Path) -> Run:
     return Run(letter, folder, settings, result, read_curves(folder), confusion, pictures[:MAX_PICTURES])
 
 
+def task_groups(runs: Sequence[Run]) -> list[list[Run]]:
+    tasks = dict.fromkeys(run.settings.get("task") for run in runs)
+    return [[run for run in runs if run.settings.get("task") == task] for task in tasks]
+
+
 def scaling_groups(runs: Sequence[Run]) -> list[list[Run]]:
     """Finished runs of one model, task, device and precision on different numbers of replicas, fewest first."""
     groups: dict[str, list[Run]] = {}
