@@ -1,5 +1,6 @@
 """The fast paths against Keras's own layers."""
 
+import functools
 import sys
 
 import keras
@@ -15,7 +16,7 @@ from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
-from tf_examples.models.attention import Nonlinearity
+from tf_examples.models.attention import Attention, Nonlinearity
 from tf_examples.models.normalization import InstanceNorm
 
 needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
@@ -72,6 +73,51 @@ def test_native_convolutions_match_keras(kind, taps, strides, padding):
     assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=padding == "same")
 
 
+@needs_compiler
+@pytest.mark.parametrize("kind", ["Conv2D", "Conv2DTranspose"])
+def test_a_convolution_takes_over_its_bias_and_relu(kind):
+    x = np.random.default_rng(0).normal(size=(3, 20, 22, 5)).astype("float32")
+    layer = getattr(keras.layers, kind)(19, 2, 2, activation="relu")
+    assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=True)
+    graph = tf.function(outputs_and_gradients, autograph=False).get_concrete_function(layer, x).graph
+    assert "ExamplesBiasRelu" in {op.type for op in graph.get_operations()}
+
+
+class Attending(keras.Layer):
+    """To the first `keys` positions, with a learnt bias of this shape."""
+
+    def __init__(self, heads, size, keys, bias_shape, dropout=0.0):
+        super().__init__()
+        dense = functools.partial(keras.layers.Dense, use_bias=False)
+        self.keys, self.attention = keys, Attention(heads, size, dense, 8, dropout, True)
+        self.bias = bias_shape and self.add_weight(bias_shape, "random_normal")
+
+    def build(self, shape):
+        self.attention.build(shape)
+
+    def call(self, x, training=None):
+        bias = None if self.bias is None else self.bias.value
+        return self.attention(x, *self.attention.keys_and_values(x[:, : self.keys]), bias, training=training)
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    ("size", "keys", "bias_shape"),
+    [(16, 101, None), (32, 7, (2, 1, 1, 7)), (80, 48, (1, 3, 101, 48)), (16, 2, (101, 2))],
+)
+def test_native_attention_matches_the_plain_one(size, keys, bias_shape):
+    x = np.random.default_rng(0).normal(size=(2, 101, 8)).astype("float32")
+    assert_same_with_fast_path(Attending(3, size, keys, bias_shape), x, "native attention", 1e-4, second_order=keys < 9)
+
+
+@needs_compiler
+def test_native_attention_drops_what_native_dropout_would():
+    layer, x = Attending(2, 16, 21, (1, 2, 1, 21), 0.3), np.random.default_rng(0).normal(size=(2, 60, 8))
+    tf_examples.accelerate(layer.attention.dropout)
+    assert "call" in vars(layer.attention.dropout)
+    assert_same_with_fast_path(layer, x.astype("float32"), "native attention", 1e-4, second_order=True)
+
+
 @pytest.mark.parametrize(
     ("layer", "name"),
     [
@@ -115,7 +161,8 @@ def test_batch_norm_takes_over_the_relu_and_the_shortcut(activation, shortcut):
 @pytest.mark.parametrize("seed", range(10))
 def test_depthwise_matches_keras(seed):
     random = np.random.default_rng(seed)
-    x = random.normal(size=(2, *random.integers(1, 10, 2), random.integers(1, 40))).astype("float32")
+    height = 70 if seed == 9 else random.integers(1, 10)
+    x = random.normal(size=(2, height, random.integers(1, 10), random.integers(1, 140))).astype("float32")
     layer = keras.layers.DepthwiseConv2D([3, 5, 1][seed % 3], 1 + seed % 2, "same", use_bias=seed < 5)
     assert_same_with_fast_path(layer, x, "native depthwise convolution", 1e-5, second_order=seed == 0)
 
@@ -164,7 +211,10 @@ def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch
 @needs_compiler
 def test_wrong_shapes_raise():
     ops = native.load("convnet", native.Target(True, default_cache_dir()))
+    dense, heads = native.load("dense", native.Target(True, default_cache_dir())), tf.ones([1, 3, 2, 16])
     for call in (
+        lambda: dense.examples_attention(heads, heads, heads, tf.ones([1, 1, 1, 2]), [0, 0], scale=1, rate=0),
+        lambda: ops.examples_bias_relu(tf.ones([2, 3]), tf.ones(2)),
         lambda: ops.examples_normalize(tf.ones([2, 3]), tf.ones(4), *[tf.ones(3)] * 3, [], epsilon=0.1, cap=0),
         lambda: ops.examples_normalize_grad(tf.ones([2, 3]), *[tf.ones(3)] * 4, tf.ones([3, 3]), epsilon=0.1, cap=0),
         lambda: ops.examples_depthwise(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), stride=1),

@@ -17,7 +17,7 @@ BUILDS = {
     "128-bit": ("-mno-avx", "avx2"),
     "sanitizer": ("-O1 -fsanitize=address", None),
 }
-TESTS = {"fields": ("fields/test_kernels.py", 26), "convnet": ("kernels/test_products.py", 7)}
+TESTS = {"fields": ("fields/test_kernels.py", 26), "convnet": ("kernels/test_products.py", 9)}
 
 
 @pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")

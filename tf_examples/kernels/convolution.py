@@ -26,7 +26,7 @@ def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: T
         return None
     ordinary, spatial = layer.groups == 1 and set(layer.dilation_rate) == {1}, _spatial(layer)
     if ordinary and _is_worth_it(layer) and (ops := native.load("convnet", target)):
-        return _path("native convolution", layer, lambda x, kernel: ops.examples_convolve(x, kernel, **spatial))
+        return _path("native convolution", layer, lambda x, kernel: ops.examples_convolve(x, kernel, **spatial), ops)
     if ordinary and layer.kernel_size == (1, 1) and layer.strides != (1, 1) and layer.kernel.shape[2] % 16:
         return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
     if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
@@ -53,7 +53,7 @@ def fast_transposed_convolution(
         outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
         return outputs
 
-    return _path("native convolution", layer, enlarge)
+    return _path("native convolution", layer, enlarge, ops)
 
 
 def _is_usual(layer: keras.Layer, target: Target) -> bool:
@@ -73,13 +73,16 @@ def _spatial(layer: keras.Layer) -> dict[str, Any]:
     return {"strides": list(layer.strides), "same": layer.padding == "same"}
 
 
-def _path(name: str, layer: keras.Layer, product: Product) -> FastPath:
+def _path(name: str, layer: keras.Layer, product: Product, ops: Any = None) -> FastPath:
     plain = layer.call
+    fuses = ops and layer.compute_dtype == "float32" and layer.use_bias and layer.activation is keras.activations.relu
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         # Without gradients the plain op fuses with what follows, and an exported graph stays portable.
         if layer.compute_dtype == "float32" and not could_possibly_record():
             return plain(inputs)
+        if fuses:
+            return ops.examples_bias_relu(product(inputs, layer.kernel), layer.bias)
         return _through_float32(layer, product, inputs)
 
     return FastPath(name, call)
@@ -145,3 +148,15 @@ def _gradient_of_input_gradient(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor
 def _gradient_of_kernel_gradient(op: Any, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
     x, dy, _ = op.inputs
     return _product("convolve_input", op, upstream, dy, x), _product("convolve", op, x, upstream), None
+
+
+@tf.RegisterGradient("ExamplesBiasRelu")
+def _bias_relu_gradient(op: Any, dy: tf.Tensor) -> Any:
+    return native.loaded("convnet").examples_bias_relu_grad(dy, op.outputs[0])
+
+
+@tf.RegisterGradient("ExamplesBiasReluGrad")
+def _second_bias_relu_gradient(op: Any, of_dx: tf.Tensor | None, of_dbias: tf.Tensor | None) -> tuple[tf.Tensor, None]:
+    dy, y = op.inputs
+    upstream = sum((each for each in (of_dx, of_dbias) if each is not None), tf.zeros_like(dy))
+    return tf.raw_ops.ReluGrad(gradients=upstream, features=y), None

@@ -14,9 +14,9 @@ from . import native
 Function = Callable[..., tf.Tensor]
 
 
-def wants_input_gradient(op: Any) -> bool:
-    """Whether the tape needs the gradient of the op's first input."""
-    return 0 not in (getattr(op, "skip_input_indices", None) or ())
+def wants_input_gradient(op: Any, number: int = 0) -> bool:
+    """Whether the tape needs the gradient of that input of the op."""
+    return number not in (getattr(op, "skip_input_indices", None) or ())
 
 
 def gradients(function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor) -> list[tf.Tensor]:

@@ -13,10 +13,11 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.save_context import in_save_context
 
 from ..files import default_cache_dir
-from ..models.attention import Nonlinearity
+from ..models.attention import Attention, Nonlinearity
 from ..models.fields import FusedMLP, HashGrid
 from ..models.normalization import InstanceNorm
 from ..models.vision.blocks import GroupedConv2D
+from .attention import fast_attention
 from .batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
 from .convolution import fast_convolution, fast_depthwise, fast_transposed_convolution
 from .dense import fast_dropout, fast_gelu, fast_layer_norm
@@ -37,6 +38,7 @@ FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = 
     keras.layers.Activation: fused_activation,
     keras.layers.LayerNormalization: fast_layer_norm,
     keras.layers.Dropout: fast_dropout,
+    Attention: fast_attention,
     Nonlinearity: fast_gelu,
     GroupedConv2D: fast_convolution,
     InstanceNorm: fast_instance_norm,

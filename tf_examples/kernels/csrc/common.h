@@ -36,6 +36,9 @@ constexpr int kLanes = 4, kRegisters = 16;
 // The compiler turns arithmetic on this into AVX-512, AVX2, SSE or NEON instructions.
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 
+using Array = Eigen::Map<Eigen::ArrayXf>;
+using ConstArray = Eigen::Map<const Eigen::ArrayXf>;
+
 inline Floats Load(const float* from) {
   Floats values;
   std::memcpy(&values, from, sizeof values);
@@ -86,6 +89,14 @@ class Buffer {
   };
   std::vector<Line> lines_;
 };
+
+// This thread's working memory, which is valid until its next call.
+inline float* Scratch(int64_t count) {
+  thread_local Buffer buffer(0);
+  thread_local int64_t size = 0;
+  if (count > size) buffer = Buffer(size = count);
+  return buffer.data();
+}
 
 inline const float* In(OpKernelContext* context, int index) { return context->input(index).flat<float>().data(); }
 

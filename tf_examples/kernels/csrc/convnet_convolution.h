@@ -8,13 +8,12 @@ namespace {
 
 void Convolve(OpKernelContext* context, const Windows& windows, int64_t filters, const float* x, const float* kernel, float* y) {
   if (Winograd::Suits(windows, filters)) return Winograd(context, windows, filters).Convolve(x, kernel, false, y);
-  Product(context, Matrix::Of(x, windows), {kernel, filters}, {y, filters}, {1, windows.Rows(), windows.Columns(), filters});
+  Product(context, Matrix::Of(x, windows), {kernel, filters}, {y, filters}, windows.Rows(), windows.Columns(), filters);
 }
 
 void KernelGradient(OpKernelContext* context, const Windows& windows, int64_t filters, const float* x, const float* dy, float* to) {
   if (Winograd::Suits(windows, filters)) return Winograd(context, windows, filters).KernelGradient(x, dy, to);
-  const Sizes sizes{1, windows.Columns(), windows.Rows(), filters};
-  Product(context, Matrix::Of(x, windows).Transposed(), {dy, filters}, {to, filters}, sizes);
+  Product(context, Matrix::Of(x, windows).Transposed(), {dy, filters}, {to, filters}, windows.Columns(), windows.Rows(), filters);
 }
 
 // Pixels that are a whole stride apart meet the same taps, so each such phase is one convolution over dy.
@@ -54,8 +53,7 @@ void InputGradient(OpKernelContext* context, const Windows& windows, int64_t fil
       });
       weights.data = to;
     }
-    const Sizes sizes{1, read.Rows(), read.Columns(), channels};
-    Product(context, Matrix::Of(dy, read), weights.Transposed(), Matrix::Of(dx, written), sizes);
+    Product(context, Matrix::Of(dy, read), weights.Transposed(), Matrix::Of(dx, written), read.Rows(), read.Columns(), channels);
   }
 }
 

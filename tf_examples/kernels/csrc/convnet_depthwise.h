@@ -5,38 +5,49 @@
 
 namespace {
 
-struct Depthwise {
-  int64_t images, height, width, channels, side, stride, out_height, out_width, top, left;
-
-  Depthwise(const TensorShape& x, int64_t side, int64_t stride)
-      : images(x.dim_size(0)), height(x.dim_size(1)), width(x.dim_size(2)), channels(x.dim_size(3)), side(side),
-        stride(stride), out_height(RoundUp(height, stride) / stride), out_width(RoundUp(width, stride) / stride),
-        top(std::max<int64_t>(0, (out_height - 1) * stride + side - height) / 2),
-        left(std::max<int64_t>(0, (out_width - 1) * stride + side - width) / 2) {}
-
-  // Calls work(tap, input offset, output offset, pixels) for each run of one output row that a tap reaches.
-  template <typename Work>
-  void EachRun(int64_t image, int64_t row, Work work) const {
-    for (int64_t i = 0; i < side; ++i) {
-      const int64_t source = row * stride + i - top;
-      for (int64_t j = 0; source >= 0 && source < height && j < side; ++j) {
-        const int64_t first = std::max<int64_t>(0, left - j + stride - 1) / stride;
-        const int64_t end = std::min(out_width, std::max<int64_t>(0, width + left - j + stride - 1) / stride);
-        work((i * side + j) * channels, ((image * height + source) * width + first * stride + j - left) * channels,
-             ((image * out_height + row) * out_width + first) * channels, end - first);
-      }
-    }
-  }
+// A tap, and the pixel that it joins another to, each as an offset along one axis or both.
+struct Link {
+  int64_t tap, pixel;
 };
 
-// to[pixel] += from[pixel] * factors. A row of either fits in the cache.
-inline void AddScaled(float* __restrict to, int64_t to_step, const float* from, int64_t from_step, const float* factors,
-                      int64_t pixels, int64_t channels) {
-  for (int64_t p = 0; p < pixels; ++p, to += to_step, from += from_step) {
-    int64_t c = 0;
-    for (; c + kLanes <= channels; c += kLanes) Store(to + c, Load(to + c) + Load(from + c) * Load(factors + c));
-    for (; c < channels; ++c) to[c] += from[c] * factors[c];
+// For each pixel along an axis of the output, its links to the input. With `backward`, the other way round.
+std::vector<std::vector<Link>> LinksAlong(int64_t size, int64_t side, int64_t stride, bool backward) {
+  const int64_t count = Ceiling(size, stride), pad = std::max<int64_t>(0, (count - 1) * stride + side - size) / 2;
+  std::vector<std::vector<Link>> links(backward ? size : count);
+  for (int64_t out = 0; out < count; ++out) {
+    for (int64_t tap = 0, in = out * stride - pad; tap < side; ++tap, ++in) {
+      if (in >= 0 && in < size) links[backward ? in : out].push_back({tap, backward ? out : in});
+    }
   }
+  return links;
+}
+
+// `Vectors` of one pixel's channels, or with 0 the last `count` of them. Backwards, it also adds to the kernel's `sums`.
+template <bool Backward, int Vectors>
+inline __attribute__((always_inline)) void Gather(const Link* links, const Link* end, const float* from, const float* kernel, const float* x, float* sums,
+                   float* to, int count = 0) {
+  constexpr int kCount = std::max(1, Vectors);
+  const auto load = [=](const float* at, int v) { return Vectors ? Load(at + v * kLanes) : LoadFirst(at, count); };
+  const auto store = [=](float* at, int v, Floats values) { Vectors ? Store(at + v * kLanes, values) : StoreFirst(at, values, count); };
+  const int64_t newest = links == end ? 0 : end[-1].pixel, middle = links == end ? 0 : links[(end - links) / 2].pixel;
+  Floats total[kCount] = {}, own[kCount];
+  for (int v = 0; Backward && v < kCount; ++v) own[v] = load(x, v);
+  // With this much arithmetic for each line, the processor does not look far enough ahead by itself.
+  constexpr int64_t kAhead = 768;
+  for (int v = 0; v < kCount; ++v) {
+    __builtin_prefetch(to + kAhead + v * kLanes, 1), __builtin_prefetch(from + newest + kAhead + v * kLanes);
+    __builtin_prefetch((Backward ? x : from + middle) + kAhead + v * kLanes);
+  }
+  for (; links != end; ++links) {
+    const auto [tap, pixel] = *links;
+#pragma GCC unroll 4
+    for (int v = 0; v < kCount; ++v) {
+      const Floats values = load(from + pixel, v);
+      total[v] += values * load(kernel + tap, v);
+      if (Backward) store(sums + tap, v, load(sums + tap, v) + values * own[v]);
+    }
+  }
+  for (int v = 0; v < kCount; ++v) store(to, v, total[v]);
 }
 
 // Inputs: x, the kernel, and backwards the gradient of the output.
@@ -53,56 +64,42 @@ class DepthwiseOp : public OpKernel {
                 input.dims() == 4 && weights.dims() == 4 &&
                     weights.shape() == TensorShape({weights.dim_size(0), weights.dim_size(0), input.dim_size(3), 1}),
                 errors::InvalidArgument("the depthwise convolution got mismatched shapes"));
-    const Depthwise d(input.shape(), weights.dim_size(0), stride_);
-    const TensorShape shape({d.images, d.out_height, d.out_width, d.channels});
-    const int64_t channels = d.channels, step = d.stride * channels, row_size = d.out_width * channels;
-    const float *x = In(context, 0), *kernel = In(context, 1);
-    float* out = Out(context, 0, Backward ? input.shape() : shape);
-    if (!context->status().ok()) return;
-
-    if (!Backward) {
-      ParallelFor(context, d.images * d.out_height, 9 * row_size, [&](int64_t row) {
-        std::fill_n(out + row * row_size, row_size, 0.f);
-        d.EachRun(row / d.out_height, row % d.out_height, [&](int64_t tap, int64_t in, int64_t at, int64_t pixels) {
-          AddScaled(out + at, channels, x + in, step, kernel + tap, pixels, channels);
-        });
-      });
-      return;
-    }
-    OP_REQUIRES(context, context->input(2).shape() == shape,
+    const int64_t images = input.dim_size(0), channels = input.dim_size(3), side = weights.dim_size(0), taps = weights.NumElements();
+    const TensorShape output({images, Ceiling(input.dim_size(1), stride_), Ceiling(input.dim_size(2), stride_), channels});
+    OP_REQUIRES(context, !Backward || context->input(2).shape() == output,
                 errors::InvalidArgument("the depthwise convolution got a gradient of mismatched shape"));
-    float* of_kernel = Out(context, 1, weights.shape());
+    float *out = Out(context, 0, Backward ? input.shape() : output), *of_kernel = Backward ? Out(context, 1, weights.shape()) : nullptr;
     if (!context->status().ok()) return;
-    const float* dy = In(context, 2);
-    const int64_t taps = weights.NumElements(), in_row = d.width * channels;
-    Buffer partial(d.images * taps);
-    ParallelFor(context, d.images, 20 * d.out_height * row_size, [&](int64_t image) {
-      float* sums = partial.data() + image * taps;
-      for (int64_t row = 0, cleared = 0; row < d.out_height; ++row) {
-        // Rows are zeroed just before their first use, while they can stay in the cache.
-        const int64_t reach = row + 1 == d.out_height ? d.height : std::min(d.height, row * d.stride + d.side);
-        std::fill_n(out + (image * d.height + cleared) * in_row, (reach - cleared) * in_row, 0.f);
-        cleared = reach;
-        d.EachRun(image, row, [&](int64_t tap, int64_t in, int64_t at, int64_t pixels) {
-          AddScaled(out + in, step, dy + at, channels, kernel + tap, pixels, channels);
+    const auto rows = LinksAlong(input.dim_size(1), side, stride_, Backward), columns = LinksAlong(input.dim_size(2), side, stride_, Backward);
+    const Tensor& source = context->input(Backward ? 2 : 0);
+    const int64_t height = rows.size(), width = columns.size(), source_height = source.dim_size(1), source_width = source.dim_size(2);
+    const float *x = In(context, 0), *kernel = In(context, 1), *from = source.flat<float>().data();
+
+    constexpr int64_t kBandRows = 32;
+    const int64_t bands = Ceiling(height, kBandRows);
+    Buffer partial(Backward ? images * bands * taps : 0);
+    ParallelFor(context, images * bands, side * side * std::min(height, kBandRows) * width * channels, [=, &rows, &columns, partial = partial.data()](int64_t piece) {
+      const int64_t image = piece / bands, first = piece % bands * kBandRows;
+      float* sums = Backward ? partial + piece * taps : out;
+      std::vector<Link> links(side * side);
+      for (int64_t row = first, at = (image * height + first) * width * channels; row < std::min(height, first + kBandRows); ++row) {
+        for (int64_t column = 0; column < width; ++column, at += channels) {
+          Link* end = links.data();
+          for (const Link down : rows[row]) {
+            const int64_t line = (image * source_height + down.pixel) * source_width;
+            for (const Link across : columns[column]) *end++ = {(down.tap * side + across.tap) * channels, (line + across.pixel) * channels};
+          }
           int64_t c = 0;
-          for (; c + kLanes <= channels; c += kLanes) {
-            Floats even{}, odd{};
-            const float *a = x + in + c, *b = dy + at + c;
-            int64_t p = 0;
-            for (; p + 2 <= pixels; p += 2, a += 2 * step, b += 2 * channels) {
-              even += Load(a) * Load(b), odd += Load(a + step) * Load(b + channels);
-            }
-            if (p < pixels) even += Load(a) * Load(b);
-            Store(sums + tap + c, Load(sums + tap + c) + even + odd);
-          }
-          for (; c < channels; ++c) {
-            for (int64_t p = 0; p < pixels; ++p) sums[tap + c] += x[in + p * step + c] * dy[at + p * channels + c];
-          }
-        });
+          const auto gather = [&](auto vectors, int count = 0) __attribute__((always_inline)) {
+            Gather<Backward, vectors>(links.data(), end, from + c, kernel + c, Backward ? x + at + c : x, sums + c, out + at + c, count);
+          };
+          for (; c + 4 * kLanes <= channels; c += 4 * kLanes) gather(std::integral_constant<int, 4>());
+          for (; c + 2 * kLanes <= channels; c += 2 * kLanes) gather(std::integral_constant<int, 2>());
+          for (; c < channels; c += kLanes) gather(std::integral_constant<int, 0>(), std::min<int64_t>(kLanes, channels - c));
+        }
       }
     });
-    SumRows(partial.data(), d.images, taps, of_kernel);
+    if (Backward) SumRows(partial.data(), images * bands, taps, of_kernel);
   }
 
  private:

@@ -1,122 +1,42 @@
-// Winograd's F(4x4, 3x3) convolution (Lavin and Gray, 2015): a quarter of the multiplications, as 36 matrix products
-// between transforms of tiles. Tiles exist a chunk at a time, and none is kept for the backward pass.
+// A 3 x 3 convolution with a quarter of the multiplications. A thread takes a chunk of tiles from pixels to pixels, so
+// tiles never leave its cache, and none is kept for the backward pass.
 #pragma once
 
 #include "product.h"
+#include "tiles.h"
 
 namespace {
 
-// Each side maps a square patch of kSize to a tile of 6 x 6. Inputs overlap, and go through B transposed.
-struct InputSide {
-  static constexpr int kSize = 6;
-  static constexpr float kMatrix[6][6] = {{4, 0, -5, 0, 1, 0},  {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
-                                          {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}};
-};
+inline int64_t WidthOf(int64_t block, int64_t channels) { return std::min(kBlock, channels - block * kBlock); }
 
-// A.
-struct OutputSide {
-  static constexpr int kSize = 4;
-  static constexpr float kMatrix[6][4] = {{1, 0, 0, 0}, {1, 1, 1, 1},   {1, -1, 1, -1},
-                                          {1, 2, 4, 8}, {1, -2, 4, -8}, {0, 0, 0, 1}};
-};
-
-// G.
-struct KernelSide {
-  static constexpr int kSize = 3;
-  static constexpr float kMatrix[6][3] = {{1 / 4., 0, 0},           {-1 / 6., -1 / 6., -1 / 6.}, {-1 / 6., 1 / 6., -1 / 6.},
-                                          {1 / 24., 1 / 12., 1 / 6.}, {1 / 24., -1 / 12., 1 / 6.}, {0, 0, 1}};
-};
-
-// Multiplies a line of vectors by the matrix or its transpose. Unrolled, its zeros and ones cost nothing.
-template <typename Side, bool kBack, typename Read, typename Write>
-inline __attribute__((always_inline)) void TransformLine(Read read, Write write) {
-  constexpr int kIn = kBack ? 6 : Side::kSize, kOut = kBack ? Side::kSize : 6;
-  Floats in[kIn];
-#pragma GCC unroll 6
-  for (int j = 0; j < kIn; ++j) in[j] = read(j);
-#pragma GCC unroll 6
-  for (int i = 0; i < kOut; ++i) {
-    Floats sum = {};
-    bool started = false;
-#pragma GCC unroll 6
-    for (int j = 0; j < kIn; ++j) {
-      const float factor = kBack ? Side::kMatrix[j][i] : Side::kMatrix[i][j];
-      if (factor == 0) continue;
-      sum = started ? sum + factor * in[j] : factor * in[j];
-      started = true;
-    }
-    write(i, sum);
-  }
-}
-
-// A patch to a tile, or back. from(i, j) and to(i, j) point at `channels` floats, a multiple of 16.
-template <typename Side, bool kBack, typename From, typename To>
-inline void Transform(int64_t channels, From from, To to) {
-  constexpr int kIn = kBack ? 6 : Side::kSize, kOut = kBack ? Side::kSize : 6, kVectors = 64 / kLanes;
-  // One line at a time: 36 streams at once would evict each other from the cache.
-  for (int64_t c = 0; c < channels; c += 64) {
-    const int count = std::min<int64_t>(64, channels - c) / kLanes;
-    Floats half[kOut][kIn][kVectors];
-    for (int j = 0; j < kIn; ++j) {
-      for (int v = 0; v < count; ++v) {
-        TransformLine<Side, kBack>([&](int i) { return Load(from(i, j) + c + v * kLanes); },
-                                   [&](int i, Floats value) { half[i][j][v] = value; });
-      }
-    }
-    for (int i = 0; i < kOut; ++i) {
-      for (int v = 0; v < count; ++v) {
-        TransformLine<Side, kBack>([&](int j) { return half[i][j][v]; },
-                                   [&](int j, Floats value) { Store(to(i, j) + c + v * kLanes, value); });
-      }
-    }
-  }
-}
-
-// 36 matrices of [rows, columns], one for each place in a tile.
-class Tiles {
- public:
-  // The gap keeps the 36 out of the same sets of the cache.
-  Tiles(OpKernelContext* context, int64_t rows, int64_t columns) : columns_(columns), plane_(RoundUp(rows * columns, 1024) + 80) {
-    OP_REQUIRES_OK(context, context->allocate_temp(DT_FLOAT, {36, plane_}, &tensor_));
-    data_ = tensor_.flat<float>().data();
-  }
-
-  Matrix AsMatrix() const { return {data_, columns_, plane_}; }
-
-  auto Row(int64_t row) const {
-    return [start = data_ + row * columns_, plane = plane_](int i, int j) { return start + (6 * i + j) * plane; };
-  }
-
- private:
-  Tensor tensor_;
-  int64_t columns_, plane_;
-  float* data_ = nullptr;
-};
-
-// Between images and the tiles of `chunk`. `windows` are the patches.
+// Between some `blocks` of the images' channels and the tiles of `chunk`. `windows` are the patches.
 template <typename Side, bool kBack>
-void TransformImages(OpKernelContext* context, const float* pixels, const Windows& windows, Span chunk, const Tiles& tiles) {
-  constexpr int64_t kTogether = 8;
-  ParallelFor(context, Ceiling(chunk.size, kTogether), 72 * kTogether * windows.channels, [&](int64_t group) {
-    Buffer outside(windows.channels);
-    for (int64_t tile = group * kTogether; tile < std::min(chunk.size, (group + 1) * kTogether); ++tile) {
-      const Windows::Corner corner = windows.CornerOf(chunk.start + tile);
+void TransformImages(const float* pixels, const Windows& windows, Span chunk, Span blocks, Tiles tiles) {
+  alignas(64) float outside[kBlock] = {};
+  for (int64_t tile = 0; tile < chunk.size; ++tile) {
+    const Windows::Corner corner = windows.CornerOf(chunk.start + tile);
+    for (int64_t block = blocks.start; block < blocks.End(); ++block) {
       float* patch[Side::kSize][Side::kSize];
       for (int i = 0; i < Side::kSize; ++i) {
         for (int j = 0; j < Side::kSize; ++j) {
           const int64_t y = corner.at[1] + i, x = corner.at[2] + j;
           const bool inside = y >= 0 && y < windows.axes[1].size && x >= 0 && x < windows.axes[2].size;
-          patch[i][j] = inside ? const_cast<float*>(pixels) + windows.Offset(corner.image, 0, y, x) : outside.data();
+          patch[i][j] = inside ? const_cast<float*>(pixels) + windows.Offset(corner.image, 0, y, x) + block * kBlock : outside;
+          // The pixels that the next tile adds.
+          if (inside && j >= Side::kSize - 4) {
+            for (int64_t c = 0; c < kBlock; c += 16) __builtin_prefetch(patch[i][j] + 4 * windows.channels + c, 0, 2);
+          }
         }
       }
       const auto pixel = [&](int i, int j) { return patch[i][j]; };
+      const auto row = tiles.Block(block - blocks.start).Row(tile);
       if constexpr (kBack) {
-        Transform<Side, true>(windows.channels, tiles.Row(tile), pixel);
+        Transform<Side, true>(WidthOf(block, windows.channels), row, pixel);
       } else {
-        Transform<Side, false>(windows.channels, pixel, tiles.Row(tile));
+        Transform<Side, false>(WidthOf(block, windows.channels), pixel, row);
       }
     }
-  });
+  }
 }
 
 class Winograd {
@@ -130,7 +50,8 @@ class Winograd {
   }
 
   Winograd(OpKernelContext* context, const Windows& windows, int64_t filters)
-      : context_(context), inputs_(windows), outputs_{windows.images, filters} {
+      : context_(context), inputs_(windows), outputs_{windows.images, filters},
+        in_blocks_(Ceiling(windows.channels, kBlock)), out_blocks_(Ceiling(filters, kBlock)) {
     for (int i = 1; i < 3; ++i) {
       const Axis& axis = windows.axes[i];
       inputs_.axes[i] = {axis.size, 6, 4, axis.pad, Ceiling(axis.count, 4)};
@@ -140,51 +61,109 @@ class Winograd {
 
   // With `backward`, the kernel is that of the opposite convolution: mirrored, and [3, 3, filters, channels].
   void Convolve(const float* x, const float* kernel, bool backward, float* y) const {
-    const int64_t channels = inputs_.channels, filters = outputs_.channels;
-    const int64_t rows = backward ? filters : channels, columns = backward ? channels : filters;
-    const Parts chunks = Chunks();
-    const int64_t most = Ceiling(chunks.units, chunks.count) * chunks.unit;
-    const Tiles weights(context_, rows, columns), before(context_, most, channels), after(context_, most, filters);
-    if (!context_->status().ok()) return;
-    ParallelFor(context_, rows, 45 * columns, [&](int64_t row) {
-      const auto tap = [&](int i, int j) { return kernel + ((backward ? 8 - 3 * i - j : 3 * i + j) * rows + row) * columns; };
-      Transform<KernelSide, false>(columns, tap, weights.Row(row));
+    const int64_t pairs = in_blocks_ * out_blocks_, threads = Threads(context_);
+    const bool keeps = KeepsWeights();
+    Tensor kept;
+    OP_REQUIRES_OK(context_, context_->allocate_temp(DT_FLOAT, {Tiles::Size(kBlock, keeps * pairs)}, &kept));
+    const Tiles all_weights(kept.flat<float>().data(), kBlock);
+    ParallelFor(context_, keeps * pairs, Tiles::Size(kBlock, 1), [&](int64_t pair) {
+      TransformKernel(kernel, backward, pair % in_blocks_, pair / in_blocks_, all_weights.Block(pair));
     });
-    const Matrix right = backward ? weights.AsMatrix().Transposed() : weights.AsMatrix();
-    for (int64_t i = 0; i < chunks.count; ++i) {
-      TransformImages<InputSide, false>(context_, x, inputs_, chunks[i], before);
-      Product(context_, before.AsMatrix(), right, after.AsMatrix(), {36, chunks[i].size, channels, filters});
-      TransformImages<OutputSide, true>(context_, y, outputs_, chunks[i], after);
-    }
+
+    const int64_t needed = Ceiling(inputs_.Rows(), ChunkSize());
+    const Parts chunks(inputs_.Rows(), needed > 1 ? RoundUp(needed, std::min(needed, threads)) : 1, 6);
+    const Parts across(out_blocks_, Ceiling(threads, chunks.count), 1);
+    ParallelFor(context_, chunks.count * across.count, Tiles::Size(ChunkSize(), pairs), [&](int64_t piece) {
+      const Span chunk = chunks[piece / across.count], blocks = across[piece % across.count];
+      const Tiles fresh(Scratch(Tiles::Size(kBlock, 1) + Tiles::Size(chunk.size, 1 + in_blocks_)), kBlock);
+      const Tiles after(fresh.Block(1).data, chunk.size), before = after.Block(1);
+      TransformImages<InputSide, false>(x, inputs_, chunk, {0, in_blocks_}, before);
+      for (int64_t out = blocks.start; out < blocks.End(); ++out) {
+        for (int64_t in = 0; in < in_blocks_; ++in) {
+          if (!keeps) TransformKernel(kernel, backward, in, out, fresh);
+          const Tiles weights = keeps ? all_weights.Block(out * in_blocks_ + in) : fresh;
+          MultiplyTiles(before.Block(in), false, weights, after, chunk.size, Depth(in), Width(out), in > 0);
+        }
+        TransformImages<OutputSide, true>(y, outputs_, chunk, {out, 1}, after);
+      }
+    });
   }
 
   void KernelGradient(const float* x, const float* dy, float* of_kernel) const {
-    const int64_t channels = inputs_.channels, filters = outputs_.channels;
-    const Parts chunks = Chunks();
-    const int64_t most = Ceiling(chunks.units, chunks.count) * chunks.unit;
-    const Tiles sums(context_, channels, filters), before(context_, most, channels), after(context_, most, filters);
-    if (!context_->status().ok()) return;
-    for (int64_t i = 0; i < chunks.count; ++i) {
-      TransformImages<InputSide, false>(context_, x, inputs_, chunks[i], before);
-      TransformImages<OutputSide, false>(context_, dy, outputs_, chunks[i], after);
-      const Sizes sizes{36, channels, chunks[i].size, filters};
-      Product(context_, before.AsMatrix().Transposed(), after.AsMatrix(), sums.AsMatrix(), sizes, i > 0);
-    }
-    ParallelFor(context_, channels, 45 * filters, [&](int64_t row) {
-      const auto tap = [&](int i, int j) { return of_kernel + ((3 * i + j) * channels + row) * filters; };
-      Transform<KernelSide, true>(filters, sums.Row(row), tap);
+    const int64_t size = 9 * inputs_.channels * outputs_.channels, pairs = in_blocks_ * out_blocks_;
+    const bool keeps = KeepsWeights();
+    // The sum is cut up by its shape alone, so it does not depend on the thread count.
+    const Parts parts(inputs_.Rows(), RoundUp(std::min(inputs_.Rows() / 384, 32 / in_blocks_), 2), 1);
+    const Parts down(in_blocks_, Ceiling(Threads(context_), parts.count), 1);
+    Tensor partial;
+    OP_REQUIRES_OK(context_, context_->allocate_temp(DT_FLOAT, {parts.count > 1 ? parts.count : 0, size}, &partial));
+    ParallelFor(context_, parts.count * down.count, Tiles::Size(ChunkSize(), pairs), [&](int64_t piece) {
+      const Span part = parts[piece / down.count], blocks = down[piece % down.count];
+      float* result = parts.count > 1 ? partial.flat<float>().data() + piece / down.count * size : of_kernel;
+      const Parts chunks(part.size, Ceiling(part.size, ChunkSize()), 1);
+      const int64_t most = Ceiling(part.size, chunks.count), held = keeps ? pairs : 1;
+      const Tiles all_sums(Scratch(Tiles::Size(kBlock, held) + Tiles::Size(most, 1 + blocks.size)), kBlock);
+      const Tiles after(all_sums.Block(held).data, most), before = after.Block(1);
+      for (int64_t number = 0; number < chunks.count; ++number) {
+        const Span chunk = chunks[number].From(part.start);
+        TransformImages<InputSide, false>(x, inputs_, chunk, blocks, before);
+        for (int64_t out = 0; out < out_blocks_; ++out) {
+          TransformImages<OutputSide, false>(dy, outputs_, chunk, {out, 1}, after);
+          for (int64_t in = blocks.start; in < blocks.End(); ++in) {
+            const Tiles sums = all_sums.Block(keeps ? out * in_blocks_ + in : 0);
+            MultiplyTiles(before.Block(in - blocks.start), true, after, sums, Depth(in), chunk.size, Width(out), keeps && number);
+            if (!keeps || number + 1 == chunks.count) StoreKernel(sums, in, out, !keeps && number, result);
+          }
+        }
+      }
+    });
+    const int64_t row = outputs_.channels;
+    ParallelFor(context_, parts.count > 1 ? size / row : 0, parts.count * row, [&](int64_t i) {
+      SumRows(partial.flat<float>().data() + i * row, parts.count, row, of_kernel + i * row, size);
     });
   }
 
  private:
-  // About 9 MB of tiles, for the last-level cache, but enough rows to repay packing the weights.
-  Parts Chunks() const {
-    const int64_t tiles = std::max<int64_t>(384, 65536 / (inputs_.channels + outputs_.channels));
-    return {inputs_.Rows(), Ceiling(inputs_.Rows(), tiles), kGroup};
+  int64_t Depth(int64_t in) const { return WidthOf(in, inputs_.channels); }
+  int64_t Width(int64_t out) const { return WidthOf(out, outputs_.channels); }
+
+  // As tiles, a kernel is four times its size. A large one is transformed again for each chunk, so its chunks are longer.
+  bool KeepsWeights() const { return in_blocks_ * out_blocks_ <= 8; }
+  int64_t ChunkSize() const { return KeepsWeights() ? 48 : 192; }
+
+  void TransformKernel(const float* kernel, bool backward, int64_t in, int64_t out, Tiles to) const {
+    const int64_t channels = inputs_.channels, filters = outputs_.channels;
+    thread_local Buffer gathered(9 * kBlock * kBlock);
+    float* taps = gathered.data();
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      for (int64_t row = 0; row < Depth(in); row += backward ? kLanes : 1) {
+        for (int64_t column = 0; column < Width(out); column += kLanes) {
+          const int64_t channel = in * kBlock + row, filter = out * kBlock + column;
+          float* place = taps + (9 * row + tap) * kBlock + column;
+          backward ? TransposeSquare(kernel + ((8 - tap) * filters + filter) * channels + channel, channels, place, 9 * kBlock)
+                   : Store(place, Load(kernel + (tap * channels + channel) * filters + filter));
+        }
+      }
+    }
+    for (int64_t row = 0; row < Depth(in); ++row) {
+      Transform<KernelSide, false>(Width(out), [&](int i, int j) { return taps + (9 * row + 3 * i + j) * kBlock; }, to.Row(row));
+    }
+  }
+
+  void StoreKernel(Tiles sums, int64_t in, int64_t out, bool add, float* kernel) const {
+    alignas(64) float taps[9][kBlock];
+    for (int64_t row = 0; row < Depth(in); ++row) {
+      Transform<KernelSide, true>(Width(out), sums.Row(row), [&](int i, int j) { return taps[3 * i + j]; });
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        float* to = kernel + (tap * inputs_.channels + in * kBlock + row) * outputs_.channels + out * kBlock;
+        for (int64_t c = 0; c < Width(out); c += kLanes) Store(to + c, add ? Load(to + c) + Load(taps[tap] + c) : Load(taps[tap] + c));
+      }
+    }
   }
 
   OpKernelContext* context_;
   Windows inputs_, outputs_;
+  int64_t in_blocks_, out_blocks_;
 };
 
 }  // namespace

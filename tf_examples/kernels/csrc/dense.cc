@@ -1,13 +1,12 @@
-// CPU ops in float32 that each read memory once: layer norm, GELU, dropout, and Adam's update.
+// CPU ops in float32 that each read memory once: layer norm, GELU, dropout, attention, and Adam's update.
 
 #include "common.h"
+#include "dense_attention.h"
+#include "dense_dropout.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/resource_var.h"
 
 namespace {
-
-using Array = Eigen::Map<Eigen::ArrayXf>;
-using ConstArray = Eigen::Map<const Eigen::ArrayXf>;
 
 // Calls work(start, count) on pieces that fit in the cache.
 template <typename Work>
@@ -104,46 +103,20 @@ class Gelu : public OpKernel {
   bool approximate_;
 };
 
-// The mask is a hash of the seed and the position, so the gradient is this same op, and no mask is stored.
-class Dropout : public OpKernel {
+// It is its own gradient.
+class Dropout : public DroppingOp {
  public:
-  explicit Dropout(OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("rate", &rate_));
-    OP_REQUIRES(context, rate_ >= 0 && rate_ < 1, errors::InvalidArgument("dropout's rate is outside [0, 1)"));
-  }
+  using DroppingOp::DroppingOp;
 
   void Compute(OpKernelContext* context) override {
     OP_REQUIRES(context, context->input(1).NumElements() == 2, errors::InvalidArgument("dropout got a mismatched seed"));
-    const uint32_t low = context->input(1).flat<int32_t>()(0), high = context->input(1).flat<int32_t>()(1);
-    const uint32_t first = Mix(Mix(low) + high), second = Mix(Mix(high) ^ ~low);
-    const uint32_t threshold = rate_ * 4294967296.0;
-    const float *x = In(context, 0), gain = 1 / (1 - rate_);
+    const DropoutMask mask(context->input(1), rate_);
+    const float* x = In(context, 0);
     const int64_t size = context->input(0).NumElements();
     float* y = OutInPlace(context, 0);
     if (!context->status().ok()) return;
-    InPieces(context, size, [=](int64_t start, int64_t count) {
-      Bits places;
-      for (int lane = 0; lane < kLanes; ++lane) places[lane] = start + first + lane;
-      for (int64_t at = start; at < start + count; at += kLanes, places += kLanes) {
-        const Floats factors = Mix(Mix(places) ^ second) >= threshold ? Floats{} + gain : Floats{};
-        const int64_t left = start + count - at;
-        left >= kLanes ? Store(y + at, Load(x + at) * factors) : StoreFirst(y + at, LoadFirst(x + at, left) * factors, left);
-      }
-    });
+    InPieces(context, size, [=](int64_t start, int64_t count) { mask.Apply(start, count, x + start, y + start); });
   }
-
- private:
-  using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
-
-  // MurmurHash3's finaliser.
-  template <typename Hash>
-  static Hash Mix(Hash h) {
-    h = (h ^ h >> 16) * 0x85ebca6bu;
-    h = (h ^ h >> 13) * 0xc2b2ae35u;
-    return h ^ h >> 16;
-  }
-
-  float rate_;
 };
 
 // Inputs: the weight and its two moments, the gradient, and [rate, beta 1, beta 2, epsilon, clip, share kept].

@@ -30,6 +30,18 @@ struct NothingAhead {
   void Fetch() {}
 };
 
+// The usual way to finish: a row-major result is written, or added to.
+struct Into {
+  float* data;
+  int64_t step;
+  bool add = false;
+
+  void operator()(int64_t row, int64_t column, Floats sums) const {
+    float* to = data + row * step + column;
+    Store(to, add ? Load(to) + sums : sums);
+  }
+};
+
 template <int Rows, int Vectors, typename Finish, typename Lines>
 inline void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t column, Finish& finish, Lines& ahead) {
   Floats sums[Rows][Vectors] = {};
@@ -76,6 +88,19 @@ __attribute__((noinline)) Lines Multiply(Left a, Right b, int64_t rows, int64_t 
   for (; column + 2 * kLanes <= columns; column += 2 * kLanes) MultiplyColumns<2>(a, b, rows, depth, column, finish, ahead);
   if (column < columns) MultiplyColumns<1>(a, b, rows, depth, column, finish, ahead);
   return ahead;
+}
+
+inline void TransposeSquare(const float* from, int64_t from_step, float* to, int64_t to_step) {
+  using Packet = Eigen::internal::find_best_packet<float, kLanes>::type;
+  constexpr int kSide = sizeof(Packet) / sizeof(float);
+  for (int i = 0; i < kLanes; i += kSide) {
+    for (int j = 0; j < kLanes; j += kSide) {
+      Eigen::internal::PacketBlock<Packet, kSide> block;
+      for (int n = 0; n < kSide; ++n) block.packet[n] = Eigen::internal::ploadu<Packet>(from + (i + n) * from_step + j);
+      Eigen::internal::ptranspose(block);
+      for (int n = 0; n < kSide; ++n) Eigen::internal::pstoreu(to + (j + n) * to_step + i, block.packet[n]);
+    }
+  }
 }
 
 }  // namespace

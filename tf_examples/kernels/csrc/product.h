@@ -9,16 +9,15 @@ namespace {
 
 struct Matrix {
   const float* data;
-  // Between stored rows, and between the matrices of a batch.
-  int64_t step, batch_step = 0;
+  // Between stored rows.
+  int64_t step;
   bool transposed = false;
   const Windows* windows = nullptr;
 
   static Matrix Of(const float* pixels, const Windows& windows) {
-    return {pixels, windows.channels, 0, false, windows.IsPointwise() ? nullptr : &windows};
+    return {pixels, windows.channels, false, windows.IsPointwise() ? nullptr : &windows};
   }
-  Matrix Transposed() const { return {data, step, batch_step, !transposed, windows}; }
-  Matrix At(int64_t batch) const { return {data + batch * batch_step, step, 0, transposed, windows}; }
+  Matrix Transposed() const { return {data, step, !transposed, windows}; }
   const float* Row(int64_t row) const { return data + (windows ? windows->Offset(row) : row * step); }
 
   void Copy(int64_t row, int64_t from, int64_t count, float* to) const {
@@ -50,22 +49,9 @@ struct Parts {
 
 // A panel is as wide as the registers. Blocks of both operands fit in the second-level cache together.
 constexpr int64_t kPanel = kRegisters / 8 * kLanes, kGroup = 12;
-constexpr int64_t kMostDepth = 384, kMostColumns = 256, kMostStrip = 192;
+constexpr int64_t kMostDepth = 384, kMostColumns = 256, kMostStrip = 192, kMostAhead = 2048, kShortRows = 700;
 
 inline int64_t PanelWidth(int64_t columns_left) { return std::min(kPanel, RoundUp(columns_left, kLanes)); }
-
-inline void TransposeSquare(const float* from, int64_t from_step, float* to, int64_t to_step) {
-  using Packet = Eigen::internal::find_best_packet<float, kLanes>::type;
-  constexpr int kSide = sizeof(Packet) / sizeof(float);
-  for (int i = 0; i < kLanes; i += kSide) {
-    for (int j = 0; j < kLanes; j += kSide) {
-      Eigen::internal::PacketBlock<Packet, kSide> block;
-      for (int n = 0; n < kSide; ++n) block.packet[n] = Eigen::internal::ploadu<Packet>(from + (i + n) * from_step + j);
-      Eigen::internal::ptranspose(block);
-      for (int n = 0; n < kSide; ++n) Eigen::internal::pstoreu(to + (j + n) * to_step + i, block.packet[n]);
-    }
-  }
-}
 
 // As panels of [depth, width], one after the other, padded with zeros to whole vectors.
 inline void PackRight(const Matrix& b, Span depth, Span columns, float* packed) {
@@ -137,15 +123,31 @@ struct Upcoming {
   }
 };
 
+// A weight's gradient from operands with short rows, where copying them would cost about as much as the product.
+inline void MultiplyInPlace(const Matrix& a, const Matrix& b, const Matrix& c, Span rows, Span depth, Span columns) {
+  const Parts slices(depth.size, Ceiling(depth.size, 128), 1);
+  const float* lines[2 * kMostAhead];
+  for (int64_t slice = 0; slice < slices.count; ++slice) {
+    const Span k = slices[slice].From(depth.start), next_k = slices[slice + 1].From(depth.start);
+    const float** to = Upcoming(a, rows, next_k).Share(1, lines, std::end(lines));
+    to = Upcoming(b, next_k, columns).Share(1, to, std::end(lines));
+    Multiply({a.Row(k.start) + rows.start, 1, a.step}, {b.Row(k.start) + columns.start, b.step}, rows.size, k.size, columns.size,
+             Into{const_cast<float*>(c.Row(rows.start)) + columns.start, c.step, slice > 0}, Ahead{lines, to});
+  }
+}
+
 // One thread's piece of a product.
-inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Span rows, Span depth, Span columns, bool add) {
+inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Span rows, Span depth, Span columns) {
+  if (a.transposed && !a.windows && columns.size % kLanes == 0 && a.step + b.step <= kShortRows) {
+    return MultiplyInPlace(a, b, c, rows, depth, columns);
+  }
   // An odd number of cache lines between rows spreads them over the cache's sets.
-  constexpr int64_t kRowStep = kMostDepth + 16, kMostAhead = 2048;
+  constexpr int64_t kRowStep = kMostDepth + 16;
   thread_local Buffer packed(kMostDepth * kMostColumns), copied(kRowStep * (kMostStrip + 16));
   const Parts slices(depth.size, Ceiling(depth.size, kMostDepth), 16);
   const Parts strips(rows.size, a.transposed ? Ceiling(rows.size, kMostStrip) : 1, 48);
   const float* lines[kMostAhead];
-  for (int64_t slice = 0; slice < slices.count; ++slice, add = true) {
+  for (int64_t slice = 0; slice < slices.count; ++slice) {
     const Span k = slices[slice].From(depth.start), next_k = slices[slice + 1].From(depth.start);
     PackRight(b, k, columns, packed.data());
     Upcoming next_b(b, next_k, columns);
@@ -172,40 +174,33 @@ inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Spa
         } else if (!a.transposed) {
           left = {a.Row(row) + k.start, a.step, 1};
         }
-        MultiplyGroup(left, packed.data(), c, group, k.size, columns, add, {lines, to});
+        MultiplyGroup(left, packed.data(), c, group, k.size, columns, slice > 0, {lines, to});
       }
     }
   }
 }
 
-struct Sizes {
-  int64_t batch, rows, depth, columns;
-};
-
-// c = a b, or with `add` c += a b. Only `a` may be windows of several taps, and `c` is never transposed.
-inline void Product(OpKernelContext* context, Matrix a, Matrix b, Matrix c, Sizes sizes, bool add = false) {
-  const auto [batch, rows, depth, columns] = sizes;
+// c = a b. Only `a` may be windows of several taps. `c` is never transposed, and is plain where `a` is transposed.
+inline void Product(OpKernelContext* context, Matrix a, Matrix b, Matrix c, int64_t rows, int64_t depth, int64_t columns) {
   if (!rows || !columns) return;
   const Parts across(columns, Ceiling(columns, kMostColumns), kPanel);
   // A weight's gradient is small and deep, so its depth is shared out as well, by its shape alone.
-  const bool is_deep = a.transposed && batch == 1 && !add;
   const int64_t blocks = across.count * Ceiling(rows, kMostColumns);
-  const Parts deep(depth, is_deep ? RoundUp(std::min(depth / 1024, 48 / blocks), 2) : 1, 16);
+  const Parts deep(depth, a.transposed ? RoundUp(std::min(depth / 1024, 48 / blocks), 2) : 1, 16);
   Tensor partial;
   if (deep.count > 1) OP_REQUIRES_OK(context, context->allocate_temp(DT_FLOAT, {deep.count, rows, columns}, &partial));
 
   // Each part of the rows packs `b` again, so they stay tall unless threads would be idle.
-  const int64_t others = batch * across.count * deep.count, threads = Threads(context);
-  const bool is_small = batch * rows * depth * columns < (1 << 20);
+  const int64_t others = across.count * deep.count, threads = Threads(context);
+  const bool is_small = rows * depth * columns < (1 << 20);
   int64_t wanted = std::max(Ceiling(rows, 1024), is_small ? 1 : Ceiling(threads, others));
   while (!is_small && wanted * others < 8 * threads && wanted * others % threads) ++wanted;
   const Parts down(rows, wanted, kGroup);
   const int64_t count = others * down.count;
-  ParallelFor(context, count, batch * rows * depth * columns / count / 16, [&](int64_t i) {
-    const int64_t column = i % across.count, row = i / across.count % down.count, rest = i / across.count / down.count;
-    const int64_t part = rest % deep.count, matrix = rest / deep.count;
-    const Matrix to = deep.count > 1 ? Matrix{partial.flat<float>().data() + part * rows * columns, columns} : c.At(matrix);
-    MultiplyPiece(a.At(matrix), b.At(matrix), to, down[row], deep[part], across[column], add);
+  ParallelFor(context, count, rows * depth * columns / count / 16, [&](int64_t i) {
+    const int64_t column = i % across.count, row = i / across.count % down.count, part = i / across.count / down.count;
+    const Matrix to = deep.count > 1 ? Matrix{partial.flat<float>().data() + part * rows * columns, columns} : c;
+    MultiplyPiece(a, b, to, down[row], deep[part], across[column]);
   });
   if (deep.count == 1) return;
   ParallelFor(context, rows, deep.count * columns, [&](int64_t row) {
