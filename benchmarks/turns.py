@@ -22,6 +22,7 @@ Step = Callable[[], object]
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1), "MALLOC_ARENA_MAX": "1"}
 # Synthetic images go to the model as they are, like the one batch that the peers reuse.
 SYNTHETIC_IMAGES = {"data.crop": "none", "data.flip": False, "data.eval_crop": 1.0}
+SYNTHETIC_IMAGES |= {f"augment.{name}": 0 for name in ("rotation", "brightness", "saturation")}
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,9 @@ def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: T
         return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
     if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
         return _path("16-bit convolution through float32", layer, layer.convolution_op)
+    # oneDNN's own gradient of a kernel with its bias is several times as slow as that of the kernel alone.
+    if _has_bias_and_relu(layer) and (ops := native.load("convnet", target)):
+        return _path("native bias and ReLU", layer, layer.convolution_op, ops)
     return None
 
 
@@ -65,6 +68,10 @@ def _is_worth_it(layer: keras.Layer) -> bool:
     return not _has_hardware_for(layer) and (not overlaps or min(layer.kernel.shape[-2:]) >= _LEAST_CHANNELS)
 
 
+def _has_bias_and_relu(layer: keras.Layer) -> bool:
+    return layer.compute_dtype == "float32" and layer.use_bias and layer.activation is keras.activations.relu
+
+
 def _has_hardware_for(layer: keras.Layer) -> bool:
     return layer.compute_dtype == "bfloat16" and bool({"avx512_bf16", "amx_bf16"} & processor_features())
 
@@ -75,13 +82,12 @@ def _spatial(layer: keras.Layer) -> dict[str, Any]:
 
 def _path(name: str, layer: keras.Layer, product: Product, ops: Any = None) -> FastPath:
     plain = layer.call
-    fuses = ops and layer.compute_dtype == "float32" and layer.use_bias and layer.activation is keras.activations.relu
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         # Without gradients the plain op fuses with what follows, and an exported graph stays portable.
         if layer.compute_dtype == "float32" and not could_possibly_record():
             return plain(inputs)
-        if fuses:
+        if ops and _has_bias_and_relu(layer):
             return ops.examples_bias_relu(product(inputs, layer.kernel), layer.bias)
         return _through_float32(layer, product, inputs)
 

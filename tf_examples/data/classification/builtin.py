@@ -37,7 +37,10 @@ class _Synthetic(Source):
     def fetch(self, indices: np.ndarray) -> Arrays:
         labels = (mix(self.seed, indices) % np.uint64(self.num_classes)).astype(np.int64)
         tints = (mix(labels[:, None], np.arange(3)) % np.uint64(128)).astype(np.uint8)
-        return {"x": self.noise[indices % self._DISTINCT] + tints[:, None, None, :], "y": labels}
+        images = self.noise[indices % self._DISTINCT]
+        # A whole row at a time, since NumPy is slow to broadcast three values.
+        images += np.tile(tints[:, None, None, :], (images.shape[2], 1))
+        return {"x": images, "y": labels}
 
 
 def synthetic(count: int, size: int, num_classes: int) -> LabelledImages:

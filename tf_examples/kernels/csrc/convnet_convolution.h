@@ -31,6 +31,10 @@ void InputGradient(OpKernelContext* context, const Windows& windows, int64_t fil
       written.axes[i] = {size, 1, stride, -first, pixels};
       last_tap[i] = first_tap + (met - 1) * stride;
     }
+    if (!read.Taps()) {
+      ParallelFor(context, written.Rows(), channels, [&](int64_t row) { std::fill_n(dx + written.Offset(row), channels, 0.f); });
+      continue;
+    }
     if (written.IsPointwise() && read.Taps() == windows.Taps() && Winograd::Suits(read, channels)) {
       return Winograd(context, read, channels).Convolve(dy, kernel, true, dx);
     }
@@ -42,7 +46,7 @@ void InputGradient(OpKernelContext* context, const Windows& windows, int64_t fil
       }
       return kernel + tap * channels * filters;
     };
-    Matrix weights{read.Taps() ? tap_at(0) : kernel, read.Columns()};
+    Matrix weights{tap_at(0), read.Columns()};
     Tensor gathered;
     if (read.Taps() > 1) {
       OP_REQUIRES_OK(context, context->allocate_temp(DT_FLOAT, {channels, read.Columns()}, &gathered));
