@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -26,7 +27,7 @@ def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: T
         return None
     ordinary, spatial = layer.groups == 1 and set(layer.dilation_rate) == {1}, _spatial(layer)
     if ordinary and _is_worth_it(layer) and (ops := native.load("convnet", target)):
-        return _path("native convolution", layer, lambda x, kernel: ops.examples_convolve(x, kernel, **spatial), ops)
+        return _path("native convolution", layer, functools.partial(ops.examples_convolve, **spatial), ops)
     if ordinary and layer.kernel_size == (1, 1) and layer.strides != (1, 1) and layer.kernel.shape[2] % 16:
         return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
     if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
