@@ -12,8 +12,8 @@ from tf_examples.data import images
 from tf_examples.data.order import seed_pairs
 from tf_examples.tasks import image_ops
 
-SIDEWAYS = Image.Exif()
-SIDEWAYS[0x0112] = 6
+SIDEWAYS, UNSET = Image.Exif(), Image.Exif()
+SIDEWAYS[0x0112], UNSET[0x0112] = 6, 0
 
 
 @pytest.mark.parametrize(
@@ -25,6 +25,7 @@ SIDEWAYS[0x0112] = 6
         ("JPEG", "L", {}),
         ("JPEG", "CMYK", {}),
         ("JPEG", "RGB", {"exif": SIDEWAYS}),
+        ("JPEG", "RGB", {"exif": UNSET}),
         ("PNG", "RGB", {}),
         ("BMP", "RGB", {}),
     ],

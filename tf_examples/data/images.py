@@ -75,7 +75,8 @@ def check(file: IO[bytes]) -> tuple[bool, int]:
     """Decode the image, or raise BadImage. Returns whether TensorFlow's decoder gets it right, and a checksum."""
     image = open_image(file)
     try:
-        upright = image.getexif().get(_ORIENTATION_TAG, 1) == 1
+        # Some cameras write 0, which turns nothing either.
+        upright = image.getexif().get(_ORIENTATION_TAG) not in range(2, 9)
         file.seek(0)
         encoded = file.read()
         if upright and image.format in ("JPEG", "MPO", "PNG"):
