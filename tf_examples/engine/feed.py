@@ -100,7 +100,9 @@ class Feed:
             return window, _keeping(example, prepare(dict(example), self._training))
 
         examples = batches.enumerate().map(_plain(with_window)).unbatch()
-        examples = examples.map(_plain(prepared), num_parallel_calls=2 * self._threads)
+        # A queue of work spares the threads a wake-up for each example. Up to one batch, it holds no more memory.
+        queued = max(2 * self._threads, min(size or 0, 16 * self._threads))
+        examples = examples.map(_plain(prepared), num_parallel_calls=queued)
         if size:
             examples = examples.batch(size, drop_remainder=True)
         else:
