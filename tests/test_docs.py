@@ -43,7 +43,7 @@ def sessions():
         commands = [at_tiny_size(command) for command in commands_of(page)]
         # particleflow's command needs its YAML files, and the real launch a process; both have tests of their own.
         commands = [words for words in commands if words[0] not in ("mlpf", "launch") or "--dry_run" in words]
-        about_run = [words for words in commands if "--model_dir=run" in words]
+        about_run = [words for words in commands if {"--model_dir=run", "run"} & set(words)]
         for session in [about_run, *([words] for words in commands if words not in about_run)]:
             if len(session) == 1:
                 session = [[word for word in session[0] if word != "--model_dir=run"]]

@@ -84,7 +84,7 @@ def test_native_convolutions_match_keras(kind, taps, strides, padding):
 )
 def test_a_convolution_takes_over_its_bias_and_relu(kind, taps, name):
     x = np.random.default_rng(0).normal(size=(3, 20, 22, 5)).astype("float32")
-    layer = getattr(keras.layers, kind)(19, taps, 2, activation="relu")
+    layer = getattr(keras.layers, kind)(35, taps, 2, activation="relu")
     assert_same_with_fast_path(layer, x, name, 1e-4, second_order=True)
     graph = tf.function(outputs_and_gradients, autograph=False).get_concrete_function(layer, x).graph
     assert "ExamplesBiasRelu" in {op.type for op in graph.get_operations()}

@@ -33,7 +33,8 @@ def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: T
     if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
         return _path("16-bit convolution through float32", layer, layer.convolution_op)
     # oneDNN's own gradient of a kernel with its bias is several times as slow as that of the kernel alone.
-    if _has_bias_and_relu(layer) and (ops := native.load("convnet", target)):
+    # A model with only narrow layers would wait longer for the compiler than it gains.
+    if layer.filters >= _LEAST_CHANNELS and _has_bias_and_relu(layer) and (ops := native.load("convnet", target)):
         return _path("native bias and ReLU", layer, layer.convolution_op, ops)
     return None
 
