@@ -39,7 +39,7 @@ def test_train_prints_a_plan_and_one_object_and_fills_the_run_folder():
     (folder,) = Path("runs").glob("cifar_cnn-*")
     assert job.result.keys() == RESULT_KEYS and job.result == json.loads((folder / "result.json").read_text())
     plan, _, progress = job.stderr.partition("step 1/5")
-    headings = ["model", "data", "device", "ranks", "global batch", "peak rate", "steps", "run folder"]
+    headings = ["model", "data", "device", "ranks", "global batch", "peak rate", "steps", "fast paths", "run folder"]
     assert [line[:13].strip() for line in plan.splitlines() if not line.startswith("compiling")] == headings
     assert "62,006 parameters" in plan and "accuracy per class" in progress and "\r" not in progress
     assert {"config.yaml", "metrics.jsonl", "model.keras", "model.weights.h5"} <= {p.name for p in folder.iterdir()}
