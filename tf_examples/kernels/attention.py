@@ -9,6 +9,7 @@ from tensorflow.python.eager.record import could_possibly_record
 
 from ..models.attention import Attention
 from . import native
+from .dense import next_seed
 from .derivatives import second_gradients, wants_input_gradient
 from .native import FastPath, Target
 
@@ -28,7 +29,7 @@ def fast_attention(layer: Attention, target: Target) -> FastPath | None:
         batch, length, rate = tf.shape(x)[0], tf.shape(x)[1], layer.dropout.rate if training else 0
         queries = tf.reshape(layer.query(x), [batch, length, layer.heads, layer.size])
         bias = tf.zeros([1, 1, 1, tf.shape(keys)[2]]) + (0 if bias is None else bias)
-        seed = tf.cast(layer.dropout.seed_generator.next(), tf.int32) if rate else [0, 0]
+        seed = next_seed(layer.dropout) if rate else [0, 0]
         # The graph optimiser cancels these against the transposes that made the keys and values.
         seen = [tf.transpose(each, _SWAP) for each in (keys, values)]
         mixed = ops.examples_attention(queries, *seen, bias, seed, scale=layer.scale, rate=rate)

@@ -46,13 +46,15 @@ def fast_gelu(layer: Nonlinearity, target: Target) -> FastPath | None:
     )
 
 
+def next_seed(layer: keras.layers.Dropout) -> tf.Tensor:
+    return tf.cast(layer.seed_generator.next(), tf.int32)
+
+
 def fast_dropout(layer: keras.layers.Dropout, target: Target) -> FastPath | None:
     usual = 0 < layer.rate < 1 and layer.noise_shape is None and layer.variable_dtype == "float32"
     if not usual or not (ops := native.load("dense", target)):
         return None
-    drop = _in_float32(
-        lambda x: ops.examples_dropout(x, tf.cast(layer.seed_generator.next(), tf.int32), rate=layer.rate)
-    )
+    drop = _in_float32(lambda x: ops.examples_dropout(x, next_seed(layer), rate=layer.rate))
     return FastPath("native dropout", lambda inputs, training=False: drop(inputs) if training else inputs)
 
 

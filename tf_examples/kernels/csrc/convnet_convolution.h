@@ -93,8 +93,7 @@ class ConvolutionOp : public OpKernel {
       const int64_t size = x.dim_size(leading + i), taps = kernel.dim_size(i), stride = strides_[i];
       OP_REQUIRES(context, same_ || size >= taps, Mismatch(shapes));
       const int64_t count = Ceiling(same_ ? size : size - taps + 1, stride);
-      const int64_t pad = std::max<int64_t>(0, (count - 1) * stride + taps - size) / 2;
-      windows.axes[3 - spatial + i] = {size, taps, stride, pad, count};
+      windows.axes[3 - spatial + i] = {size, taps, stride, PadBefore(size, taps, stride, count), count};
       y.set_dim(leading + i, count);
     }
     if (Wanted == 2) shapes[2] = y;

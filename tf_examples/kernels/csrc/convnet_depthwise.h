@@ -1,7 +1,7 @@
 // Depthwise convolution with "same" padding and one filter a channel, forward and backward.
 #pragma once
 
-#include "common.h"
+#include "windows.h"
 
 namespace {
 
@@ -12,7 +12,7 @@ struct Link {
 
 // For each pixel along an axis of the output, its links to the input. With `backward`, the other way round.
 std::vector<std::vector<Link>> LinksAlong(int64_t size, int64_t side, int64_t stride, bool backward) {
-  const int64_t count = Ceiling(size, stride), pad = std::max<int64_t>(0, (count - 1) * stride + side - size) / 2;
+  const int64_t count = Ceiling(size, stride), pad = PadBefore(size, side, stride, count);
   std::vector<std::vector<Link>> links(backward ? size : count);
   for (int64_t out = 0; out < count; ++out) {
     for (int64_t tap = 0, in = out * stride - pad; tap < side; ++tap, ++in) {
@@ -24,8 +24,8 @@ std::vector<std::vector<Link>> LinksAlong(int64_t size, int64_t side, int64_t st
 
 // `Vectors` of one pixel's channels, or with 0 the last `count` of them. Backwards, it also adds to the kernel's `sums`.
 template <bool Backward, int Vectors>
-inline __attribute__((always_inline)) void Gather(const Link* links, const Link* end, const float* from, const float* kernel, const float* x, float* sums,
-                   float* to, int count = 0) {
+inline __attribute__((always_inline)) void Gather(const Link* links, const Link* end, const float* from, const float* kernel,
+                                                  const float* x, float* sums, float* to, int count) {
   constexpr int kCount = std::max(1, Vectors);
   const auto load = [=](const float* at, int v) { return Vectors ? Load(at + v * kLanes) : LoadFirst(at, count); };
   const auto store = [=](float* at, int v, Floats values) { Vectors ? Store(at + v * kLanes, values) : StoreFirst(at, values, count); };

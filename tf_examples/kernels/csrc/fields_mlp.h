@@ -200,9 +200,7 @@ class MlpGrad : public MlpOp {
         const float* in = input_of(layer);
         float *sum = sums[1 + layer].data(), *out = spare;
         const int64_t step = m.padded_outputs, out_step = m.padded_inputs;
-        Multiply({in, 1, m.inputs}, {delta, step}, m.inputs, rows, step, [=](int64_t r, int64_t c, Floats product) {
-          Store(sum + r * step + c, Load(sum + r * step + c) + product);
-        });
+        Multiply({in, 1, m.inputs}, {delta, step}, m.inputs, rows, step, Into{sum, step, true});
         const auto pass_back = [&](auto finish) {
           Multiply({delta, step, 1}, {m.backward.data(), out_step}, rows, m.outputs, out_step, finish);
         };

@@ -14,6 +14,11 @@ struct Axis {
   bool IsPointwise() const { return taps == 1 && stride == 1 && pad == 0 && count == size; }
 };
 
+// The zeros before the first of `count` windows. Where they do not halve evenly, TensorFlow puts the odd one last.
+inline int64_t PadBefore(int64_t size, int64_t taps, int64_t stride, int64_t count) {
+  return std::max<int64_t>(0, (count - 1) * stride + taps - size) / 2;
+}
+
 // Over [images, depth, height, width, channels]. A row is one window: its taps in order, each with every channel.
 struct Windows {
   int64_t images, channels;
