@@ -31,7 +31,7 @@ from turns import (
     step_of,
 )
 
-from tf_examples.recipes.catalog import public_families
+from tf_examples.config.families import public_families
 
 Case = dict[str, Any]
 

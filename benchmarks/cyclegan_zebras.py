@@ -16,7 +16,7 @@ from typing import Any
 
 import tf_examples
 from tf_examples.api import run_prediction
-from tf_examples.options import Options
+from tf_examples.config.options import Options
 
 LEAST_GAIN = 0.2
 

@@ -13,7 +13,7 @@ import sys
 
 from turns import Contender, engine_step, serve
 
-from tf_examples.recipes.catalog import public_families
+from tf_examples.config.families import public_families
 
 
 def main() -> None:

@@ -10,11 +10,11 @@ import itertools
 
 import numpy as np
 
-from tf_examples.data.events.columns import Y, four_vectors
-from tf_examples.data.events.generate import events
-from tf_examples.data.events.jets import find_jets
-from tf_examples.data.events.rule_based import Rules, reconstruct
-from tf_examples.tasks.physics.measure import match, median_and_spread
+from tf_examples.tasks.particle_flow.events.columns import Y, four_vectors
+from tf_examples.tasks.particle_flow.events.generate import events
+from tf_examples.tasks.particle_flow.events.jets import find_jets
+from tf_examples.tasks.particle_flow.events.rule_based import Rules, reconstruct
+from tf_examples.tasks.particle_flow.measure import match, median_and_spread
 
 
 def jets_of(particles: np.ndarray) -> np.ndarray:

@@ -105,9 +105,9 @@ def serve(prepare: Callable[[Any], Step]) -> None:
 def start_like_the_engine() -> None:
     from pathlib import Path
 
-    from tf_examples.cluster.world import World
-    from tf_examples.devices.base import Request
-    from tf_examples.devices.cpu import Cpu
+    from tf_examples.distributed.devices.base import Request
+    from tf_examples.distributed.devices.cpu import Cpu
+    from tf_examples.distributed.world import World
 
     Cpu().start(Request(World(), "single", "fp32", None, Path()))
 
@@ -138,9 +138,9 @@ def matrix_product(library: str) -> Step:
 
 def engine_trainer(flags: dict[str, Any]) -> Any:
     """Under these flags of `train`, and ready for its first step."""
+    from tf_examples.config.options import Options
+    from tf_examples.config.resolve import resolve
     from tf_examples.engine import runtime
-    from tf_examples.options import Options
-    from tf_examples.recipes.resolve import resolve
 
     options = Options(**flags, device="cpu")
     recipe = resolve(options)

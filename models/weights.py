@@ -8,8 +8,8 @@ from pathlib import Path
 import keras
 from keras.src.saving import saving_lib
 
-from .formats.locate import PICKLE_SUFFIXES, Source, locate, one_line
-from .formats.locate import WeightsError as WeightsError
+from .convert.locate import PICKLE_SUFFIXES, Source, locate, one_line
+from .convert.locate import WeightsError as WeightsError
 
 RUN_WEIGHTS = "model.weights.h5"
 

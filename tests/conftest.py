@@ -7,9 +7,9 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tf_examples.cluster.world import World
-from tf_examples.devices import Cpu
-from tf_examples.devices.base import Request
+from tf_examples.distributed.devices import Cpu
+from tf_examples.distributed.devices.base import Request
+from tf_examples.distributed.world import World
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")

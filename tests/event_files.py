@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_examples.data.events.records import write_events
-from tf_examples.data.events.source import Expected, SyntheticEvents
+from tf_examples.tasks.particle_flow.events.records import write_events
+from tf_examples.tasks.particle_flow.events.source import Expected, SyntheticEvents
 
 
 def event(length, seed=0):

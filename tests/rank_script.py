@@ -8,7 +8,7 @@ import json
 import pkgutil
 import sys
 
-from tf_examples.cluster.world import discover
+from tf_examples.distributed.world import discover
 from tf_examples.errors import Failure
 
 

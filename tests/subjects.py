@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import tf_examples
-from tf_examples.cluster.world import discover
+from tf_examples.distributed.world import discover
 from tf_examples.tasks.base import Part, weighted_sum
 
 PLAIN_SGD = {"optimizer.name": "sgd", "optimizer.momentum": 0}

@@ -14,9 +14,9 @@ import psutil
 import pytest
 from rank_script import make_call
 
+from tf_examples.distributed.strategies import has_horovod
 from tf_examples.engine import checkpoints
-from tf_examples.models.formats.locate import WeightsError, locate
-from tf_examples.strategies import has_horovod
+from tf_examples.models.convert.locate import WeightsError, locate
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "tf_examples"]

@@ -11,8 +11,8 @@ from support import ROOT
 
 from tf_examples.cli.flags import FlagValues, define_options, options_from, parse
 from tf_examples.cli.main import dispatch
-from tf_examples.recipes.catalog import family_of, public_families
-from tf_examples.recipes.resolve import resolve
+from tf_examples.config.families import family_of, public_families
+from tf_examples.config.resolve import resolve
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These name files and checkpoints that a test does not have, or hardware.

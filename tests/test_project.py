@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-from tf_examples.recipes.catalog import public_families
+from tf_examples.config.families import public_families
 
 PACKAGE = ROOT / "tf_examples"
 BASICS = {"errors", "console", "files", "runs"}

@@ -8,12 +8,12 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import RunError, Stopped, UsageError
+from tf_examples.errors import RunError, Stopped, UsageError
 
 if TYPE_CHECKING:
-    from .api import evaluate, train
-    from .kernels import accelerate
-    from .tasks.base import Task
+    from tf_examples.api import evaluate, train
+    from tf_examples.kernels import accelerate
+    from tf_examples.tasks.base import Task
 
 __version__ = "0.1.0"
 __all__ = ["RunError", "Stopped", "Task", "UsageError", "accelerate", "evaluate", "train"]

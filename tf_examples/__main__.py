@@ -1,3 +1,3 @@
-from .cli.main import main
+from tf_examples.cli.main import main
 
 main()

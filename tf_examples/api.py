@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .cluster.world import discover
-from .engine import runtime
-from .errors import UsageError, suggest
-from .options import Options
-from .recipes.base import Recipe
-from .recipes.resolve import resolve
+from tf_examples.config.options import Options
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.resolve import resolve
+from tf_examples.distributed.world import discover
+from tf_examples.engine import runtime
+from tf_examples.errors import UsageError, suggest
 
 if TYPE_CHECKING:
-    from .tasks.base import Task
+    from tf_examples.tasks.base import Task
 
 Result = dict[str, Any]
 Model = str | Callable[..., Any]
@@ -60,14 +60,14 @@ def run_training(options: Options, objects: dict[str, Any] | None = None) -> Res
     recipe = resolve(options)
     started = runtime.start(options, recipe)
     # Only now may TensorFlow be imported.
-    from .engine import assembly, train
+    from tf_examples.engine import assembly, train
 
     return train.train(recipe, assembly.Given(**objects or {}), started)
 
 
 def run_evaluation(options: Options, objects: dict[str, Any] | None = None) -> Result:
     recipe, started = _start_on_trained(options)
-    from .engine import assembly, evaluate
+    from tf_examples.engine import assembly, evaluate
 
     return evaluate.evaluate(recipe, assembly.Given(**objects or {}), started)
 
@@ -76,7 +76,7 @@ def run_prediction(options: Options, inputs: Sequence[str], output: str | None =
     if not inputs or not all(inputs):
         raise UsageError("--input is missing; name a file, a folder or a glob")
     recipe, started = _start_on_trained(_alone(options))
-    from .engine import assembly, predict
+    from tf_examples.engine import assembly, predict
 
     return predict.predict(recipe, assembly.Given(), started, inputs, _output_folder(options, output, "predictions"))
 
@@ -87,7 +87,7 @@ def run_export(options: Options, formats: Sequence[str] = ("saved_model",), outp
         raise UsageError(f"--format={name} is unknown; {suggest(name, set(_EXPORT_FORMATS.values()))}")
     # Weights are float32 under any precision, and a CPU traces no operation that only one device has.
     recipe, started = _start_on_trained(dataclasses.replace(_alone(options), device="cpu", dtype="fp32"))
-    from .engine import assembly, export
+    from tf_examples.engine import assembly, export
 
     kinds = list(dict.fromkeys(_EXPORT_FORMATS[name] for name in names))
     return export.export(recipe, assembly.Given(), started, kinds, _output_folder(options, output, "export"))

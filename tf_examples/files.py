@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from .errors import UsageError
+from tf_examples.errors import UsageError
 
 MAX_SETTINGS_BYTES = 16 << 20
 RUN_STAMP_VARIABLE = "TF_EXAMPLES_RUN_STAMP"

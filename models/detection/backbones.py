@@ -9,9 +9,9 @@ from typing import Any
 import keras
 from keras import KerasTensor
 
+from ..convert.vision import load_backbone, pixel_scale
+from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, normalize
 from ..registry import Weights, create_model
-from ..vision.blocks import IMAGENET_MEAN, IMAGENET_STD, normalize
-from ..vision.pretrained import load_backbone, pixel_scale
 from ..vision.resnet import resnet_stages
 from .pyramids import Pyramid
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from ..indexing import rows_at
+from ..layers.indexing import rows_at
 
 _TINY = 1e-6
 # A decoded box is at most this many times its anchor, so that an untrained head cannot overflow.

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..indexing import rows_at
+from ..layers.indexing import rows_at
 from .boxes import best, clip, decode, suppress
 from .mask_rcnn import REGION_SCALES
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import keras
 from keras import layers
 
+from ..layers.convolution import ImageShape
 from ..registry import Weights, register
-from ..vision.blocks import ImageShape
 from .anchors import Anchors, pyramid_shapes
 from .backbones import finished, resnet_classifier, resnet_pyramid, scale_of
 from .one_stage import STRETCHES

@@ -13,8 +13,8 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers
 
+from ..layers.convolution import ImageShape, normalize
 from ..registry import Constructor, Weights, register
-from ..vision.blocks import ImageShape, normalize
 from ..vision.efficientnet import EfficientNet, efficientnet_levels
 from .anchors import Anchors, pyramid_shapes
 from .backbones import finished, resnet_classifier, resnet_pyramid, scale_of

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from ..indexing import rows_at
+from ..layers.indexing import rows_at
 from ..registry import serializable
 from .boxes import centres_and_sides
 

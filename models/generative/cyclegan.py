@@ -7,9 +7,9 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers, ops
 
-from ..normalization import InstanceNorm
+from ..layers.convolution import ImageShape, normalize
+from ..layers.normalization import InstanceNorm
 from ..registry import Weights, register, serializable, with_weights
-from ..vision.blocks import ImageShape, normalize
 
 
 @serializable

@@ -18,9 +18,9 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers
 
-from ..attention import Nonlinearity, TransformerBlock, normal
+from ..convert.encoders import load_encoder, stored_architecture
+from ..layers.attention import Nonlinearity, TransformerBlock, normal
 from ..registry import Constructor, Weights, register
-from .encoder_weights import load_encoder, stored_architecture
 from .layers import Bias, Pick, ReplaceBySamples, SequenceLayout, TokenEmbeddings
 
 TASKS = ("features", "classification", "question_answering", "pretraining")

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from ..attention import HIDDEN, normal
-from ..indexing import rows_at
+from ..layers.attention import HIDDEN, normal
+from ..layers.indexing import rows_at
 from ..registry import serializable
 
 

@@ -12,9 +12,9 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from ..attention import HIDDEN, RootMeanSquareNorm, TransformerBlock
-from ..formats.locate import WeightsError, locate
-from ..formats.tensors import Tensors, is_hub_layout, read_settings, run_arguments
+from ..convert.locate import WeightsError, locate
+from ..convert.tensors import Tensors, is_hub_layout, read_settings, run_arguments
+from ..layers.attention import HIDDEN, RootMeanSquareNorm, TransformerBlock
 from ..registry import Constructor, Weights, register, serializable, with_weights
 
 _BUCKETS, _FARTHEST = 32, 128

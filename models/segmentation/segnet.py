@@ -5,9 +5,9 @@ from __future__ import annotations
 import keras
 from keras import layers
 
+from ..convert.vision import HEAD
+from ..layers.convolution import ImageShape, conv_bn
 from ..registry import Weights, register
-from ..vision.blocks import ImageShape, conv_bn
-from ..vision.pretrained import HEAD
 from ..vision.vgg import vgg16_features, with_vgg16_weights
 
 

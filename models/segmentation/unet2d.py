@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
+from ..convert.vision import HEAD, load_with_new_heads
+from ..layers.convolution import ImageShape, conv_bn
 from ..registry import Weights, register
-from ..vision.blocks import ImageShape, conv_bn
-from ..vision.pretrained import HEAD, load_with_new_heads
 
 
 def _convs(x: KerasTensor, widths: Sequence[int], name: str, batch_norm: bool, padding: str = "same") -> KerasTensor:

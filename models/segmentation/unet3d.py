@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
-from ..normalization import InstanceNorm
+from ..convert.vision import HEAD, load_with_new_heads
+from ..layers.normalization import InstanceNorm
 from ..registry import Weights, register
-from ..vision.pretrained import HEAD, load_with_new_heads
 
 
 def _pair(x: KerasTensor, width: int, stride: int, name: str) -> KerasTensor:

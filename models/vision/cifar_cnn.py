@@ -5,9 +5,9 @@ from __future__ import annotations
 import keras
 from keras import layers
 
+from ..convert.vision import load_classifier
+from ..layers.convolution import ImageShape, normalize
 from ..registry import Weights, register
-from .blocks import ImageShape, normalize
-from .pretrained import load_classifier
 
 
 @register("cifar_cnn")

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
+from ..convert.vision import load_classifier
+from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, normalize
 from ..registry import Constructor, Weights, register
-from .blocks import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, normalize
-from .pretrained import load_classifier
 
 
 def _activated(x: KerasTensor, name: str) -> KerasTensor:

@@ -7,10 +7,10 @@ import math
 import keras
 from keras import KerasTensor
 
+from ..convert.vision import load_classifier
+from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, classifier_head, normalize
 from ..registry import Weights
-from .blocks import IMAGENET_MEAN, IMAGENET_STD, classifier_head, normalize
 from .mobilenet import inverted_residual, mobile_conv, rounded_channels
-from .pretrained import load_classifier
 
 # Expansion, channels, blocks, first stride, kernel.
 _STAGES = (

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
+from ..convert.vision import load_classifier
+from ..layers.convolution import ImageShape, classifier_head, normalize
 from ..registry import Weights, register
-from .blocks import ImageShape, classifier_head, normalize
-from .pretrained import load_classifier
 
 # Expansion, channels, blocks, first stride.
 _STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))

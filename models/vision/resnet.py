@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
-from ..formats.tensors import Tensors
+from ..convert.tensors import Tensors
+from ..convert.vision import load_classifier, pixel_scale
+from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, conv_bn, normalize
 from ..registry import Constructor, Weights, register
-from .blocks import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, conv_bn, normalize
-from .pretrained import load_classifier, pixel_scale
 
 
 def _residual_block(

@@ -5,11 +5,11 @@ from __future__ import annotations
 import keras
 from keras import KerasTensor, layers
 
-from ..formats.keras_files import assign_in_order, is_keras_file, open_keras_file
-from ..formats.locate import WeightsError, locate
+from ..convert.keras_files import assign_in_order, is_keras_file, open_keras_file
+from ..convert.locate import WeightsError, locate
+from ..convert.vision import load_with_new_heads
+from ..layers.convolution import normalize
 from ..registry import Weights
-from .blocks import normalize
-from .pretrained import load_with_new_heads
 
 _DEPTHS = (2, 2, 3, 3, 3)
 _LAYER_NAMES = [f"block{stage}_conv{number + 1}" for stage, depth in enumerate(_DEPTHS, 1) for number in range(depth)]

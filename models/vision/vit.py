@@ -10,12 +10,12 @@ import numpy as np
 from keras import layers, ops
 from PIL import Image
 
-from ..attention import TransformerBlock, normal
-from ..formats.locate import locate
-from ..formats.tensors import Tensors, read_settings, run_arguments
+from ..convert.locate import locate
+from ..convert.tensors import Tensors, read_settings, run_arguments
+from ..convert.vision import HEAD, load_classifier, pixel_scale
+from ..layers.attention import TransformerBlock, normal
+from ..layers.convolution import ImageShape, normalize
 from ..registry import Constructor, Weights, register, serializable
-from .blocks import ImageShape, normalize
-from .pretrained import HEAD, load_classifier, pixel_scale
 
 
 @serializable

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_examples import UsageError
-from tf_examples.options import Options
-from tf_examples.recipes.resolve import resolve
-from tf_examples.recipes.stored import write_recipe_file
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
+from tf_examples.config.stored import write_recipe_file
 
 
 def from_file(text, encoding="utf-8", **flags):

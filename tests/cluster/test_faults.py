@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support import COMMAND, Job, cli, distance, mpirun, needs_horovod, needs_mpirun, saved_state
 
-from tf_examples.cluster.rendezvous import free_ports, tf_config
+from tf_examples.distributed.rendezvous import free_ports, tf_config
 from tf_examples.engine.checkpoints import Checkpoints
 
 pytestmark = pytest.mark.slow

@@ -19,7 +19,7 @@ AWKWARD = ["a b", 'it\'s "so"', "$(touch ran)", "`touch ran`", "$HOME", "$$", ""
 VALUE = "x $(touch ran) 'y'"
 REPORT = """
 import json, os, sys
-from tf_examples.cluster.world import discover
+from tf_examples.distributed.world import discover
 facts = [sys.argv[1:], os.environ.get("NOTE"), sorted(os.sched_getaffinity(0)), os.environ["OMP_NUM_THREADS"]]
 json.dump(facts, open(f"rank{discover().rank}.json", "w"))
 """
@@ -200,7 +200,7 @@ def test_bad_flags(flags, words, printed):
 
 @needs_mpirun
 def test_a_launcher_that_starts_too_few_ranks_fails_at_once():
-    job = run([sys.executable, "-m", "tf_examples.cluster.rank", "4", "auto", *COMMAND, "list"])
+    job = run([sys.executable, "-m", "tf_examples.distributed.launch.rank", "4", "auto", *COMMAND, "list"])
     assert job.wait() == 2 and "should have 4 ranks, and its launcher started 1" in job.stderr
 
 
@@ -212,4 +212,4 @@ def test_the_shipped_scripts_pass_shellcheck():
 @pytest.mark.parametrize("script", sorted((ROOT / "launch/jobs").glob("*.sh")), ids=lambda path: path.name)
 def test_the_sample_jobs_render(script):
     job = run([script, "--dry_run"], {"IMAGE": "example.com/suite:1", "HOSTS": "a:8,b:8"})
-    assert job.wait() == 0 and "tf_examples.cluster.rank" in job.stdout, job.stderr
+    assert job.wait() == 0 and "tf_examples.distributed.launch.rank" in job.stdout, job.stderr

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_examples import UsageError
-from tf_examples.cluster import rendezvous, topology
-from tf_examples.cluster.hostlists import expand_node_list, read_hostfile
-from tf_examples.cluster.mpirun import place_ranks
-from tf_examples.cluster.world import World, discover
-from tf_examples.strategies import choose_strategy
+from tf_examples.distributed import rendezvous, topology
+from tf_examples.distributed.hostlists import expand_node_list, read_hostfile
+from tf_examples.distributed.launch.mpirun import place_ranks
+from tf_examples.distributed.strategies import choose_strategy
+from tf_examples.distributed.world import World, discover
 
 SLURM = {"SLURM_PROCID": "5", "SLURM_STEP_NODELIST": "n[01-03,07]", "SLURM_STEP_TASKS_PER_NODE": "2(x3),1"}
 OPEN_MPI = {

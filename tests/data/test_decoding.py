@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from tf_examples.data import images
 from tf_examples.data.order import seed_pairs
-from tf_examples.tasks import image_ops
+from tf_examples.tasks.shared import image_ops
 
 SIDEWAYS, UNSET = Image.Exif(), Image.Exif()
 SIDEWAYS[0x0112], UNSET[0x0112] = 6, 0

@@ -17,9 +17,9 @@ from support import COMMAND, Job, cli, needs_mpirun, on_ranks, run, sample
 
 import tf_examples
 from tf_examples import UsageError
+from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfds
 from tf_examples.data.classification import Wanted, open_labelled_images
-from tf_examples.recipes.base import DataSection
 
 RED = COLOURS["red"]
 

@@ -23,8 +23,8 @@ from tf_examples.data.splits import split_files
 from tf_examples.data.tables.chunks import is_table_file, table_of_files
 from tf_examples.data.tables.encode import encoded_chunks
 from tf_examples.data.tables.schema import LABEL_NAMES, learn_schema
-from tf_examples.recipes.tables import TableData
-from tf_examples.tasks.ranking import area_under_curve, mean_average_precision, score_histogram
+from tf_examples.tasks.shared.ranking import area_under_curve, mean_average_precision, score_histogram
+from tf_examples.tasks.shared.tables.config import TableData
 
 CLEAN = "size,town,label\n1.5,Köln,yes\n,Bonn,no\n1200,,no\n-2,Bonn,yes\n"
 

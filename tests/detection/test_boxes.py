@@ -12,7 +12,7 @@ from pycocotools import mask as mask_tools
 from tf_examples.models import create_model
 from tf_examples.models.detection.boxes import decode, encode, iou, match, suppress
 from tf_examples.models.detection.regions import RoiAlign
-from tf_examples.models.vision.blocks import IMAGENET_MEAN, IMAGENET_STD
+from tf_examples.models.layers.convolution import IMAGENET_MEAN, IMAGENET_STD
 from tf_examples.models.vision.efficientnet import EfficientNet
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)

@@ -13,17 +13,17 @@ from support import needs_mpirun, on_ranks, sample
 
 import tf_examples
 from tf_examples.api import run_export, run_prediction
-from tf_examples.data.detection import scenes
-from tf_examples.data.detection.coco import read_json
-from tf_examples.data.detection.synthetic import synthetic_folder
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.data.source import Subset
 from tf_examples.models import create_model
-from tf_examples.options import Options
-from tf_examples.recipes.resolve import resolve
 from tf_examples.tasks.base import Context, Rows, Totals
-from tf_examples.tasks.detection import Detection
-from tf_examples.tasks.objects.losses import mask_targets
-from tf_examples.tasks.objects.scoring import average_precision, true_entries
+from tf_examples.tasks.detection.losses import mask_targets
+from tf_examples.tasks.detection.readers import scenes
+from tf_examples.tasks.detection.readers.coco import read_json
+from tf_examples.tasks.detection.readers.synthetic import synthetic_folder
+from tf_examples.tasks.detection.scoring import average_precision, true_entries
+from tf_examples.tasks.detection.task import Detection
 
 
 def opened(family, recipe, **flags):

@@ -14,10 +14,10 @@ from pycocotools import mask as mask_tools
 from support import sample
 
 from tf_examples import UsageError
-from tf_examples.data.detection.annotations import encoded, run_lengths
-from tf_examples.data.detection.layouts import find_splits
-from tf_examples.data.detection.scenes import Scenes
-from tf_examples.recipes.base import DataSection
+from tf_examples.config.recipe import DataSection
+from tf_examples.tasks.detection.readers.annotations import encoded, run_lengths
+from tf_examples.tasks.detection.readers.layouts import find_splits
+from tf_examples.tasks.detection.readers.scenes import Scenes
 
 MASK = np.pad(np.ones((4, 8), np.uint8), [(2, 4), (4, 8)])
 XML = """<?xml version="1.0" encoding="UTF-8"?>

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli
 
-from tf_examples.strategies import has_horovod
+from tf_examples.distributed.strategies import has_horovod
 
 # Halves every update in the job that is being verified.
 FAULTY_DEVICE = """

@@ -7,10 +7,10 @@ from unittest import mock
 import pytest
 
 from tf_examples import UsageError
-from tf_examples.cluster.world import World
-from tf_examples.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
-from tf_examples.devices.base import Request
-from tf_examples.strategies import choose_strategy
+from tf_examples.distributed.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
+from tf_examples.distributed.devices.base import Request
+from tf_examples.distributed.strategies import choose_strategy
+from tf_examples.distributed.world import World
 
 SECOND_OF_TWO = World("openmpi", 1, 2, 1, 2)
 

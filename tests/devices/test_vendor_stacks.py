@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 from support import ROOT, distance, in_process, run, stack_python
 
-from tf_examples.devices import hpu
-from tf_examples.recipes.catalog import public_families
+from tf_examples.config.families import public_families
+from tf_examples.distributed.devices import hpu
 
 pytestmark = pytest.mark.slow
 
 HABANA_NAMES = """
 import inspect, tensorflow as tf
-from tf_examples.devices.hpu import import_habana
+from tf_examples.distributed.devices.hpu import import_habana
 inspect.signature(import_habana().load_habana_module).bind(allow_op_override=False)
 from habana_frameworks.tensorflow.distribute import HPUStrategy
 inspect.signature(HPUStrategy).bind()

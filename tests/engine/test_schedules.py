@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tf_examples.config.options import Options
+from tf_examples.config.recipe import OptimizerSection, ScheduleSection
+from tf_examples.config.resolve import resolve
 from tf_examples.engine.schedules import Schedule, peak_rate
-from tf_examples.options import Options
-from tf_examples.recipes.base import OptimizerSection, ScheduleSection
-from tf_examples.recipes.resolve import resolve
 
 peers = keras.optimizers.schedules
 

@@ -11,8 +11,8 @@ from support import distance, logged, saved_state
 
 import tf_examples
 from tf_examples import RunError
+from tf_examples.config.recipe import OptimizerSection
 from tf_examples.engine import optimizers
-from tf_examples.recipes.base import OptimizerSection
 
 
 def weights_of(model_dir, prefix="model/"):

@@ -9,7 +9,7 @@ import pytest
 from support import ROOT
 
 import tf_examples
-from tf_examples.recipes.stored import FORMAT_VERSION
+from tf_examples.config.stored import FORMAT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

@@ -16,8 +16,8 @@ from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
-from tf_examples.models.attention import Attention, Nonlinearity
-from tf_examples.models.normalization import InstanceNorm
+from tf_examples.models.layers.attention import Attention, Nonlinearity
+from tf_examples.models.layers.normalization import InstanceNorm
 
 needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
 

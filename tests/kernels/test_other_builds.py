@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, run
 
-from tf_examples.cluster.topology import processor_features
+from tf_examples.distributed.topology import processor_features
 from tf_examples.kernels import native
 
 # Compiler flags, and the processor feature without which the usual build is the same.

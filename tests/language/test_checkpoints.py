@@ -12,12 +12,12 @@ from support import downloaded, sample
 
 import tf_examples
 from tf_examples.api import run_prediction
+from tf_examples.config.options import Options
 from tf_examples.data.text.google_bert import converted_bundle
 from tf_examples.data.text.squad import answer_scores, read_squad
 from tf_examples.data.text.tokenizer import load_tokenizer
 from tf_examples.models import create_model
 from tf_examples.models.weights import WeightsError
-from tf_examples.options import Options
 
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 TEXTS = ["A short one.", "Naïve café owners rarely agree, but this sentence is a good deal longer!"]

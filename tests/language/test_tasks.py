@@ -12,13 +12,13 @@ from support import distance, in_process, logged, needs_horovod, on_ranks, sampl
 
 import tf_examples
 from tf_examples.api import run_prediction
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.data.text.squad import answer_scores, read_squad
 from tf_examples.data.text.tokenizer import train_tokenizer
 from tf_examples.models import create_model
-from tf_examples.options import Options
-from tf_examples.recipes.resolve import resolve
-from tf_examples.tasks.language.search import beam_search
-from tf_examples.tasks.question_answering import QuestionAnswering
+from tf_examples.tasks.question_answering.task import QuestionAnswering
+from tf_examples.tasks.shared.text.search import beam_search
 
 SMALL = {"vocab_size": 5, "width": 8, "depth": 2, "heads": 2, "hidden": 8}
 

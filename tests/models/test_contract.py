@@ -13,14 +13,14 @@ from support import environment, shares_fixtures
 
 import tf_examples
 from tf_examples.api import run_export
+from tf_examples.config.families import public_families
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.engine import runtime
 from tf_examples.engine.assembly import Given
 from tf_examples.engine.step import Votes
 from tf_examples.engine.train import prepare_trainer
 from tf_examples.models import create_model, list_models
-from tf_examples.options import Options
-from tf_examples.recipes.catalog import public_families
-from tf_examples.recipes.resolve import resolve
 
 FAMILIES = public_families()
 

@@ -13,12 +13,12 @@ from support import COMMAND, ROOT, distance, logged, mpirun, needs_horovod, run
 
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
-from tf_examples.cli.mlpf.config import Config
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
+from tf_examples.config.trees import merge, nest
 from tf_examples.engine.schedules import Schedule
+from tf_examples.interop.mlpf.config import Config
 from tf_examples.models import create_model
-from tf_examples.options import Options
-from tf_examples.recipes.resolve import resolve
-from tf_examples.recipes.trees import merge, nest
 
 SHIPPED = ROOT / "parameters/clic-test.yaml"
 GAUDI_JOB = (

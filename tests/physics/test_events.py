@@ -16,12 +16,12 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 from tf_examples.data import tfds
-from tf_examples.data.events.catalog import find_data_sets
-from tf_examples.data.events.columns import CLASS_CODES, four_vectors
-from tf_examples.data.events.detector import Particles, _attach
-from tf_examples.data.events.source import Expected, StoredEvents
 from tf_examples.data.order import LengthOrder, padded_length
-from tf_examples.tasks.physics.measure import compare, match, physics_metrics
+from tf_examples.tasks.particle_flow.events.catalog import find_data_sets
+from tf_examples.tasks.particle_flow.events.columns import CLASS_CODES, four_vectors
+from tf_examples.tasks.particle_flow.events.detector import Particles, _attach
+from tf_examples.tasks.particle_flow.events.source import Expected, StoredEvents
+from tf_examples.tasks.particle_flow.measure import compare, match, physics_metrics
 
 
 def stored(path="data", split="train", limit=None):

@@ -6,14 +6,14 @@ import tensorflow as tf
 from applications import randomise
 from scipy.special import erf, expit, log_softmax
 
-from tf_examples.data.events.detector import at_calorimeter, unit
-from tf_examples.data.events.source import Expected, SyntheticEvents
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.models import GnnDense, ParticleTransformer, create_model
 from tf_examples.models.physics.inputs import Directions
-from tf_examples.options import Options
-from tf_examples.recipes.particle_flow import ParticleLoss, Term
-from tf_examples.recipes.resolve import resolve
-from tf_examples.tasks.physics.loss import event_losses
+from tf_examples.tasks.particle_flow.config import ParticleLoss, Term
+from tf_examples.tasks.particle_flow.events.detector import at_calorimeter, unit
+from tf_examples.tasks.particle_flow.events.source import Expected, SyntheticEvents
+from tf_examples.tasks.particle_flow.loss import event_losses
 
 
 def events(*lengths, pad_to=1):

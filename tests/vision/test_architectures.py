@@ -15,7 +15,7 @@ from support import downloaded, sample, saved_state
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.models import ResNet18, ResNet50, ViTB16, create_model
-from tf_examples.models.vision.blocks import IMAGENET_MEAN, IMAGENET_STD, GroupedConv2D
+from tf_examples.models.layers.convolution import IMAGENET_MEAN, IMAGENET_STD, GroupedConv2D
 from tf_examples.models.weights import WeightsError
 
 

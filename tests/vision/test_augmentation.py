@@ -9,8 +9,8 @@ from support import distance
 
 import tf_examples
 from tf_examples.data.order import seed_pairs
-from tf_examples.recipes.image_classification import Augmentation
-from tf_examples.tasks.augmentation import distort, draw_mixtures, mixed
+from tf_examples.tasks.image_classification.augmentation import distort, draw_mixtures, mixed
+from tf_examples.tasks.image_classification.config import Augmentation
 
 
 @pytest.mark.parametrize("kind", ["mixup", "cutmix"])

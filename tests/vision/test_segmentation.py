@@ -16,11 +16,11 @@ from support import sample
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
-from tf_examples.data.segmentation import formats
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.engine.assembly import Given, open_task
-from tf_examples.options import Options
-from tf_examples.recipes.resolve import resolve
-from tf_examples.tasks.masks.tiles import tiled
+from tf_examples.tasks.segmentation.readers import formats
+from tf_examples.tasks.segmentation.tiles import tiled
 
 MASK = np.repeat([[0] * 14 + [1] * 6 + [2] * 4], 20, 0).astype(np.uint8)
 AFFINE = np.array([[0, 2.0, 0, 5], [-1, 0, 0, 7], [0, 0, 3, 9], [0, 0, 0, 1]])

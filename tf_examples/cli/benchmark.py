@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import UsageError
-from ..options import Options
-from .flags import FlagValues, add_flag, define_options, options_from, print_result
+from tf_examples.cli.flags import FlagValues, add_flag, define_options, options_from, print_result
+from tf_examples.config.options import Options
+from tf_examples.errors import UsageError
 
 
 def define(flags: FlagValues) -> None:
@@ -21,9 +21,9 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
     if flags.np is None:
         print_result(lambda: _measure(options, flags.warmup_steps))
         return
-    from ..cluster.scaling import measure_scaling
-    from ..recipes.resolve import resolve
-    from .launch import parse_rank_counts, program_of
+    from tf_examples.cli.launch import parse_rank_counts, program_of
+    from tf_examples.config.resolve import resolve
+    from tf_examples.distributed.launch.scaling import measure_scaling
 
     if options.num_devices:
         raise UsageError("--np compares processes; it does not go with --num_devices")
@@ -37,11 +37,11 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
 
 
 def _measure(options: Options, warmup_steps: int) -> dict[str, Any]:
-    from ..engine import runtime
-    from ..recipes.resolve import resolve
+    from tf_examples.config.resolve import resolve
+    from tf_examples.engine import runtime
 
     recipe = resolve(options)
     started = runtime.start(options, recipe)
-    from ..engine.benchmark import benchmark
+    from tf_examples.engine.benchmark import benchmark
 
     return benchmark(recipe, started, warmup_steps)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .flags import FlagValues, define_options, options_from, print_result
+from tf_examples.cli.flags import FlagValues, define_options, options_from, print_result
 
 
 def define(flags: FlagValues) -> None:
@@ -10,6 +10,6 @@ def define(flags: FlagValues) -> None:
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
-    from ..api import run_evaluation
+    from tf_examples.api import run_evaluation
 
     print_result(lambda: run_evaluation(options_from(flags)))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .flags import FlagValues, add_flag, define_options, options_from, print_result
-from .predict import TRAINING_ONLY
+from tf_examples.cli.flags import FlagValues, add_flag, define_options, options_from, print_result
+from tf_examples.cli.predict import TRAINING_ONLY
 
 
 def define(flags: FlagValues) -> None:
@@ -13,6 +13,6 @@ def define(flags: FlagValues) -> None:
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
-    from ..api import run_export
+    from tf_examples.api import run_export
 
     print_result(lambda: run_export(options_from(flags), flags.format.split(","), flags.output))

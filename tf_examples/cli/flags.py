@@ -13,9 +13,9 @@ from typing import Any
 from absl import flags as absl_flags
 from absl.flags import FlagValues
 
-from ..cluster.world import discover
-from ..errors import UsageError, suggest
-from ..options import Options, value_type
+from tf_examples.config.options import Options, value_type
+from tf_examples.distributed.world import discover
+from tf_examples.errors import UsageError, suggest
 
 __all__ = [
     "HELP_FLAGS",

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..errors import UsageError
-from .flags import FlagValues, add_flag
+from tf_examples.cli.flags import FlagValues, add_flag
+from tf_examples.errors import UsageError
 
 USAGE = "horovod [FLAGS]"
 
@@ -15,6 +15,6 @@ def define(flags: FlagValues) -> None:
 def run(flags: FlagValues, arguments: list[str]) -> None:
     if arguments != ["horovod"]:
         raise UsageError("the only thing to install is Horovod: tf-examples install horovod")
-    from ..strategies.horovod_build import install_horovod
+    from tf_examples.distributed.strategies.horovod_build import install_horovod
 
     install_horovod(force=flags.force)

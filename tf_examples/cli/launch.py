@@ -12,18 +12,18 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..cluster import kubernetes, rank, shell
-from ..cluster.hostlists import parse_hosts, read_hostfile
-from ..cluster.job import PYTHON, Job, flag_value, parse_pairs
-from ..cluster.mpirun import Network, mpirun_process
-from ..cluster.slurm import slurm_script
-from ..cluster.supervisor import Process, local_processes, supervise
-from ..cluster.world import discover
-from ..devices import KINDS
-from ..errors import UsageError, suggest
-from ..files import RUN_STAMP_VARIABLE, run_stamp
-from .flags import FlagValues, add_flag
-from .main import COMMANDS
+from tf_examples.cli.flags import FlagValues, add_flag
+from tf_examples.cli.main import COMMANDS
+from tf_examples.distributed.devices import KINDS
+from tf_examples.distributed.hostlists import parse_hosts, read_hostfile
+from tf_examples.distributed.launch import kubernetes, rank, shell
+from tf_examples.distributed.launch.job import PYTHON, Job, flag_value, parse_pairs
+from tf_examples.distributed.launch.mpirun import Network, mpirun_process
+from tf_examples.distributed.launch.slurm import slurm_script
+from tf_examples.distributed.launch.supervisor import Process, local_processes, supervise
+from tf_examples.distributed.world import discover
+from tf_examples.errors import UsageError, suggest
+from tf_examples.files import RUN_STAMP_VARIABLE, run_stamp
 
 USAGE = "--np=N [FLAGS] -- COMMAND ...\n\nCOMMAND is one of tf-examples, a Python script, or any program."
 MAX_RANKS = 65_536

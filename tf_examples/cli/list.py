@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 
-from ..recipes.catalog import public_families
-from .flags import FlagValues, add_flag
+from tf_examples.cli.flags import FlagValues, add_flag
+from tf_examples.config.families import public_families
 
 
 def define(flags: FlagValues) -> None:

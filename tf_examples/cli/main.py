@@ -10,10 +10,10 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from .. import __version__
-from ..cluster.world import World, discover
-from ..errors import Failure, Stopped, UsageError, suggest
-from .flags import HELP_FLAGS, FlagValues, describe, parse
+from tf_examples import __version__
+from tf_examples.cli.flags import HELP_FLAGS, FlagValues, describe, parse
+from tf_examples.distributed.world import World, discover
+from tf_examples.errors import Failure, Stopped, UsageError, suggest
 
 COMMANDS = {
     "train": "Train a model, evaluate it and save it. Run again on the same --model_dir, it resumes.",
@@ -30,6 +30,7 @@ COMMANDS = {
     "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
+_INTEROP = {"resnet": "tf_examples.interop.habana_resnet", "mlpf": "tf_examples.interop.mlpf"}
 # How long other ranks wait for rank 0 to report an error that it probably has too.
 _CHIEF_GRACE_SECONDS = 3.0
 
@@ -61,7 +62,7 @@ def dispatch(arguments: Sequence[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name}; {suggest(name, COMMANDS)}")
-    command = importlib.import_module(f"{__package__}.{name}")
+    command = importlib.import_module(_INTEROP.get(name, f"{__package__}.{name}"))
     if hasattr(command, "main"):  # it has a command line of its own
         return command.main(rest) or 0
     flags = FlagValues()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from .flags import FlagValues, add_flag, define_options, options_from, print_result
+from tf_examples.cli.flags import FlagValues, add_flag, define_options, options_from, print_result
 
 # What has no bearing on a trained model that one process runs.
 TRAINING_ONLY = (
@@ -19,6 +19,6 @@ def define(flags: FlagValues) -> None:
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
-    from ..api import run_prediction
+    from tf_examples.api import run_prediction
 
     print_result(lambda: run_prediction(options_from(flags), flags.input, flags.output))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from ..options import Options
-from .flags import FlagValues, define_options, options_from, print_result
+from tf_examples.cli.flags import FlagValues, define_options, options_from, print_result
+from tf_examples.config.options import Options
 
 # Image classification's reader serves when no model is named.
 _DEFAULT_MODEL = "resnet"
@@ -24,14 +24,14 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
 
 
 def _prepare(options: Options) -> dict[str, Any]:
-    from ..devices.base import import_tensorflow, quiet_start
-    from ..engine.runtime import cache_dir_of
-    from ..recipes.resolve import resolve
+    from tf_examples.config.resolve import resolve
+    from tf_examples.distributed.devices.base import import_tensorflow, quiet_start
+    from tf_examples.engine.runtime import cache_dir_of
 
     recipe = resolve(options)
     with quiet_start():
         import_tensorflow().config.list_logical_devices()
-    from ..engine.assembly import Given, open_task
+    from tf_examples.engine.assembly import Given, open_task
 
     opened = open_task(recipe, Given(), cache_dir_of(options), needs_training_split=False)
     splits = opened.splits

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
-from ..files import write_text
-from .flags import FlagValues, add_flag, print_result
+from tf_examples.cli.flags import FlagValues, add_flag, print_result
+from tf_examples.errors import UsageError
+from tf_examples.files import write_text
 
 USAGE = "[FLAGS] RUN ..."
 
@@ -23,8 +23,8 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
 
 
 def _write(folders: list[Path], output: Path) -> dict[str, Any]:
-    from ..report.page import render
-    from ..report.runs import read_runs
+    from tf_examples.report.page import render
+    from tf_examples.report.runs import read_runs
 
     if output.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"--output={output} should end in .html")

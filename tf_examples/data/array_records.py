@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import UsageError, import_extra
+from tf_examples.errors import UsageError, import_extra
 
 _OPEN_FILES = 256
 

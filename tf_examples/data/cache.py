@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import UsageError
-from ..files import locked, remove_partial_files, written_aside
-from .source import Arrays, digest
+from tf_examples.data.source import Arrays, digest
+from tf_examples.errors import UsageError
+from tf_examples.files import locked, remove_partial_files, written_aside
 
 
 def stamp(paths: Iterable[Path]) -> str:

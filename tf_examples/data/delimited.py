@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..errors import UsageError
-from .lines import MAX_LINE_CHARACTERS, read_lines
+from tf_examples.data.lines import MAX_LINE_CHARACTERS, read_lines
+from tf_examples.errors import UsageError
 
 Row = tuple[int, list[str]]
 

@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image, ImageOps
 
-from ..console import warn
-from ..errors import UsageError, listing
+from tf_examples.console import warn
+from tf_examples.errors import UsageError, listing
 
 T = TypeVar("T")
 R = TypeVar("R")

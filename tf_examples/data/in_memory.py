@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..errors import UsageError
-from .source import Arrays, Columns, Source, Stream, digest
+from tf_examples.data.source import Arrays, Columns, Source, Stream, digest
+from tf_examples.errors import UsageError
 
 MAX_COUNTED_EXAMPLES = 10_000_000
 

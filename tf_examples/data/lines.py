@@ -10,8 +10,8 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import UsageError
-from ..files import marked_encoding
+from tf_examples.errors import UsageError
+from tf_examples.files import marked_encoding
 
 MAX_LINE_CHARACTERS = 1_000_000
 _WINDOWS = "tf-examples-cp1252"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..errors import UsageError
-from ..recipes.base import DataSection
-from .order import permutation
-from .source import Source, Subset
+from tf_examples.config.recipe import DataSection
+from tf_examples.data.order import permutation
+from tf_examples.data.source import Source, Subset
+from tf_examples.errors import UsageError
 
 TRAIN_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation", "dev", "eval")

@@ -9,9 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ..console import say
-from ..errors import UsageError, import_extra, suggest
-from ..files import locked
+from tf_examples.console import say
+from tf_examples.errors import UsageError, import_extra, suggest
+from tf_examples.files import locked
 
 INFO_FILE = "dataset_info.json"
 

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ..errors import UsageError
+from tf_examples.errors import UsageError
 
 MAX_RECORD_BYTES = 1 << 30
 # A record is its length (8 bytes), a checksum of that (4), its contents, and a checksum of those (4).

@@ -17,20 +17,20 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..console import say
-from ..data.source import Source, Splits, Stream
-from ..data.splits import hold_out
-from ..errors import Failure, UsageError, suggest
-from ..kernels.native import Target
-from ..kernels.swap import swap_in_fast_paths
-from ..models.registry import get_constructor
-from ..models.weights import WeightsError, load_weights
-from ..recipes.base import Recipe
-from ..recipes.catalog import is_import_path
-from ..recipes.resolve import implementation
-from ..tasks.base import Context, Task
-from .feed import evaluation_feed
-from .runtime import Runtime
+from tf_examples.config.families import is_import_path
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.resolve import implementation
+from tf_examples.console import say
+from tf_examples.data.source import Source, Splits, Stream
+from tf_examples.data.splits import hold_out
+from tf_examples.engine.feed import evaluation_feed
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import Failure, UsageError, suggest
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.swap import swap_in_fast_paths
+from tf_examples.models.registry import get_constructor
+from tf_examples.models.weights import WeightsError, load_weights
+from tf_examples.tasks.base import Context, Task
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _about_weights() -> Iterator[None]:
 
 def _new_task(recipe: Recipe, given: Given) -> Task:
     module = implementation(recipe.family, recipe.task)
-    task = given.task or importlib.import_module(f"..tasks.{module}", __package__).TASK()
+    task = given.task or importlib.import_module(f"tf_examples.tasks.{module}.task").TASK()
     task.recipe, task.facts = recipe, getattr(task, "facts", {})
     return task
 

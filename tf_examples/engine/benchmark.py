@@ -11,15 +11,15 @@ from typing import Any
 
 import psutil
 
-from ..console import say
-from ..recipes.base import Recipe
-from .assembly import Given
-from .memory import advice_on_memory
-from .plan import settle_batch_size, show_plan
-from .result import make_result
-from .runtime import Runtime
-from .step import Votes
-from .train import prepare_trainer
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.engine.assembly import Given
+from tf_examples.engine.memory import advice_on_memory
+from tf_examples.engine.plan import settle_batch_size, show_plan
+from tf_examples.engine.result import make_result
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.step import Votes
+from tf_examples.engine.train import prepare_trainer
 
 # Without --steps, at least this many steps are timed, for at least this long.
 _LEAST_STEPS = 5

@@ -13,10 +13,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from ..console import warn
-from ..data.source import Arrays
-from ..errors import UsageError
-from ..files import written_aside
+from tf_examples.console import warn
+from tf_examples.data.source import Arrays
+from tf_examples.errors import UsageError
+from tf_examples.files import written_aside
 
 FORMAT_VERSION = 1
 _NAME = re.compile(r"step-(\d+)\.safetensors")

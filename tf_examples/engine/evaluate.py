@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..console import say
-from ..recipes.base import Recipe
-from . import checkpoints
-from .assembly import Given, evaluation_batch_size, use_fast_paths
-from .evaluation import Evaluator
-from .journal import describe
-from .loading import load
-from .memory import advice_on_memory
-from .result import make_result
-from .runtime import Runtime
-from .state import model_variables
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.engine import checkpoints
+from tf_examples.engine.assembly import Given, evaluation_batch_size, use_fast_paths
+from tf_examples.engine.evaluation import Evaluator
+from tf_examples.engine.journal import describe
+from tf_examples.engine.loading import load
+from tf_examples.engine.memory import advice_on_memory
+from tf_examples.engine.result import make_result
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.state import model_variables
 
 
 def evaluate(recipe: Recipe, given: Given, runtime: Runtime) -> dict[str, Any]:

@@ -14,12 +14,12 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from ..console import progress_bar
-from ..data.source import Arrays, Source, Stream
-from ..errors import Stopped
-from ..tasks.base import KEEP, Batch, Rows, Task, Totals
-from .feed import evaluation_feed
-from .runtime import Runtime
+from tf_examples.console import progress_bar
+from tf_examples.data.source import Arrays, Source, Stream
+from tf_examples.engine.feed import evaluation_feed
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import Stopped
+from tf_examples.tasks.base import KEEP, Batch, Rows, Task, Totals
 
 
 @dataclass(frozen=True)

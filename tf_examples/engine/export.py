@@ -16,16 +16,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..console import held_back_stderr, say
-from ..data.source import Arrays
-from ..errors import RunError, UsageError, import_extra
-from ..files import write_json
-from ..recipes.base import Recipe
-from ..tasks.base import Serving
-from .assembly import Given
-from .loading import load_without_data
-from .predict import writing_into
-from .runtime import Runtime
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import held_back_stderr, say
+from tf_examples.data.source import Arrays
+from tf_examples.engine.assembly import Given
+from tf_examples.engine.loading import load_without_data
+from tf_examples.engine.predict import writing_into
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import RunError, UsageError, import_extra
+from tf_examples.files import write_json
+from tf_examples.tasks.base import Serving
 
 DESCRIPTION_FILE = "export.json"
 FORMAT_VERSION = 1

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from ..cluster.topology import cores_for_rank
-from ..data.in_memory import first_rows, read_through
-from ..data.order import Order, seed_pairs
-from ..data.source import Arrays, Source, Stream
-from ..errors import RunError
-from ..strategies.base import Strategy
-from ..tasks.base import Batch, Task
+from tf_examples.data.in_memory import first_rows, read_through
+from tf_examples.data.order import Order, seed_pairs
+from tf_examples.data.source import Arrays, Source, Stream
+from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.distributed.topology import cores_for_rank
+from tf_examples.errors import RunError
+from tf_examples.tasks.base import Batch, Task
 
 _ENGINE_KEYS = ("index", "place", "seed", "weight")
 # A window's key holds its serial number and, below this, its size.

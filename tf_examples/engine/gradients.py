@@ -9,9 +9,9 @@ import keras
 import tensorflow as tf
 from keras.src.backend.common.global_state import set_global_attribute
 
-from ..tasks.base import Batch, Task
-from .state import State
-from .sync_batch_norm import contributing
+from tf_examples.engine.state import State
+from tf_examples.engine.sync_batch_norm import contributing
+from tf_examples.tasks.base import Batch, Task
 
 # The term that holds what layers gave to `add_loss`.
 ADDED_LOSS = "added"

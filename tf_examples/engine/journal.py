@@ -14,11 +14,11 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from ..console import progress_bar, say, shows_bars
-from ..files import write_text
-from ..runs import read_curves
-from .run_folder import RunFolder
-from .step import Outcome
+from tf_examples.console import progress_bar, say, shows_bars
+from tf_examples.engine.run_folder import RunFolder
+from tf_examples.engine.step import Outcome
+from tf_examples.files import write_text
+from tf_examples.runs import read_curves
 
 
 class Journal:

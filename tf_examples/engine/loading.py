@@ -9,17 +9,17 @@ from pathlib import Path
 
 import keras
 
-from ..console import say
-from ..errors import UsageError
-from ..files import read_json
-from ..models.weights import WeightsError, load_weights
-from ..recipes.base import Recipe
-from ..recipes.catalog import is_import_path
-from . import checkpoints
-from .assembly import Given, Opened, build_model, open_task, restore_task
-from .run_folder import RunFolder
-from .runtime import Runtime
-from .state import assign_strictly, model_variables
+from tf_examples.config.families import is_import_path
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.engine import checkpoints
+from tf_examples.engine.assembly import Given, Opened, build_model, open_task, restore_task
+from tf_examples.engine.run_folder import RunFolder
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.state import assign_strictly, model_variables
+from tf_examples.errors import UsageError
+from tf_examples.files import read_json
+from tf_examples.models.weights import WeightsError, load_weights
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from ..console import say, warn
-from ..errors import Failure, RunError, Stopped, UsageError, suggest
-from .evaluation import Evaluation, Evaluator, is_finite
-from .journal import Journal
-from .run_folder import RunFolder
-from .runtime import everywhere
-from .saver import Saver
-from .signals import stop_requests
-from .step import Outcome, Votes
-from .trainer import Trainer
+from tf_examples.console import say, warn
+from tf_examples.engine.evaluation import Evaluation, Evaluator, is_finite
+from tf_examples.engine.journal import Journal
+from tf_examples.engine.run_folder import RunFolder
+from tf_examples.engine.runtime import everywhere
+from tf_examples.engine.saver import Saver
+from tf_examples.engine.signals import stop_requests
+from tf_examples.engine.step import Outcome, Votes
+from tf_examples.engine.trainer import Trainer
+from tf_examples.errors import Failure, RunError, Stopped, UsageError, suggest
 
 
 def lower_is_better(metric: str) -> bool:

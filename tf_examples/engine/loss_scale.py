@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..recipes.base import Recipe
-from .state import Progress
+from tf_examples.config.recipe import Recipe
+from tf_examples.engine.state import Progress
 
 _LOWEST_SCALE = 1.0
 _HIGHEST_SCALE = 2.0**24

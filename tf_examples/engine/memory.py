@@ -13,14 +13,14 @@ import psutil
 import tensorflow as tf
 from tensorflow.python.eager.context import context
 
-from ..cluster.topology import free_memory
-from ..data.source import Source
-from ..errors import RunError
-from ..recipes.base import Recipe
-from ..tasks.base import Batch
-from .assembly import Opened
-from .feed import one_example
-from .runtime import Runtime
+from tf_examples.config.recipe import Recipe
+from tf_examples.data.source import Source
+from tf_examples.distributed.topology import free_memory
+from tf_examples.engine.assembly import Opened
+from tf_examples.engine.feed import one_example
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import RunError
+from tf_examples.tasks.base import Batch
 
 ADVICE = (
     "--accumulation_steps=auto, or a larger number, keeps the global batch in less memory; "

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..recipes.base import OptimizerSection
+from tf_examples.config.recipe import OptimizerSection
 
 # These add `weight_decay` times the weight to the gradient, like an L2 term in the loss. The rest decay by themselves.
 L2_DECAYED = ("sgd", "adam", "rmsprop", "ftrl")

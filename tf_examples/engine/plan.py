@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import keras
 
-from ..console import say
-from ..data.order import Order
-from ..data.source import Splits
-from ..errors import UsageError
-from ..recipes.base import PartSection, Recipe
-from .runtime import Runtime, everywhere
-from .schedules import Schedule, peak_rate
+from tf_examples.config.recipe import PartSection, Recipe
+from tf_examples.console import say
+from tf_examples.data.order import Order
+from tf_examples.data.source import Splits
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.schedules import Schedule, peak_rate
+from tf_examples.errors import UsageError
 
 
 @dataclass(frozen=True)

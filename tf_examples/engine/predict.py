@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..console import say
-from ..data.splits import matching
-from ..errors import UsageError
-from ..recipes.base import Recipe
-from .assembly import Given, use_fast_paths
-from .loading import load_without_data
-from .runtime import Runtime
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.data.splits import matching
+from tf_examples.engine.assembly import Given, use_fast_paths
+from tf_examples.engine.loading import load_without_data
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import UsageError
 
 
 def predict(recipe: Recipe, given: Given, runtime: Runtime, patterns: Sequence[str], output: Path) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ..recipes.base import Recipe
-from .journal import json_safe
-from .runtime import Runtime
+from tf_examples.config.recipe import Recipe
+from tf_examples.engine.journal import json_safe
+from tf_examples.engine.runtime import Runtime
 
 
 def make_result(

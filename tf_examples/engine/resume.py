@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..console import say
-from ..errors import UsageError, listing
-from ..files import read_json
-from ..recipes.base import Recipe
-from ..recipes.catalog import CUSTOM
-from ..recipes.resolve import validate
-from ..recipes.stored import read_recipe_file, read_run_notes
-from ..recipes.trees import Tree, differences
-from .run_folder import RunFolder
-from .runtime import everywhere
+from tf_examples.config.families import CUSTOM
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.resolve import validate
+from tf_examples.config.stored import read_recipe_file, read_run_notes
+from tf_examples.config.trees import Tree, differences
+from tf_examples.console import say
+from tf_examples.engine.run_folder import RunFolder
+from tf_examples.engine.runtime import everywhere
+from tf_examples.errors import UsageError, listing
+from tf_examples.files import read_json
 
 
 def read_earlier_run(folder: RunFolder) -> Tree | None:

@@ -7,13 +7,13 @@ from pathlib import Path
 import filelock
 import keras
 
-from ..console import warn
-from ..errors import UsageError
-from ..files import remove_partial_files, written_aside
-from ..models.weights import RUN_WEIGHTS
-from ..recipes.stored import CONFIG_FILE
-from ..runs import METRICS_FILE, RESULT_FILE
-from .checkpoints import Checkpoints
+from tf_examples.config.stored import CONFIG_FILE
+from tf_examples.console import warn
+from tf_examples.engine.checkpoints import Checkpoints
+from tf_examples.errors import UsageError
+from tf_examples.files import remove_partial_files, written_aside
+from tf_examples.models.weights import RUN_WEIGHTS
+from tf_examples.runs import METRICS_FILE, RESULT_FILE
 
 
 class RunFolder:

@@ -10,21 +10,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import console
-from ..cluster import rendezvous
-from ..cluster.world import World, discover
-from ..devices import Device, choose_device
-from ..devices.base import Request, quiet_start
-from ..errors import Failure, RunError, UsageError, listing
-from ..files import default_cache_dir
-from ..options import Options
-from ..recipes.base import Recipe
-from ..recipes.trees import differences
-from ..strategies import choose_strategy
-from .watchdog import Watchdog
+from tf_examples import console
+from tf_examples.config.options import Options
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.trees import differences
+from tf_examples.distributed import rendezvous
+from tf_examples.distributed.devices import Device, choose_device
+from tf_examples.distributed.devices.base import Request, quiet_start
+from tf_examples.distributed.strategies import choose_strategy
+from tf_examples.distributed.world import World, discover
+from tf_examples.engine.watchdog import Watchdog
+from tf_examples.errors import Failure, RunError, UsageError, listing
+from tf_examples.files import default_cache_dir
 
 if TYPE_CHECKING:
-    from ..strategies.base import Strategy
+    from tf_examples.distributed.strategies.base import Strategy
 
 T = TypeVar("T")
 
@@ -143,9 +143,9 @@ def _watchdog(world: World) -> Watchdog:
 def _connect(name: str, world: World, device: Device, devices: list[str], timeout: float) -> Strategy:
     import tensorflow as tf
 
-    from ..strategies.base import Strategy
-    from ..strategies.distribute import Mirrored, MultiWorker
-    from ..strategies.horovod import Horovod
+    from tf_examples.distributed.strategies.base import Strategy
+    from tf_examples.distributed.strategies.distribute import Mirrored, MultiWorker
+    from tf_examples.distributed.strategies.horovod import Horovod
 
     if name == "horovod":
         return Horovod(world, devices)

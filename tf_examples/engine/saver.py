@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from ..console import warn
-from ..data.source import Arrays
-from ..errors import RunError
-from . import checkpoints
-from .checkpoints import Checkpoint, Checkpoints
-from .runtime import Runtime, everywhere
-from .state import Progress, State, assign_strictly
+from tf_examples.console import warn
+from tf_examples.data.source import Arrays
+from tf_examples.engine import checkpoints
+from tf_examples.engine.checkpoints import Checkpoint, Checkpoints
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.state import Progress, State, assign_strictly
+from tf_examples.errors import RunError
 
 
 class Saver:

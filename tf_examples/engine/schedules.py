@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ..recipes.base import OptimizerSection, ScheduleSection
+from tf_examples.config.recipe import OptimizerSection, ScheduleSection
 
 
 def peak_rate(optimizer: OptimizerSection, batch_size: int) -> float:

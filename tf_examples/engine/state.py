@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
-from ..errors import UsageError, listing, suggest
-from ..recipes.base import PartSection, Recipe
-from ..tasks.base import MAIN_PART, Part
-from .optimizers import create_optimizer
+from tf_examples.config.recipe import PartSection, Recipe
+from tf_examples.engine.optimizers import create_optimizer
+from tf_examples.errors import UsageError, listing, suggest
+from tf_examples.tasks.base import MAIN_PART, Part
 
 
 @dataclass

@@ -15,15 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..data.order import seed_pairs
-from ..errors import UsageError
-from ..recipes.base import Recipe
-from ..strategies.base import Strategy
-from ..tasks.base import Batch, Task
-from . import optimizers
-from .gradients import Contribution, Divisors, Gradients, add, merge_rows
-from .loss_scale import record_step
-from .state import State, Trained
+from tf_examples.config.recipe import Recipe
+from tf_examples.data.order import seed_pairs
+from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.engine import optimizers
+from tf_examples.engine.gradients import Contribution, Divisors, Gradients, add, merge_rows
+from tf_examples.engine.loss_scale import record_step
+from tf_examples.engine.state import State, Trained
+from tf_examples.errors import UsageError
+from tf_examples.tasks.base import Batch, Task
 
 _SCALAR = tf.TensorSpec([], tf.float32)
 # Keeps the seeds of dropout apart from those of augmentation.

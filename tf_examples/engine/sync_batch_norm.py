@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import keras
 import tensorflow as tf
 
-from ..kernels.batch_norm import scale_and_offset, update_moving_statistics
-from ..kernels.swap import all_layers
-from ..strategies.base import Strategy
+from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_statistics
+from tf_examples.kernels.swap import all_layers
 
 _replica = threading.local()
 

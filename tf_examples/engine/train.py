@@ -10,23 +10,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from .. import __version__
-from ..console import say
-from ..errors import UsageError
-from ..files import launched_run_path, new_run_path, write_json
-from ..recipes.base import Recipe
-from ..recipes.stored import write_recipe_file
-from . import resume
-from .assembly import Given, build_model, evaluation_batch_size, open_task
-from .evaluation import Evaluator
-from .loop import Loop
-from .memory import advice_on_memory, fitting_accumulation
-from .plan import make_plan, settle_batch_size, show_plan
-from .result import make_result
-from .run_folder import RunFolder
-from .runtime import Runtime, everywhere
-from .saver import Saver
-from .trainer import Trainer
+from tf_examples import __version__
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.stored import write_recipe_file
+from tf_examples.console import say
+from tf_examples.engine import resume
+from tf_examples.engine.assembly import Given, build_model, evaluation_batch_size, open_task
+from tf_examples.engine.evaluation import Evaluator
+from tf_examples.engine.loop import Loop
+from tf_examples.engine.memory import advice_on_memory, fitting_accumulation
+from tf_examples.engine.plan import make_plan, settle_batch_size, show_plan
+from tf_examples.engine.result import make_result
+from tf_examples.engine.run_folder import RunFolder
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.saver import Saver
+from tf_examples.engine.trainer import Trainer
+from tf_examples.errors import UsageError
+from tf_examples.files import launched_run_path, new_run_path, write_json
 
 
 def prepare_trainer(recipe: Recipe, given: Given, runtime: Runtime) -> Trainer:

@@ -9,18 +9,18 @@ from typing import Any, cast
 import keras
 import tensorflow as tf
 
-from ..cluster.topology import processor_features
-from ..errors import UsageError
-from ..kernels import native
-from ..tasks.base import Batch
-from .assembly import Opened, use_fast_paths
-from .feed import training_feed
-from .optimizers import ADAMS
-from .plan import Plan
-from .runtime import Runtime, everywhere
-from .state import State
-from .step import Outcome, Step, Votes
-from .sync_batch_norm import synchronise
+from tf_examples.distributed.topology import processor_features
+from tf_examples.engine.assembly import Opened, use_fast_paths
+from tf_examples.engine.feed import training_feed
+from tf_examples.engine.optimizers import ADAMS
+from tf_examples.engine.plan import Plan
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.state import State
+from tf_examples.engine.step import Outcome, Step, Votes
+from tf_examples.engine.sync_batch_norm import synchronise
+from tf_examples.errors import UsageError
+from tf_examples.kernels import native
+from tf_examples.tasks.base import Batch
 
 _LEAST_FOR_NATIVE_ADAM = 50_000
 

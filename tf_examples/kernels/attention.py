@@ -7,11 +7,11 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
-from ..models.attention import Attention
-from . import native
-from .dense import next_seed
-from .derivatives import second_gradients, wants_input_gradient
-from .native import FastPath, Target
+from tf_examples.kernels import native
+from tf_examples.kernels.dense import next_seed
+from tf_examples.kernels.derivatives import second_gradients, wants_input_gradient
+from tf_examples.kernels.native import FastPath, Target
+from tf_examples.models.layers.attention import Attention
 
 # Swaps the axes of heads and of length.
 _SWAP = (0, 2, 1, 3)

@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..models.normalization import InstanceNorm
-from . import native
-from .derivatives import second_gradients
-from .native import FastPath, Target
+from tf_examples.kernels import native
+from tf_examples.kernels.derivatives import second_gradients
+from tf_examples.kernels.native import FastPath, Target
+from tf_examples.models.layers.normalization import InstanceNorm
 
 Moments = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
 

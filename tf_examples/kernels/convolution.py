@@ -10,10 +10,10 @@ import keras
 import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
-from ..cluster.topology import processor_features
-from . import native
-from .derivatives import register_pair, wants_input_gradient
-from .native import FastPath, Target
+from tf_examples.distributed.topology import processor_features
+from tf_examples.kernels import native
+from tf_examples.kernels.derivatives import register_pair, wants_input_gradient
+from tf_examples.kernels.native import FastPath, Target
 
 # From the inputs and the kernel, both in float32.
 Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]

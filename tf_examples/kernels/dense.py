@@ -8,10 +8,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from ..models.attention import Nonlinearity
-from . import native
-from .derivatives import register_pair
-from .native import FastPath, Target
+from tf_examples.kernels import native
+from tf_examples.kernels.derivatives import register_pair
+from tf_examples.kernels.native import FastPath, Target
+from tf_examples.models.layers.attention import Nonlinearity
 
 
 def _in_float32(work: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[tf.Tensor], tf.Tensor]:

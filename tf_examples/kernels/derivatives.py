@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.framework import op_def_registry
 
-from . import native
+from tf_examples.kernels import native
 
 Function = Callable[..., tf.Tensor]
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
-from ..models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
-from . import native
-from .derivatives import Function, gradients, second_gradients, wants_input_gradient
-from .native import FastPath, Target
+from tf_examples.kernels import native
+from tf_examples.kernels.derivatives import Function, gradients, second_gradients, wants_input_gradient
+from tf_examples.kernels.native import FastPath, Target
+from tf_examples.models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
+from tf_examples.models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
 
 _ACTIVATION_ATTRIBUTES = ("activation", "output_activation")
 # Tiles repeat the forward pass, so they pay only for batches whose activations would fill the memory.

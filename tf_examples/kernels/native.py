@@ -17,10 +17,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from ..cluster.topology import processor_features
-from ..console import say, warn
-from ..errors import UsageError
-from ..files import locked, remove_partial_files, written_aside
+from tf_examples.console import say, warn
+from tf_examples.distributed.topology import processor_features
+from tf_examples.errors import UsageError
+from tf_examples.files import locked, remove_partial_files, written_aside
 
 SOURCES = Path(__file__).parent / "csrc"
 # Each is made from its own `.cc` file in SOURCES.

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .native import FastPath, Target
+from tf_examples.kernels.native import FastPath, Target
 
 
 def fast_rescaling(layer: keras.layers.Rescaling, target: Target) -> FastPath | None:

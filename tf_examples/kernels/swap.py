@@ -12,18 +12,18 @@ import tensorflow as tf
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.save_context import in_save_context
 
-from ..files import default_cache_dir
-from ..models.attention import Attention, Nonlinearity
-from ..models.fields import FusedMLP, HashGrid
-from ..models.normalization import InstanceNorm
-from ..models.vision.blocks import GroupedConv2D
-from .attention import fast_attention
-from .batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
-from .convolution import fast_convolution, fast_depthwise, fast_transposed_convolution
-from .dense import fast_dropout, fast_gelu, fast_layer_norm
-from .fields import fast_grid, fast_mlp
-from .native import FastPath, Target
-from .pixels import fast_cropping, fast_rescaling
+from tf_examples.files import default_cache_dir
+from tf_examples.kernels.attention import fast_attention
+from tf_examples.kernels.batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
+from tf_examples.kernels.convolution import fast_convolution, fast_depthwise, fast_transposed_convolution
+from tf_examples.kernels.dense import fast_dropout, fast_gelu, fast_layer_norm
+from tf_examples.kernels.fields import fast_grid, fast_mlp
+from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.pixels import fast_cropping, fast_rescaling
+from tf_examples.models.fields import FusedMLP, HashGrid
+from tf_examples.models.layers.attention import Attention, Nonlinearity
+from tf_examples.models.layers.convolution import GroupedConv2D
+from tf_examples.models.layers.normalization import InstanceNorm
 
 # Exact layer class -> a function that returns a faster `call` for a built layer, or None.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {

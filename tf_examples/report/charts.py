@@ -6,8 +6,8 @@ import io
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import import_extra
-from .runs import Run, efficiency
+from tf_examples.errors import import_extra
+from tf_examples.report.runs import Run, efficiency
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555")
 _NOT_CURVES = ("step", "split", "time")

@@ -7,8 +7,8 @@ import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .charts import colour, curve_charts, scaling_charts
-from .runs import Run, efficiency, scaling_groups, task_groups
+from tf_examples.report.charts import colour, curve_charts, scaling_charts
+from tf_examples.report.runs import Run, efficiency, scaling_groups, task_groups
 
 _MOST_CLASSES = 40
 _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title>

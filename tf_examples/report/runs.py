@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
-from ..files import read_json
-from ..recipes.stored import CONFIG_FILE, read_recipe_file, read_run_notes
-from ..recipes.trees import flatten
-from ..runs import CONFUSION_FILE, RESULT_FILE, read_curves
+from tf_examples.config.stored import CONFIG_FILE, read_recipe_file, read_run_notes
+from tf_examples.config.trees import flatten
+from tf_examples.errors import UsageError
+from tf_examples.files import read_json
+from tf_examples.runs import CONFUSION_FILE, RESULT_FILE, read_curves
 
 MAX_RUNS = len(string.ascii_uppercase)
 MAX_PICTURES, MAX_PICTURE_BYTES = 24, 8 << 20

@@ -11,11 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..data.in_memory import as_source
-from ..data.order import Order, ShuffledOrder
-from ..data.source import Arrays, Source, Splits
-from ..errors import UsageError
-from ..recipes.base import Recipe
+from tf_examples.config.recipe import Recipe
+from tf_examples.data.in_memory import as_source
+from tf_examples.data.order import Order, ShuffledOrder
+from tf_examples.data.source import Arrays, Source, Splits
+from tf_examples.errors import UsageError
 
 Batch = dict[str, tf.Tensor]
 MAIN_PART = "main"

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import json
 
-from ...errors import UsageError
-from ...options import Options
-from ..flags import FlagValues, add_flag, define_options, options_from
-from .checks import run_checks
+from tf_examples.cli.doctor.checks import run_checks
+from tf_examples.cli.flags import FlagValues, add_flag, define_options, options_from
+from tf_examples.config.options import Options
+from tf_examples.errors import UsageError
 
 _VERIFY_OPTIONS = ("device", "strategy", "num_devices", "dtype", "jit")
 
@@ -26,7 +26,7 @@ def run(flags: FlagValues, arguments: list[str]) -> int:
     """Exits with 1 when something that the chosen device needs is broken."""
     options = options_from(flags)
     if flags.verify:
-        from .verify import verify
+        from tf_examples.cli.doctor.verify import verify
 
         outcome = verify(options, flags.np)
         print(json.dumps(outcome) if flags.json else outcome["summary"])

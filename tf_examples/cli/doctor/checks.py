@@ -10,12 +10,12 @@ import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ... import __version__
-from ...cluster.mpirun import find_mpirun, version_of
-from ...cluster.topology import allowed_cpus, physical_cores, processor_features
-from ...devices import KINDS
-from ...devices.base import installed_version
-from ...strategies import has_horovod
+from tf_examples import __version__
+from tf_examples.distributed.devices import KINDS
+from tf_examples.distributed.devices.base import installed_version
+from tf_examples.distributed.launch.mpirun import find_mpirun, version_of
+from tf_examples.distributed.strategies import has_horovod
+from tf_examples.distributed.topology import allowed_cpus, physical_cores, processor_features
 
 _PROBE_SECONDS = 600
 _NOTABLE_FEATURES = ("avx2", "fma", "avx512f", "avx512_bf16", "avx512_fp16", "amx_bf16", "asimd", "sve", "bf16")

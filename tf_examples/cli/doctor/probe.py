@@ -7,12 +7,12 @@ import os
 import sys
 from typing import Any
 
-from ...cluster.world import World
-from ...devices import KINDS
-from ...devices.base import Request
-from ...errors import Failure
-from ...files import default_cache_dir
-from ...strategies import has_horovod
+from tf_examples.distributed.devices import KINDS
+from tf_examples.distributed.devices.base import Request
+from tf_examples.distributed.strategies import has_horovod
+from tf_examples.distributed.world import World
+from tf_examples.errors import Failure
+from tf_examples.files import default_cache_dir
 
 
 def _report(**facts: Any) -> None:
@@ -35,7 +35,7 @@ def main(name: str) -> None:
     if name != "cpu":
         return
 
-    from ...kernels import native
+    from tf_examples.kernels import native
 
     problems: dict[str, str] = {}
     for library in native.LIBRARIES:

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load_file
 
-from ...cluster.job import Job
-from ...cluster.scaling import processes_for, results_of
-from ...cluster.world import discover
-from ...console import say
-from ...errors import RunError, UsageError
-from ...options import Options
-from ..launch import program_of
+from tf_examples.cli.launch import program_of
+from tf_examples.config.options import Options
+from tf_examples.console import say
+from tf_examples.distributed.launch.job import Job
+from tf_examples.distributed.launch.scaling import processes_for, results_of
+from tf_examples.distributed.world import discover
+from tf_examples.errors import RunError, UsageError
 
 _STEPS = 5
 # The difference allowed, as a share of how far training moved the weights. A missing average gives about 1.

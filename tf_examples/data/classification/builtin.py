@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..order import mix
-from ..source import Arrays, Columns, Source, digest
-from ..splits import hold_out
-from .labelled import LabelledImages, numbered
+from tf_examples.data.classification.labelled import LabelledImages, numbered
+from tf_examples.data.order import mix
+from tf_examples.data.source import Arrays, Columns, Source, digest
+from tf_examples.data.splits import hold_out
 
 
 def digits() -> LabelledImages:

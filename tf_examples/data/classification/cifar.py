@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError
-from ...files import read_text
-from ..source import Arrays, Source, digest
-from ..splits import entries
-from .labelled import LabelledImages, Wanted, numbered
+from tf_examples.data.classification.labelled import LabelledImages, Wanted, numbered
+from tf_examples.data.source import Arrays, Source, digest
+from tf_examples.data.splits import entries
+from tf_examples.errors import UsageError
+from tf_examples.files import read_text
 
 SHAPE = (32, 32, 3)
 _RECORD_BYTES = 1 + 32 * 32 * 3

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...errors import UsageError
-from ...recipes.base import DataSection
-from .. import tfds, tfrecords
-from ..splits import entries, existing, matching, pick_splits, split_word
-from . import cifar
-from .folders import read_folders
-from .labelled import LabelledImages, Wanted, names_by_index, numbered
-from .records import Layout, read_records
+from tf_examples.config.recipe import DataSection
+from tf_examples.data import tfds, tfrecords
+from tf_examples.data.classification import cifar
+from tf_examples.data.classification.folders import read_folders
+from tf_examples.data.classification.labelled import LabelledImages, Wanted, names_by_index, numbered
+from tf_examples.data.classification.records import Layout, read_records
+from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word
+from tf_examples.errors import UsageError
 
 Files = Sequence[Path]
 IMAGENET_CLASSES = 1000

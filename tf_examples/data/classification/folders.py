@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from ...console import progress_bar, say
-from ...errors import UsageError, suggest
-from .. import images
-from ..cache import cached_arrays, stamp
-from ..source import Arrays, Columns, digest
-from ..splits import entries, is_clutter
-from .labelled import LabelledImages, Wanted, names_by_index
+from tf_examples.console import progress_bar, say
+from tf_examples.data import images
+from tf_examples.data.cache import cached_arrays, stamp
+from tf_examples.data.classification.labelled import LabelledImages, Wanted, names_by_index
+from tf_examples.data.source import Arrays, Columns, digest
+from tf_examples.data.splits import entries, is_clutter
+from tf_examples.errors import UsageError, suggest
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -6,11 +6,11 @@ import itertools
 
 import numpy as np
 
-from ...errors import UsageError
-from ..in_memory import first_rows, read_through
-from ..source import Columns, Source, Splits, Stream
-from .labelled import LabelledImages, numbered
-from .labels_file import MAX_CLASSES
+from tf_examples.data.classification.labelled import LabelledImages, numbered
+from tf_examples.data.classification.labels_file import MAX_CLASSES
+from tf_examples.data.in_memory import first_rows, read_through
+from tf_examples.data.source import Columns, Source, Splits, Stream
+from tf_examples.errors import UsageError
 
 # How much of an endless stream is read to learn the number of classes.
 _ENDLESS_BATCHES = 40

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from ..images import Window, cropped
-from ..source import Source, Stream
+from tf_examples.data.images import Window, cropped
+from tf_examples.data.source import Source, Stream
 
 # From an example and, optionally, a Window.
 Decoder = Callable[..., tf.Tensor]

@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ...errors import UsageError
-from ...files import read_text
+from tf_examples.errors import UsageError
+from tf_examples.files import read_text
 
 MAX_CLASSES = 1_000_000
 _INDEX = re.compile(r"\d+(?:[.,]0+)?")

@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from ...console import progress_bar, say
-from ...errors import UsageError
-from .. import array_records, images, tfrecords
-from ..cache import cached_arrays, stamp
-from ..source import Arrays, Source, digest
-from .labelled import LabelledImages, Wanted
+from tf_examples.console import progress_bar, say
+from tf_examples.data import array_records, images, tfrecords
+from tf_examples.data.cache import cached_arrays, stamp
+from tf_examples.data.classification.labelled import LabelledImages, Wanted
+from tf_examples.data.source import Arrays, Source, digest
+from tf_examples.errors import UsageError
 
 
 @dataclass(frozen=True)

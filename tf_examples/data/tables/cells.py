@@ -8,9 +8,9 @@ import unicodedata
 
 import numpy as np
 
-from ...errors import UsageError
-from ..delimited import MISSING
-from .chunks import Chunk, Column
+from tf_examples.data.delimited import MISSING
+from tf_examples.data.tables.chunks import Chunk, Column
+from tf_examples.errors import UsageError
 
 _LARGEST = float(np.finfo(np.float32).max)
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")

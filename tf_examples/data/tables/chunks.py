@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError, import_extra, suggest
-from .. import tfrecords
-from ..cache import stamp
-from ..delimited import column_key, open_delimited
-from ..lines import plain_suffix
+from tf_examples.data import tfrecords
+from tf_examples.data.cache import stamp
+from tf_examples.data.delimited import column_key, open_delimited
+from tf_examples.data.lines import plain_suffix
+from tf_examples.errors import UsageError, import_extra, suggest
 
 # Text as it was typed, or numbers with NaN for missing.
 Column = Sequence[str] | np.ndarray

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError, suggest
-from ...recipes.tables import TableData
-from ..cache import cached_folder
-from ..source import Arrays, Columns, digest
-from .cells import distinct, numbers_of
-from .chunks import Chunk, Table
-from .schema import Schema, class_name, with_decimal_marks
+from tf_examples.data.cache import cached_folder
+from tf_examples.data.source import Arrays, Columns, digest
+from tf_examples.data.tables.cells import distinct, numbers_of
+from tf_examples.data.tables.chunks import Chunk, Table
+from tf_examples.data.tables.schema import Schema, class_name, with_decimal_marks
+from tf_examples.errors import UsageError, suggest
+from tf_examples.tasks.shared.tables.config import TableData
 
 
 def encoded_chunks(table: Table, schema: Schema, settings: TableData, labelled: bool) -> Iterator[tuple[Chunk, Arrays]]:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 from pydantic import BaseModel
 
-from ...errors import UsageError
-from ...recipes.tables import TableData
-from ..delimited import column_key
-from .cells import decimal_mark, distinct, is_numeric, numbers_of
-from .chunks import Chunk, Table
+from tf_examples.data.delimited import column_key
+from tf_examples.data.tables.cells import decimal_mark, distinct, is_numeric, numbers_of
+from tf_examples.data.tables.chunks import Chunk, Table
+from tf_examples.errors import UsageError
+from tf_examples.tasks.shared.tables.config import TableData
 
 LABEL_NAMES = ("label", "target", "class", "y", "income", "clicked", "click")
 MAX_CLASSES = 10_000

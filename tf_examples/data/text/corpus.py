@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError
-from ..lines import read_lines
-from .rows import Row, in_blocks, integer_records
-from .tokenizer import Tokenizer
+from tf_examples.data.lines import read_lines
+from tf_examples.data.text.rows import Row, in_blocks, integer_records
+from tf_examples.data.text.tokenizer import Tokenizer
+from tf_examples.errors import UsageError
 
 # Sequences are packed, and held out, in groups: an article where headings mark them, else about this many.
 _GROUP_SEQUENCES = 200

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from safetensors.numpy import save_file
 
-from ...errors import UsageError
-from ...files import read_text
-from ..cache import cached_folder, stamp
+from tf_examples.data.cache import cached_folder, stamp
+from tf_examples.errors import UsageError
+from tf_examples.files import read_text
 
 _RENAMES = (
     ("/", "."),

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import UsageError, suggest
-from ..delimited import column_key, open_delimited
-from ..lines import plain_suffix, read_lines
+from tf_examples.data.delimited import column_key, open_delimited
+from tf_examples.data.lines import plain_suffix, read_lines
+from tf_examples.errors import UsageError, suggest
 
 _LABELS = ("label", "gold_label", "quality", "is_duplicate", "target", "class", "sentiment", "category", "score")
 _TEXTS = (

@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ...errors import UsageError
-from ..lines import plain_suffix, read_lines
+from tf_examples.data.lines import plain_suffix, read_lines
+from tf_examples.errors import UsageError
 
 
 def language_of(path: Path) -> str:

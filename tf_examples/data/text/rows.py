@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ...errors import UsageError
-from .. import tfrecords
-from ..cache import cached_folder
-from ..order import padded_length
-from ..source import Arrays, Source, digest
+from tf_examples.data import tfrecords
+from tf_examples.data.cache import cached_folder
+from tf_examples.data.order import padded_length
+from tf_examples.data.source import Arrays, Source, digest
+from tf_examples.errors import UsageError
 
 T = TypeVar("T")
 # Lists of whole numbers, and single ones. `group` keeps rows together in a hold-out.

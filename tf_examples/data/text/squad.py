@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...console import warn
-from ...errors import UsageError, listing
-from ...files import read_text
+from tf_examples.console import warn
+from tf_examples.errors import UsageError, listing
+from tf_examples.files import read_text
 
 MAX_BYTES = 1 << 30
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..cache import cached_folder
+from tf_examples.data.cache import cached_folder
 
 _WORDS = ("red", "green", "blue", "cat", "dog", "bird", "runs", "sings", "sleeps", "here", "there", "today")
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...errors import UsageError
-from ...files import read_text, write_text
-from ..source import digest
-from .rows import integer_records
-from .tokenizer import Tokenizer
+from tf_examples.data.source import digest
+from tf_examples.data.text.rows import integer_records
+from tf_examples.data.text.tokenizer import Tokenizer
+from tf_examples.errors import UsageError
+from tf_examples.files import read_text, write_text
 
 SUBWORDS_FILE = "vocab.subwords"
 _END = 1

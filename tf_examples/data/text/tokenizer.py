@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import UsageError, import_extra
-from ...files import read_text, write_text
-from ..source import digest
+from tf_examples.data.source import digest
+from tf_examples.errors import UsageError, import_extra
+from tf_examples.files import read_text, write_text
 
 TOKENIZER_FILE = "tokenizer.json"
 # Learning a vocabulary holds its words in memory, so it reads no more lines than this.

@@ -1,0 +1,1 @@
+"""Other projects' command lines, translated onto the engine."""

@@ -1,0 +1,1 @@
+"""The click prediction task."""

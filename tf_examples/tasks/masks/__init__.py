@@ -1,1 +1,0 @@
-"""Patches, tiles and prediction files for segmentation."""

@@ -1,1 +1,0 @@
-"""The loss, the physics metrics and the files of particle flow."""
