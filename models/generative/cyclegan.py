@@ -7,13 +7,14 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers, ops
 
+from ..layers.additive_state import AdditiveStateLayer
 from ..layers.convolution import ImageShape, normalize
 from ..layers.normalization import InstanceNorm
 from ..registry import Weights, register, serializable, with_weights
 
 
 @serializable
-class ImagePool(keras.Layer):
+class ImagePool(AdditiveStateLayer):
     """Earlier fakes, for the discriminator. Calling it changes nothing; `exchange` does."""
 
     def __init__(self, size: int, **kwargs: Any) -> None:
@@ -23,7 +24,6 @@ class ImagePool(keras.Layer):
     def build(self, shape: Any) -> None:
         # Below 0 where nothing is stored yet.
         self.images = self.add_weight((self.size, *shape[1:]), keras.initializers.Constant(-1), trainable=False)
-        self.images.replicas_add_changes = True
 
     def call(self, images: Any) -> Any:
         return images

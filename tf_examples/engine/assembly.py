@@ -28,6 +28,7 @@ from tf_examples.engine.runtime import Runtime
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.swap import swap_in_fast_paths
+from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.registry import get_constructor
 from tf_examples.models.weights import WeightsError, load_weights
 from tf_examples.tasks.base import Context, Task
@@ -174,9 +175,9 @@ def build_model(recipe: Recipe, opened: Opened, given: Given, runtime: Runtime) 
     finally:
         keras.config.set_dtype_policy(policy)
     # Stored with the run, which must build again without the checkpoint.
-    for name, value in getattr(model, "adopted_arguments", {}).items():
+    for name, value in {**getattr(model, "adopted_arguments", {}), **load_report(model).arguments}.items():
         setattr(recipe.model, name, json.loads(json.dumps(value, default=list)))
-    if new := list(getattr(model, "new_layers", ())):
+    if new := list(getattr(model, "new_layers", load_report(model).new_layers)):
         shown = ", ".join(new[:3]) + (f" and {len(new) - 3} more layers" if len(new) > 3 else "")
         if not opened.training:
             raise UsageError(

@@ -11,6 +11,8 @@ from keras.src.backend.common.global_state import set_global_attribute
 
 from tf_examples.engine.state import State
 from tf_examples.engine.sync_batch_norm import contributing
+from tf_examples.models.layers.additive_state import AdditiveStateLayer
+from tf_examples.private_apis import all_layers
 from tf_examples.tasks.base import Batch, Task
 
 # The term that holds what layers gave to `add_loss`.
@@ -40,6 +42,8 @@ class Gradients:
         self.state, self.task = state, task
         model = state.model
         self.positions = {id(weight): index for index, weight in enumerate(model.weights)}
+        stores = [layer for layer in all_layers(model) if isinstance(layer, AdditiveStateLayer)]
+        self.additive = {id(weight) for layer in stores for weight in layer.weights}
         # Stands in for the generator that unseeded `keras.random` calls share.
         self.shared_generator = keras.random.SeedGenerator(0)
         self.random_states = [v for v in model.variables if v.name == "seed_generator_state"]
@@ -79,7 +83,7 @@ class Gradients:
             if (updated := scope.get_current_value(weight)) is not None:
                 change = tf.cast(updated, tf.float32) - tf.cast(weight.value, tf.float32)
                 # Statistics are averaged. A weight whose replicas each write their own part asks for the sum.
-                factor = tf.minimum(rows, 1.0) if getattr(weight, "replicas_add_changes", False) else share
+                factor = tf.minimum(rows, 1.0) if id(weight) in self.additive else share
                 result.changes[self.positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
         return result
 

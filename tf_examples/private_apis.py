@@ -1,0 +1,56 @@
+"""The private names of Keras and TensorFlow that this package needs. No other module uses one.
+
+Each has a test in tests/test_private_apis.py, so a release that moves one fails there, and is mended here.
+"""
+
+from __future__ import annotations
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common.global_state import set_global_attribute
+from tensorflow.python.eager.context import context
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """Return `model` and every layer inside it, at any depth."""
+    return list(model._flatten_layers())
+
+
+def set_global_seed_generator(generator: keras.random.SeedGenerator | None) -> None:
+    """Choose the generator that unseeded `keras.random` calls share. None restores Keras's own."""
+    set_global_attribute("global_seed_generator", generator)
+
+
+def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:
+    """Return the position of `variable` in the lists of slots that `optimizer` keeps."""
+    return int(optimizer._get_variable_index(variable))
+
+
+def first_moments(optimizer: keras.optimizers.Adam) -> list[keras.Variable]:
+    """Return Adam's moving averages of the gradients, one for each variable."""
+    return list(optimizer._momentums)
+
+
+def second_moments(optimizer: keras.optimizers.Adam | keras.optimizers.RMSprop) -> list[keras.Variable]:
+    """Return the moving averages of the squared gradients, one for each variable."""
+    return list(optimizer._velocities)
+
+
+def has_own_schedule(optimizer: keras.optimizers.Optimizer) -> bool:
+    """Return whether the optimizer computes its learning rate, rather than holding it in a variable."""
+    return not isinstance(optimizer._learning_rate, keras.Variable)
+
+
+def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
+    """Return whether Keras takes a lower value of `metric` to be better, or None if it does not say."""
+    return {"down": True, "up": False}.get(getattr(metric, "_direction", ""))
+
+
+def session_config() -> tf.compat.v1.ConfigProto:
+    """Return the device settings that TensorFlow was started with."""
+    return context().config
+
+
+def trace_step(step: int) -> tf.profiler.experimental.Trace:
+    """Return a context that marks a training step in a profile. TensorBoard finds steps by the `_r` argument."""
+    return tf.profiler.experimental.Trace("train", step_num=step, _r=1)

@@ -1,0 +1,138 @@
+"""The one place where tasks, optimizers, schedules, loggers and readers are registered.
+
+Each entry names the class of its settings and its implementation. The built-in ones are named by import path, so that
+listing them or checking a recipe does not import TensorFlow. A plug-in adds entries through `tf_examples.register_*`.
+Model families are the files in `recipes/`; see `config/families.py`.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+from tf_examples.errors import UsageError, suggest
+
+
+class Entry:
+    """One registered component. A string in place of an object is a `module:name` path, imported on first use.
+
+    Attributes:
+        name: What recipes and flags call it.
+        kind: For a reader, the kind of data that it returns.
+        built_in: False if a plug-in or a script registered it.
+    """
+
+    def __init__(self, name: str, implementation: Any, settings: Any = None, kind: str = "") -> None:
+        self.name = name
+        self.kind = kind
+        self.built_in = isinstance(implementation, str)
+        self._implementation = implementation
+        self._settings = settings
+
+    @property
+    def implementation(self) -> Any:
+        """What does the work."""
+        return _imported(self._implementation)
+
+    @property
+    def settings(self) -> Any:
+        """The class that declares and checks the component's recipe fields."""
+        return _imported(self._settings)
+
+
+def _imported(value: Any) -> Any:
+    return pkgutil.resolve_name(f"tf_examples.{value}") if isinstance(value, str) else value
+
+
+class Registry:
+    """The components of one sort, by name."""
+
+    def __init__(self, noun: str) -> None:
+        self.noun = noun
+        self._entries: dict[str, Entry] = {}
+
+    def add(self, name: str, implementation: Any, settings: Any = None, *, kind: str = "") -> None:
+        """Register a component. A user's own may be registered again, as happens when a notebook cell is rerun."""
+        if name in self._entries and self._entries[name].built_in:
+            raise UsageError(f"a built-in {self.noun} is already called {name}; choose another name")
+        self._entries[name] = Entry(name, implementation, settings, kind)
+
+    def entries(self, kind: str = "") -> list[Entry]:
+        """Return the entries of one kind in the order of registration, except that users' own come first."""
+        matching = [entry for entry in self._entries.values() if entry.kind == kind]
+        return sorted(matching, key=lambda entry: entry.built_in)
+
+    def __getitem__(self, name: str) -> Entry:
+        if name not in self._entries:
+            hint = suggest(name, self._entries)
+            raise UsageError(f"no {self.noun} is called {name}; {hint} (one of your own needs its --plugin)")
+        return self._entries[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+
+# A task's folder has its `TaskDefinition` in definition.py, and its recipe class in config.py.
+TASKS = Registry("task")
+for _name, _recipe in {
+    "click_prediction": "ClickPredictionRecipe",
+    "detection": "DetectionRecipe",
+    "image_classification": "ImageClassificationRecipe",
+    "image_fitting": "ImageFittingRecipe",
+    "image_translation": "ImageTranslationRecipe",
+    "particle_flow": "ParticleFlowRecipe",
+    "pretraining": "PretrainingRecipe",
+    "question_answering": "QuestionAnsweringRecipe",
+    "regression": "RegressionRecipe",
+    "segmentation": "SegmentationRecipe",
+    "table_classification": "TableClassificationRecipe",
+    "table_regression": "TableRegressionRecipe",
+    "text_classification": "TextClassificationRecipe",
+    "text_to_text": "TextToTextRecipe",
+}.items():
+    TASKS.add(_name, f"tasks.{_name}.definition:DEFINITION", f"tasks.{_name}.config:{_recipe}")
+
+OPTIMIZERS = Registry("optimizer")
+OPTIMIZERS.add("sgd", "optimizers.sgd:SGD", "optimizers.settings:SGDSettings")
+OPTIMIZERS.add("adam", "optimizers.adam:Adam", "optimizers.settings:AdamSettings")
+OPTIMIZERS.add("adamw", "optimizers.adam:AdamW", "optimizers.settings:AdamSettings")
+OPTIMIZERS.add("rmsprop", "optimizers.rmsprop:RMSprop", "optimizers.settings:RMSpropSettings")
+OPTIMIZERS.add("lars", "optimizers.layerwise:Lars", "optimizers.settings:LarsSettings")
+OPTIMIZERS.add("lamb", "optimizers.layerwise:Lamb", "optimizers.settings:AdamSettings")
+OPTIMIZERS.add("ftrl", "optimizers.ftrl:Ftrl", "optimizers.settings:FtrlSettings")
+
+# A schedule is its own settings class.
+SCHEDULES = Registry("schedule")
+for _name, _schedule in {
+    "constant": "Constant",
+    "step": "StepDecay",
+    "cosine": "Cosine",
+    "polynomial": "Polynomial",
+    "exponential": "Exponential",
+    "inverse_sqrt": "InverseSqrt",
+    "one_cycle": "OneCycle",
+}.items():
+    SCHEDULES.add(_name, f"optimizers.schedules:{_schedule}", f"optimizers.schedules:{_schedule}")
+
+LOGGERS = Registry("logger")
+LOGGERS.add("tensorboard", "loggers.tensorboard:TensorBoardLogger", "loggers.settings:LoggerSettings")
+LOGGERS.add("wandb", "loggers.wandb:WandbLogger", "loggers.settings:WandbSettings")
+LOGGERS.add("mlflow", "loggers.mlflow:MlflowLogger", "loggers.settings:MlflowSettings")
+
+# Each is a `data.readers.Reader`. Those of one kind are tried in this order.
+READERS = Registry("reader")
+# Labelled images.
+
+# Images with boxes.
+
+# Images and volumes with masks.
+
+# Tables.
+
+# Text.
+
+# Particle-flow events.

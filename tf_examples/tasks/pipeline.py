@@ -1,0 +1,57 @@
+"""How a task's examples become batches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from tf_examples.data.order import Order, ShuffledOrder
+from tf_examples.data.source import Arrays, Source, Stream
+from tf_examples.tasks.base import Batch
+
+
+class InputPipeline:
+    """The stages between a source of examples and a batch. The defaults pass the source's rows through unchanged.
+
+    For each step, `order` chooses the examples, `fetch` reads one replica's share of them, `prepare_example` works on
+    each one, and `prepare_batch` works on the share as a whole. Whatever is random must be drawn from the example's own
+    seed, so that the result does not depend on the number of replicas.
+
+    Attributes:
+        prepares_examples: Whether `prepare_example` is used. Splitting a batch into examples takes time.
+    """
+
+    prepares_examples: bool = False
+
+    def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
+        """Return which examples of the training split each step gets."""
+        return ShuffledOrder(len(source), batch_size, seed)
+
+    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
+        """Read examples. This runs in Python, on one thread.
+
+        Override it where what is read is drawn at random, such as a patch or a partner to mix with.
+
+        Args:
+            source: The split to read from.
+            indices: The examples to read, [n].
+            seeds: Each example's seed, [n, 2].
+            training: Whether the examples are for training.
+
+        Returns:
+            Arrays with one row for each example.
+        """
+        return source.fetch(indices)
+
+    def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
+        """Return the keys of `fetch` whose second axis differs from one call to the next."""
+        return source.ragged
+
+    def prepare_example(self, example: Batch, training: bool) -> Batch:
+        """Do the work that cannot be done on a batch, such as decoding. This is traced, and runs on several threads."""
+        return example
+
+    def prepare_batch(self, batch: Batch, training: bool) -> Batch:
+        """Finish a batch. This is traced. The result for a row must not depend on the other rows."""
+        return batch

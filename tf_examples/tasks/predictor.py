@@ -1,0 +1,73 @@
+"""Using a trained model: on values in memory, on files, and as an exported graph."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+
+@dataclass(frozen=True)
+class Serving:
+    """What `export` writes: a function from raw inputs to named outputs, with the preprocessing inside.
+
+    Attributes:
+        function: Takes one tensor for each spec of `signature`.
+        signature: One named spec for each argument.
+        example: Arguments on which the exported file is checked against `function`.
+        onnx_names: Other names for the inputs in ONNX, which allows more characters than TensorFlow does.
+    """
+
+    function: Callable[..., Mapping[str, tf.Tensor]]
+    signature: Sequence[tf.TensorSpec]
+    example: Sequence[np.ndarray]
+    onnx_names: Mapping[str, str] = field(default_factory=dict)
+
+
+class Predictor(abc.ABC):
+    """A trained model with its preprocessing. `tf_examples.load` returns one.
+
+    Attributes:
+        model: The `keras.Model`, with its weights loaded.
+    """
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+
+    @abc.abstractmethod
+    def predict(self, inputs: Sequence[Any]) -> list[Any]:
+        """Run the model on a list of inputs.
+
+        Args:
+            inputs: Paths, arrays, texts or rows, as suits the task.
+
+        Returns:
+            One item for each input, which holds what the `predict` command writes for it.
+
+        Example:
+            >>> predictor = tf_examples.load("run")
+            >>> predictor.predict(["cat.jpg"])[0]["label"]
+            'cat'
+        """
+
+    @abc.abstractmethod
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        """Do the work of the `predict` command.
+
+        Args:
+            paths: Files and folders.
+            output: The folder to write into. It exists.
+
+        Returns:
+            `examples`, the number of inputs, and `files`, the paths written.
+        """
+
+    @abc.abstractmethod
+    def serving(self) -> Serving:
+        """Return the function that the `export` command writes."""
