@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import keras
@@ -31,6 +31,11 @@ _REPORTS: weakref.WeakKeyDictionary[keras.Model, LoadReport] = weakref.WeakKeyDi
 def set_load_report(model: keras.Model, report: LoadReport) -> None:
     """Record `report` for `model`, in place of any earlier one."""
     _REPORTS[model] = report
+
+
+def report_new_layers(model: keras.Model, names: Iterable[str]) -> None:
+    """Record the layers that a checkpoint had no weights for, and keep the report's `arguments`."""
+    set_load_report(model, replace(load_report(model), new_layers=tuple(names)))
 
 
 def load_report(model: keras.Model) -> LoadReport:

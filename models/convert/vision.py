@@ -12,52 +12,13 @@ from ..registry import Weights
 from ..weights import load_weights, weights_file
 from .keras_files import StoredLayer, assign_in_order, is_keras_file, open_keras_file
 from .locate import WeightsError, locate
-from .tensors import Tensors, is_hub_layout, read_settings, run_arguments
+from .tensors import Tensors, is_hub_layout
 
 # Fills all but the head. Returns the name of the head's tensors.
 HubLoader = Callable[[keras.Model, Tensors], str]
 
 HEAD = "logits"
 _BICUBIC = 3
-
-
-def preprocessing(weights: Weights) -> dict[str, Any]:
-    """What a checkpoint says of its input: some of mean, std, image_size, eval_crop, eval_stretch and interpolation."""
-    if weights is None:
-        return {}
-    path = locate(weights)
-    if not is_hub_layout(path):
-        stored = {**read_settings(path, "config.yaml").get("data", {}), **run_arguments(path)}
-        keys = ("mean", "std", "image_size", "eval_crop", "eval_stretch", "interpolation", "antialias")
-        return {key: stored[key] for key in keys if stored.get(key) is not None}
-    try:
-        if timm := read_settings(path).get("pretrained_cfg"):
-            mean, std, size, crop = timm["mean"], timm["std"], timm["input_size"][-1], timm["crop_pct"]
-            method = timm["interpolation"]
-        elif own := read_settings(path, "preprocessor_config.json"):
-            mean, std, size, crop = own["image_mean"], own["image_std"], own["size"], own.get("crop_pct")
-            size, method = (
-                min(size.values()) if isinstance(size, dict) else size,
-                "bicubic" if own.get("resample") == _BICUBIC else "bilinear",
-            )
-        else:
-            return {}
-        scale = {"mean": [255 * value for value in mean], "std": [255 * value for value in std]}
-    except (KeyError, TypeError, IndexError) as error:
-        raise WeightsError(f"{path} does not describe its preprocessing in full: {error!r}") from error
-    return scale | {
-        "image_size": size,
-        "eval_crop": crop or 1.0,
-        "eval_stretch": not crop,
-        "interpolation": method,
-        "antialias": True,
-    }
-
-
-def pixel_scale(weights: Weights, mean: Any, std: Any) -> dict[str, Any]:
-    """`mean` and `std`, unless the checkpoint has its own."""
-    own = preprocessing(weights)
-    return {"mean": list(own.get("mean", mean)), "std": list(own.get("std", std))}
 
 
 def load_classifier(

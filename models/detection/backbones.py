@@ -9,7 +9,8 @@ from typing import Any
 import keras
 from keras import KerasTensor
 
-from ..convert.vision import load_backbone, pixel_scale
+from ..convert.preprocessing import pixel_scale
+from ..convert.vision import load_backbone
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, normalize
 from ..registry import Weights, create_model
 from ..vision.resnet import resnet_stages

@@ -12,33 +12,53 @@ from keras import KerasTensor, layers, ops
 
 from ..registry import serializable
 
+# [height, width, channels]. A side that is None may be of any length.
 ImageShape = Sequence[int | None]
 
+# Of each of red, green and blue, for pixels in 0..255.
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
-_CHANNELS_TOGETHER = 32
+# As both mean and deviation, this maps 0..255 to -1..1.
+HALF_RANGE = (127.5, 127.5, 127.5)
+
+# `GroupedConv2D` joins groups until they have about this many input channels.
+_JOINED_CHANNELS = 32
 
 
 def normalize(images: KerasTensor, mean: Sequence[float], std: Sequence[float]) -> KerasTensor:
     """Standardise each channel, in float32 so that half precision does not round the pixels."""
-    scale = [1 / s for s in std]
-    offset = [-m / s for m, s in zip(mean, std, strict=True)]
+    scale = [1 / channel_std for channel_std in std]
+    offset = [-channel_mean / channel_std for channel_mean, channel_std in zip(mean, std, strict=True)]
     return layers.Rescaling(scale, offset, dtype="float32", name="normalize")(images)
 
 
 @serializable
 class GroupedConv2D(layers.Conv2D):
-    """Narrow groups as a few ordinary convolutions with block-diagonal kernels, which every device trains quickly."""
+    """A `Conv2D` with `groups` that trains quickly on every device, and has the same weights and results.
+
+    Many narrow groups are slow. So neighbouring groups are joined into one ordinary convolution, whose kernel is zero
+    outside the blocks on its diagonal.
+    """
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-        each_in, each_out = kernel.shape[2], self.filters // self.groups
-        together = math.gcd(self.groups, max(1, _CHANNELS_TOGETHER // each_in))
-        diagonal = np.kron(np.eye(together), np.ones((each_in, each_out)))
-        parts = zip(
-            ops.split(inputs, self.groups // together, -1), ops.split(kernel, self.groups // together, -1), strict=True
-        )
-        blocks = [(x, ops.tile(k, (1, 1, together, 1)) * ops.cast(diagonal, k.dtype)) for x, k in parts]
-        return ops.concatenate([ops.conv(x, k, self.strides, self.padding) for x, k in blocks], axis=-1)
+        """Convolve `inputs` with `kernel`, [height, width, input channels of one group, filters]."""
+        group_inputs = kernel.shape[2]
+        group_outputs = self.filters // self.groups
+        joined = math.gcd(self.groups, max(1, _JOINED_CHANNELS // group_inputs))
+        diagonal_blocks = np.kron(np.eye(joined), np.ones((group_inputs, group_outputs)))
+
+        input_parts = ops.split(inputs, self.groups // joined, axis=-1)
+        kernel_parts = ops.split(kernel, self.groups // joined, axis=-1)
+        outputs = []
+        for input_part, kernel_part in zip(input_parts, kernel_parts, strict=True):
+            block_kernel = ops.tile(kernel_part, (1, 1, joined, 1)) * ops.cast(diagonal_blocks, kernel_part.dtype)
+            outputs.append(ops.conv(input_part, block_kernel, self.strides, self.padding))
+        return ops.concatenate(outputs, axis=-1)
+
+
+def batch_normalization(x: KerasTensor, *, name: str, gamma: str = "ones") -> KerasTensor:
+    """Apply batch norm with PyTorch's momentum and epsilon, which published weights expect."""
+    return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, gamma_initializer=gamma, name=name)(x)
 
 
 def conv_bn(
@@ -52,13 +72,28 @@ def conv_bn(
     activation: str | None = "relu",
     gamma: str = "ones",
 ) -> KerasTensor:
-    """Convolution, batch norm and activation."""
+    """Apply a convolution, batch norm and an activation.
+
+    Args:
+        x: Features, [batch, height, width, channels].
+        filters: The output's channels.
+        kernel: The side of the kernel.
+        name: The start of the layers' names.
+        stride: The convolution's stride.
+        groups: The number of groups that the channels are convolved in.
+        activation: A Keras activation's name, or None.
+        gamma: The initialiser of batch norm's scale.
+
+    Returns:
+        Features, [batch, height / stride, width / stride, filters].
+    """
     padding = "same"
     if stride > 1 and kernel > 1:
         # "same" pads unevenly at stride 2; published weights expect equal padding on both sides.
         x = layers.ZeroPadding2D(kernel // 2, name=f"{name}_pad")(x)
         padding = "valid"
-    x = (GroupedConv2D if groups > 1 else layers.Conv2D)(
+    convolution_class = GroupedConv2D if groups > 1 else layers.Conv2D
+    x = convolution_class(
         filters,
         kernel,
         strides=stride,
@@ -68,12 +103,14 @@ def conv_bn(
         kernel_initializer="he_normal",
         name=f"{name}_conv",
     )(x)
-    x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, gamma_initializer=gamma, name=f"{name}_bn")(x)
-    return layers.Activation(activation, name=f"{name}_{activation}")(x) if activation else x
+    x = batch_normalization(x, gamma=gamma, name=f"{name}_bn")
+    if activation:
+        x = layers.Activation(activation, name=f"{name}_{activation}")(x)
+    return x
 
 
 def classifier_head(features: KerasTensor, num_classes: int, dropout: float = 0.0) -> KerasTensor:
-    """Average over the image, then float32 logits."""
+    """Average `features` over the image, and return float32 logits, [batch, num_classes]."""
     x = layers.GlobalAveragePooling2D(name="pool")(features)
     if dropout:
         x = layers.Dropout(dropout, name="dropout")(x)

@@ -12,16 +12,28 @@ from ..registry import serializable
 
 @serializable
 class InstanceNorm(keras.Layer):
+    """Standardises each channel of each example over its spatial axes, then applies a learned scale and offset.
+
+    It takes and returns [batch, ..., channels], and computes in float32.
+
+    Args:
+        epsilon: Is added to the variance.
+    """
+
     def __init__(self, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.epsilon = epsilon
 
     def build(self, shape: Any) -> None:
+        """Create a scale and an offset for each channel."""
         self.gamma = self.add_weight(shape[-1:], "ones", name="gamma", autocast=False)
         self.beta = self.add_weight(shape[-1:], "zeros", name="beta", autocast=False)
 
     def call(self, inputs: Any) -> Any:
-        x, axes = ops.cast(inputs, "float32"), tuple(range(1, len(inputs.shape) - 1))
-        x = x - ops.mean(x, axes, keepdims=True)
-        scale = ops.rsqrt(ops.mean(x * x, axes, keepdims=True) + self.epsilon) * self.gamma
-        return ops.cast(x * scale + self.beta, inputs.dtype)
+        """Normalise `inputs`."""
+        spatial_axes = tuple(range(1, len(inputs.shape) - 1))
+        x = ops.cast(inputs, "float32")
+        centred = x - ops.mean(x, spatial_axes, keepdims=True)
+        variance = ops.mean(centred * centred, spatial_axes, keepdims=True)
+        scale = ops.rsqrt(variance + self.epsilon) * self.gamma
+        return ops.cast(centred * scale + self.beta, inputs.dtype)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import keras
 from keras import layers
 
+from ..convert.vgg import with_vgg16_weights
 from ..convert.vision import HEAD
 from ..layers.convolution import ImageShape, conv_bn
 from ..registry import Weights, register
-from ..vision.vgg import vgg16_features, with_vgg16_weights
+from ..vision.vgg import vgg16_features
 
 
 @register("segnet")

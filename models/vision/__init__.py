@@ -2,7 +2,7 @@
 
 from .cifar_cnn import CifarCNN
 from .densenet import DenseNet121, DenseNet161, DenseNet169
-from .mobilenet import MobileNetV2
+from .mobilenet_v2 import MobileNetV2
 from .resnet import (
     ResNet8,
     ResNet18,

@@ -10,7 +10,7 @@ from keras import KerasTensor
 from ..convert.vision import load_classifier
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, classifier_head, normalize
 from ..registry import Weights
-from .mobilenet import inverted_residual, mobile_conv, rounded_channels
+from .mobilenet_v2 import inverted_residual, mobile_conv, rounded_channels
 
 # Expansion, channels, blocks, first stride, kernel.
 _STAGES = (

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import keras
 from keras import KerasTensor, layers
 
+from ..convert.preprocessing import pixel_scale
 from ..convert.tensors import Tensors
-from ..convert.vision import load_classifier, pixel_scale
+from ..convert.vision import load_classifier
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, conv_bn, normalize
 from ..registry import Constructor, Weights, register
 

@@ -11,8 +11,9 @@ from keras import layers, ops
 from PIL import Image
 
 from ..convert.locate import locate
+from ..convert.preprocessing import pixel_scale
 from ..convert.tensors import Tensors, read_settings, run_arguments
-from ..convert.vision import HEAD, load_classifier, pixel_scale
+from ..convert.vision import HEAD, load_classifier
 from ..layers.attention import TransformerBlock, normal
 from ..layers.convolution import ImageShape, normalize
 from ..registry import Constructor, Weights, register, serializable

@@ -19,13 +19,13 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfds
-from tf_examples.data.classification import Wanted, open_labelled_images
+from tf_examples.data.classification import ReadOptions, open_labelled_images
 
 RED = COLOURS["red"]
 
 
 def opened(folder="data", where=None, **wanted):
-    return open_labelled_images(DataSection(dir=folder, **where or {}), Wanted(Path("cache"), **wanted))
+    return open_labelled_images(DataSection(dir=folder, **where or {}), ReadOptions(Path("cache"), **wanted))
 
 
 def pictures_of(data, source):

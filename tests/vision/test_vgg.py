@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from applications import application, pictures, save_as_keras_2
 
-from tf_examples.models.vision.vgg import vgg16_features, with_vgg16_weights
+from tf_examples.models.convert.vgg import with_vgg16_weights
+from tf_examples.models.vision.vgg import vgg16_features
 from tf_examples.models.weights import WeightsError
 
 pytestmark = pytest.mark.slow

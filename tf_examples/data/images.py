@@ -25,12 +25,6 @@ R = TypeVar("R")
 Window = Callable[[tf.Tensor], tf.Tensor]
 
 MAX_PIXELS = 200_000_000
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
-)
-# Photos that Pillow cannot read are reported, not passed over as if they were stray files.
-UNREADABLE_SUFFIXES = frozenset({".heic", ".heif"})
-
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
 _ORIENTATION_TAG = 0x0112
 

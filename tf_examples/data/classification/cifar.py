@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tf_examples.data.classification.labelled import LabelledImages, Wanted, numbered
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, numbered
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError
@@ -78,7 +78,7 @@ def _check(path: Path, num_classes: int) -> list[str]:
     return digests
 
 
-def read_cifar(train: Sequence[Path], evaluation: Sequence[Path], wanted: Wanted) -> LabelledImages:
+def read_cifar(train: Sequence[Path], evaluation: Sequence[Path], wanted: ReadOptions) -> LabelledImages:
     meta = [path for path in entries([*train, *evaluation][0].parent) if path.name.lower() == "batches.meta.txt"]
     names = [line.strip() for path in meta for line in read_text(path).split("\n") if line.strip()]
     names = names or numbered(wanted.num_classes or 10)

@@ -9,8 +9,8 @@ from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfds, tfrecords
 from tf_examples.data.classification import cifar
 from tf_examples.data.classification.folders import read_folders
-from tf_examples.data.classification.labelled import LabelledImages, Wanted, names_by_index, numbered
-from tf_examples.data.classification.records import Layout, read_records
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index, numbered
+from tf_examples.data.classification.records import RecordLayout, read_records
 from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word
 from tf_examples.errors import UsageError
 
@@ -18,7 +18,7 @@ Files = Sequence[Path]
 IMAGENET_CLASSES = 1000
 
 
-def open_labelled_images(where: DataSection, wanted: Wanted) -> LabelledImages:
+def open_labelled_images(where: DataSection, wanted: ReadOptions) -> LabelledImages:
     if where.dataset:
         return _read_tfds(tfds.folder_of(where.dataset, where.dir, wanted.cache_dir), wanted)
     train: Files = []
@@ -41,7 +41,7 @@ def open_labelled_images(where: DataSection, wanted: Wanted) -> LabelledImages:
     if formats == {"TFRecord"}:
         count = wanted.num_classes
         names = names_by_index(wanted.classes, count) if wanted.classes else numbered(count or IMAGENET_CLASSES)
-        layout = Layout("image/encoded", "image/class/label", wanted.first_label)
+        layout = RecordLayout("image/encoded", "image/class/label", wanted.first_label)
         return read_records(train, evaluation, wanted, layout, names)
     return read_folders(train, evaluation, wanted)
 
@@ -88,7 +88,7 @@ def _format_of(paths: Files) -> str:
     return "TFRecord" if paths[0].is_file() and _record_files(paths[:1]) else "class folders"
 
 
-def _read_tfds(folder: Path, wanted: Wanted) -> LabelledImages:
+def _read_tfds(folder: Path, wanted: ReadOptions) -> LabelledImages:
     info = tfds.read_info(folder)
     kinds = tfds.import_tfds().features
     features = dict(info.features.items())
@@ -107,6 +107,6 @@ def _read_tfds(folder: Path, wanted: Wanted) -> LabelledImages:
         tfds.split_files(info, train if wanted.training or not evaluation else None),
         tfds.split_files(info, evaluation),
         wanted,
-        Layout(image_key, label_key, 0, is_array_record=file_format == "array_record"),
+        RecordLayout(image_key, label_key, 0, is_array_record=file_format == "array_record"),
         list(features[label_key].names),
     )

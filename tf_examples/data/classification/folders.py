@@ -13,27 +13,11 @@ import tensorflow as tf
 from tf_examples.console import progress_bar, say
 from tf_examples.data import images
 from tf_examples.data.cache import cached_arrays, stamp
-from tf_examples.data.classification.labelled import LabelledImages, Wanted, names_by_index
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index
+from tf_examples.data.image_files import image_files, is_image_name
 from tf_examples.data.source import Arrays, Columns, digest
-from tf_examples.data.splits import entries, is_clutter
+from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, suggest
-
-
-def image_files(folder: Path) -> list[Path]:
-    """At any depth, in an order that is the same on every host."""
-    found, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_clutter(name))
-        found += [Path(parent, name) for name in sorted(names) if is_image_name(name)]
-    return found
-
-
-def is_image_name(name: str) -> bool:
-    return not is_clutter(name) and Path(name).suffix.lower() in images.SUFFIXES | images.UNREADABLE_SUFFIXES
 
 
 def by_class(paths: Sequence[Path]) -> dict[str, list[Path]]:
@@ -63,7 +47,7 @@ def by_class(paths: Sequence[Path]) -> dict[str, list[Path]]:
     return classes
 
 
-def read_folders(train: Sequence[Path], evaluation: Sequence[Path], wanted: Wanted) -> LabelledImages:
+def read_folders(train: Sequence[Path], evaluation: Sequence[Path], wanted: ReadOptions) -> LabelledImages:
     listed = [by_class(paths) if paths else None for paths in (train, evaluation)]
     classes = wanted.classes or {name: index for index, name in enumerate(sorted(listed[0] or listed[1] or ()))}
     sources: list[Columns | None] = []
@@ -76,7 +60,7 @@ def read_folders(train: Sequence[Path], evaluation: Sequence[Path], wanted: Want
     return LabelledImages(sources[0], sources[1], names_by_index(classes), _decode, skipped=len(problems))
 
 
-def read_unlabelled(folder: Path, wanted: Wanted) -> LabelledImages:
+def read_unlabelled(folder: Path, wanted: ReadOptions) -> LabelledImages:
     """Every image below `folder`, as the training split of one class."""
     if not (files := image_files(folder)):
         raise UsageError(f"no images were found in {folder}")

@@ -16,7 +16,7 @@ Decoder = Callable[..., tf.Tensor]
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ReadOptions:
     cache_dir: Path
     # False when only evaluating: a training split is then left unread, if there is another.
     training: bool = True

@@ -15,13 +15,13 @@ from google.protobuf.message import DecodeError
 from tf_examples.console import progress_bar, say
 from tf_examples.data import array_records, images, tfrecords
 from tf_examples.data.cache import cached_arrays, stamp
-from tf_examples.data.classification.labelled import LabelledImages, Wanted
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     image_key: str
     label_key: str
     first_label: int
@@ -29,7 +29,7 @@ class Layout:
 
 
 class _Records(Source):
-    def __init__(self, paths: Sequence[Path], index: Arrays, layout: Layout) -> None:
+    def __init__(self, paths: Sequence[Path], index: Arrays, layout: RecordLayout) -> None:
         self.index = index
         self.fingerprint = digest(index["checksum"], index["y"])
         self.paths = np.array([os.fsencode(path) for path in paths], object)
@@ -47,7 +47,7 @@ class _Records(Source):
 
 
 def read_records(
-    train: Sequence[Path], evaluation: Sequence[Path], wanted: Wanted, layout: Layout, class_names: list[str]
+    train: Sequence[Path], evaluation: Sequence[Path], wanted: ReadOptions, layout: RecordLayout, class_names: list[str]
 ) -> LabelledImages:
     sources: list[Source | None] = []
     problems: list[str] = []
@@ -65,7 +65,9 @@ def read_records(
     return LabelledImages(sources[0], sources[1], class_names, decode, skipped=len(problems))
 
 
-def _indexed(paths: Sequence[Path], layout: Layout, num_classes: int, cache_dir: Path) -> tuple[Source, list[str]]:
+def _indexed(
+    paths: Sequence[Path], layout: RecordLayout, num_classes: int, cache_dir: Path
+) -> tuple[Source, list[str]]:
     name = f"image-records-1-{digest(stamp(paths), layout.image_key, layout.label_key)}"
     index = cached_arrays(cache_dir, name, lambda: _build_index(paths, layout))
     problems = index.pop("problems").tolist()
@@ -80,7 +82,7 @@ def _indexed(paths: Sequence[Path], layout: Layout, num_classes: int, cache_dir:
     return _Records(paths, index, layout), problems
 
 
-def _build_index(paths: Sequence[Path], layout: Layout) -> Arrays:
+def _build_index(paths: Sequence[Path], layout: RecordLayout) -> Arrays:
     say(f"checking and indexing {len(paths):,} record file(s)")
     tables, problems = [np.zeros((0, 6), np.int64)], []
     with progress_bar(len(paths), "indexing", "file") as bar:
@@ -96,7 +98,9 @@ def _build_index(paths: Sequence[Path], layout: Layout) -> Arrays:
     return {**index, "native": index["native"].astype(bool), "problems": np.array(problems, str)}
 
 
-def _check_records(records: Iterable[tuple[int, bytes]], path: Path, layout: Layout) -> Iterator[tuple[int, ...] | str]:
+def _check_records(
+    records: Iterable[tuple[int, bytes]], path: Path, layout: RecordLayout
+) -> Iterator[tuple[int, ...] | str]:
     """For each record its row of the index, or what is wrong with its image."""
 
     def check(item: tuple[int, tuple[int, bytes]]) -> tuple[int, ...] | str:

@@ -14,7 +14,7 @@ from tf_examples.errors import import_extra
 from tf_examples.tasks.detection.readers.annotations import encoded, mask_tools
 from tf_examples.tasks.detection.readers.scenes import Scene, Scenes
 from tf_examples.tasks.detection.views import pasted_mask
-from tf_examples.tasks.shared.prediction import class_colours
+from tf_examples.tasks.shared.pictures import class_colours
 
 # An entry of COCO's annotations or results, whose `category_id` is the class, counted from 1.
 Entry = dict[str, Any]

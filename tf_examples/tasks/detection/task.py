@@ -28,8 +28,10 @@ from tf_examples.tasks.detection.readers.layouts import find_splits
 from tf_examples.tasks.detection.readers.scenes import Scene, Scenes
 from tf_examples.tasks.detection.readers.synthetic import synthetic_folder
 from tf_examples.tasks.detection.scoring import Entry, average_precision, drawn, found_entries, true_entries
+from tf_examples.tasks.shared.image_inputs import find_images, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
-from tf_examples.tasks.shared.prediction import find_images, output_names, picture_grid, read_images, write_png
+from tf_examples.tasks.shared.pictures import picture_grid, write_png
+from tf_examples.tasks.shared.prediction import output_names
 
 _SHOWN = 4
 

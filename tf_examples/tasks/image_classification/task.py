@@ -15,8 +15,8 @@ import tensorflow as tf
 from tf_examples.config.families import CUSTOM
 from tf_examples.config.recipe import Recipe
 from tf_examples.console import say
-from tf_examples.data.classification import LabelledImages, Wanted, builtin, open_labelled_images
-from tf_examples.data.classification.given import read_given
+from tf_examples.data.classification import LabelledImages, ReadOptions, builtin, open_labelled_images
+from tf_examples.data.classification.from_memory import read_given
 from tf_examples.data.classification.labelled import names_by_index, numbered
 from tf_examples.data.classification.labels_file import read_labels
 from tf_examples.data.images import Window
@@ -24,14 +24,15 @@ from tf_examples.data.in_memory import model_inputs
 from tf_examples.data.source import Arrays, Source, Splits, Stream
 from tf_examples.errors import UsageError
 from tf_examples.models.convert.locate import locate
+from tf_examples.models.convert.preprocessing import preprocessing
 from tf_examples.models.convert.tensors import read_settings
-from tf_examples.models.convert.vision import preprocessing
 from tf_examples.tasks.base import Batch, Context, Scores, Serving, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification import augmentation
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.regression.task import input_shape_of, per_example_loss
 from tf_examples.tasks.shared import image_ops
-from tf_examples.tasks.shared.prediction import find_images, read_images, top_classes, write_confusion, write_rows
+from tf_examples.tasks.shared.image_inputs import find_images, read_images
+from tf_examples.tasks.shared.prediction import top_classes, write_confusion, write_rows
 
 DEFAULT_SIZE = 224
 _PREDICTION_BATCH = 32
@@ -113,7 +114,9 @@ class ImageClassification(Task):
         classes = {name: index for index, name in enumerate(known)} or None
         if settings.labels and (Path(settings.labels).exists() or not known):
             classes = read_labels(Path(settings.labels))
-        wanted = Wanted(context.cache_dir, context.training, classes, count, settings.first_label, settings.skip_bad)
+        wanted = ReadOptions(
+            context.cache_dir, context.training, classes, count, settings.first_label, settings.skip_bad
+        )
         return open_labelled_images(settings, wanted)
 
     def _class_names(self, context: Context) -> list[str]:

@@ -17,7 +17,8 @@ from tf_examples.data.splits import existing
 from tf_examples.errors import UsageError
 from tf_examples.tasks.base import Batch, Context, Scores, Serving, Task, Totals, weighted_sum
 from tf_examples.tasks.image_fitting.config import ImageFittingRecipe
-from tf_examples.tasks.shared.prediction import find_images, read_images, write_png
+from tf_examples.tasks.shared.image_inputs import find_images, read_images
+from tf_examples.tasks.shared.pictures import write_png
 
 _PIXELS_AT_ONCE = 1 << 16
 

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.config.recipe import Recipe
-from tf_examples.data.classification import Wanted
+from tf_examples.data.classification import ReadOptions
 from tf_examples.data.source import Arrays, Source, Splits
 from tf_examples.data.splits import hold_out
 from tf_examples.errors import UsageError
@@ -19,7 +19,9 @@ from tf_examples.tasks.base import KEEP, MAIN_PART, Batch, Context, Part, Scores
 from tf_examples.tasks.image_translation.config import ImageTranslationRecipe
 from tf_examples.tasks.image_translation.unpaired import Unpaired, open_domains
 from tf_examples.tasks.shared import image_ops
-from tf_examples.tasks.shared.prediction import find_images, output_names, picture_grid, read_images, write_png
+from tf_examples.tasks.shared.image_inputs import find_images, read_images
+from tf_examples.tasks.shared.pictures import picture_grid, write_png
+from tf_examples.tasks.shared.prediction import output_names
 
 _SHOWN = 6
 
@@ -35,7 +37,7 @@ class ImageTranslation(Task):
         where = self.recipe.data
         if context.data is not None:
             raise UsageError("CycleGAN reads its images from files; give a path or a data set's name")
-        wanted = Wanted(context.cache_dir, context.training, skip_bad=where.skip_bad)
+        wanted = ReadOptions(context.cache_dir, context.training, skip_bad=where.skip_bad)
         domains = open_domains(where, wanted, where.image_size)
         self._decoders = dict(zip("ab", (domain.decode for domain in domains), strict=True))
         splits: list[Any] = [(domain.train, domain.eval) for domain in domains]

@@ -8,10 +8,10 @@ import numpy as np
 
 from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfds
-from tf_examples.data.classification import LabelledImages, Wanted, builtin
+from tf_examples.data.classification import LabelledImages, ReadOptions, builtin
 from tf_examples.data.classification.detect import prepared_tfds
 from tf_examples.data.classification.folders import read_unlabelled
-from tf_examples.data.classification.records import Layout, read_records
+from tf_examples.data.classification.records import RecordLayout, read_records
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.data.splits import TEST_NAMES, TRAIN_NAMES, VALIDATION_NAMES, entries, existing
 from tf_examples.errors import UsageError
@@ -34,7 +34,7 @@ class Unpaired(Source):
         return {f"{domain}/{key}": column for domain, rows in parts.items() for key, column in rows.items()}
 
 
-def open_domains(where: DataSection, wanted: Wanted, size: int) -> list[LabelledImages]:
+def open_domains(where: DataSection, wanted: ReadOptions, size: int) -> list[LabelledImages]:
     """A's images and B's, each with its splits."""
     if where.dataset == "synthetic":
         return [builtin.synthetic(32, size, classes) for classes in (1, 9)]
@@ -59,7 +59,7 @@ def open_domains(where: DataSection, wanted: Wanted, size: int) -> list[Labelled
         if not train and (wanted.training or not test):
             raise UsageError(f"{folder} has no train{domain.upper()}")
         if info:
-            layout = Layout("image", "label", 0, info.file_format and info.file_format.value == "array_record")
+            layout = RecordLayout("image", "label", 0, info.file_format and info.file_format.value == "array_record")
             domains.append(
                 read_records(tfds.split_files(info, train), tfds.split_files(info, test), wanted, layout, ["A", "B"])
             )

@@ -8,12 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from tf_examples.data.classification.folders import image_files
+from tf_examples.data.image_files import image_files
 from tf_examples.errors import UsageError
 from tf_examples.files import written_aside
 from tf_examples.tasks.segmentation.readers import formats
 from tf_examples.tasks.segmentation.readers.layouts import by_modality, is_mask_name, stem_of, volume_files
-from tf_examples.tasks.shared.prediction import class_colours, output_names, write_png
+from tf_examples.tasks.shared.pictures import class_colours, write_png
+from tf_examples.tasks.shared.prediction import output_names
 
 
 def overlay(image: np.ndarray, classes: np.ndarray, plain_background: bool) -> np.ndarray:

@@ -29,7 +29,8 @@ from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, find_la
 from tf_examples.tasks.segmentation.readers.synthetic import synthetic_folder
 from tf_examples.tasks.segmentation.tiles import tiled
 from tf_examples.tasks.shared.image_ops import portable_resize
-from tf_examples.tasks.shared.prediction import picture_grid, write_confusion, write_png
+from tf_examples.tasks.shared.pictures import picture_grid, write_png
+from tf_examples.tasks.shared.prediction import write_confusion
 
 _SHOWN_CASES = 4
 _ADAPTIVE_SWITCH = 0.3

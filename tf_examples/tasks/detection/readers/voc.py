@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_examples.data import images
+from tf_examples.data.image_files import SUFFIXES
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, import_extra
 from tf_examples.files import read_text
@@ -27,7 +27,7 @@ def read_voc(files: Sequence[Path]) -> Annotations:
             folder for folder in entries(parent.absolute().parent) if folder.name.lower() in ("jpegimages", "images")
         ]
         for path in (path for folder in (*beside, parent) for path in entries(folder)):
-            if path.suffix.lower() in images.SUFFIXES:
+            if path.suffix.lower() in SUFFIXES:
                 found[parent, path.stem.casefold()] = path
     for file in files:
         try:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tf_examples.data import tfrecords
-from tf_examples.data.classification.folders import image_files, is_image_name
 from tf_examples.data.delimited import column_key, open_delimited
+from tf_examples.data.image_files import image_files, is_image_name
 from tf_examples.data.splits import entries, is_clutter, split_word
 from tf_examples.errors import UsageError, listing
 from tf_examples.files import read_text
