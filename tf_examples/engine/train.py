@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -98,8 +99,11 @@ def _run(trainer: Trainer, folder: RunFolder, earlier: dict[str, Any] | None) ->
 
     def begin() -> None:
         with saver.writing(folder.config):
-            write_recipe_file(folder.config, recipe, _run_notes(trainer))
+            with tempfile.TemporaryDirectory() as scratch:
+                opened.task.save_assets(Path(scratch))
+                folder.protect_foreign_files(path.name for path in Path(scratch).iterdir())
             write_json(folder.facts, opened.record)
+            write_recipe_file(folder.config, recipe, _run_notes(trainer))
             opened.task.save_assets(folder.path)
             if state.progress.step < plan.total_steps:
                 folder.result.unlink(missing_ok=True)
