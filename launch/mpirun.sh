@@ -5,6 +5,7 @@
 #
 # Each rank finds its place in mpirun's variables, takes its own card or its share of the cores, and joins the others
 # through Horovod if that is installed, else through multi_worker. For other hosts and restarts: tf-examples launch.
+# The ranks open no port, but a bare mpirun does; `tf-examples launch --via=mpirun` keeps that on loopback too.
 set -euo pipefail
 
 if [[ $# -lt 2 || ! $1 =~ ^[1-9][0-9]*$ ]]; then

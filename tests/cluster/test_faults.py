@@ -4,7 +4,6 @@ import re
 import signal
 from pathlib import Path
 
-import psutil
 import pytest
 from support import COMMAND, Job, cli, distance, mpirun, needs_horovod, needs_mpirun, saved_state
 
@@ -65,8 +64,9 @@ def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase):
 
 
 @needs_mpirun
-def test_sigterm_to_a_bare_mpirun_saves_the_last_whole_step():
-    with Job([*mpirun(2), *COMMAND, *TRAIN, "--model_dir=run"], {"TROUBLE": "1:train:3:sleep15"}) as job:
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_sigterm_to_a_bare_mpirun_saves_the_last_whole_step(strategy):
+    with Job([*mpirun(2), *COMMAND, *TRAIN, strategy, "--model_dir=run"], {"TROUBLE": "1:train:3:sleep15"}) as job:
         job.wait_until(Path("asleep").exists)
         job.process.terminate()
         assert job.wait() != 0 and not job.survivors()
@@ -97,10 +97,6 @@ def test_two_jobs_share_a_host():
         Job([*LAUNCH, "--", *TRAIN]) as second,
     ):
         first.wait_until(Path("asleep").exists)
-        ranks = first.process.children()
-        assert [sum(link.status == psutil.CONN_LISTEN for link in rank.net_connections()) > 0 for rank in ranks] == [
-            1,
-            1,
-        ]
+        assert len(first.process.children()) == 2
         assert first.result["metrics"] == pytest.approx(second.result["metrics"])
     assert len(list(Path("runs").iterdir())) == 2

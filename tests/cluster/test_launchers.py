@@ -82,7 +82,7 @@ def expanded(text):
 
 def pod_job(manifest):
     (container,) = yaml.safe_load(manifest)["spec"]["template"]["spec"]["containers"]
-    env = {entry["name"]: expanded(entry["value"]) for entry in container["env"]}
+    env = {entry["name"]: expanded(entry["value"]) for entry in container["env"] if "value" in entry}
     return Job(map(expanded, container["command"] + container["args"]), {**env, "PASSWORD": "hunter2"})
 
 
@@ -165,6 +165,96 @@ def test_an_mpi_job_has_a_slot_for_each_rank_and_valid_pods(printed):
         )
         shellcheck(expanded(container["command"][2]))
     shellcheck(containers[1]["lifecycle"]["preStop"]["exec"]["command"][2])
+
+
+def pod_specs(manifest):
+    spec = manifest["spec"]
+    roles = spec["mpiReplicaSpecs"].values() if manifest["kind"] == "MPIJob" else [spec]
+    return [role["template"]["spec"] for role in roles]
+
+
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_a_variable_passed_by_name_comes_from_a_secret(nodes, monkeypatch, capsys):
+    monkeypatch.setenv("HF_TOKEN", "hunter2")
+    flags = [*POD, "--np=2", f"--nodes={nodes}", "--namespace=lab", "--env=HF_TOKEN", "--env=ONLY_IN_THE_CLUSTER"]
+    assert dispatch(["launch", "--dry_run", *flags, "--", "train", "--model=resnet"]) == 0
+    manifest, note = capsys.readouterr()
+    assert "hunter2" not in manifest + note
+    assert "kubectl create secret generic tf-examples --namespace=lab --from-file=HF_TOKEN=" in note
+    for spec in pod_specs(yaml.safe_load(manifest)):
+        validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}, "1.30", strict=True)
+        reference = {"secretKeyRef": {"name": "tf-examples", "key": "HF_TOKEN"}}
+        assert {"name": "HF_TOKEN", "valueFrom": reference} in spec["containers"][0]["env"]
+    assert nodes == 1 or "-x HF_TOKEN" in manifest
+
+
+@pytest.fixture
+def submit(monkeypatch):
+    """Submits to a stand-in for kubectl, which keeps what it is given in `submitted.yaml`."""
+    Path("kubectl").write_text("#!/bin/sh\ncat >submitted.yaml\n")
+    Path("kubectl").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
+    return lambda line: dispatch(["launch", "--via=kubernetes", "--image=suite", "--np=2", *line.split()])
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("-- train", "runs is relative"),
+        ("--nodes=2 -- script.py", "runs is relative"),
+        ("--volume=a:/runs -- train --model_dir=runs/a", "runs/a is relative"),
+        ("--volume=a:/runs --workdir=/work -- train", "/work/runs is on no volume"),
+        ("--volume=a:/runs --workdir=/runs -- train --model_dir /runs2/a", "/runs2/a is on no volume"),
+        ("--volume=a:/runs --workdir=/runs -- train --model_dir=../a", " /a is on no volume"),
+        ("--volume=a:/runs -- train --model_dir=/runs/../a", " /a is on no volume"),
+        ("--volume=a:/runs -- train --model_dir=/runs/a -model_dir=/b", "/b is on no volume"),
+        ("--volume=a:/runs --np=1,2 -- train --model_dir=/runs", "/runs-np1 is on no volume"),
+        ("--volume=a:/runs:ro --workdir=/runs -- train", "read-only volume /runs"),
+        ("--volume=a:/runs/b:ro --volume=b:/runs -- train --model_dir=/runs/b/c", "read-only volume /runs/b"),
+        ("--volume=a:/runs --workdir=/runs -- train --model_dir=~/a", "home folder"),
+        ("--volume=a:/runs --workdir=/runs -- train --flagfile=flags.txt", "--flagfile"),
+        ("--volume=a:/runs --workdir=/runs -- resnet", "/tmp/resnet is on no volume"),
+        ("--volume=a:/runs --workdir=/runs -- python3 -m tf_examples resnet -md /a", " /a is on no volume"),
+        ("--volume=a:/work/runs --workdir=/work -- mlpf train", "/work/experiments is on no volume"),
+        ("--volume=a:/runs -- export --model_dir=/runs/a --output=/out", "/out is on no volume"),
+        ("--dry_run -- train --model_dir=run", "run is relative"),
+        ("--dry_run --volume=a:/data:ro -- train", "runs is relative"),
+    ],
+)
+def test_a_job_that_would_lose_its_run_is_refused(line, words, submit):
+    with pytest.raises(UsageError, match=f"{words}.*--throwaway"):
+        submit(line)
+    assert not Path("submitted.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "--volume=a:/runs/ --workdir=/runs -- train",
+        "--volume=a:/work/runs --workdir=/work -- script.py",
+        "--volume=a:/data:ro --volume=/scratch:/data/out -- train --model_dir=//data/x/../out/a",
+        "--volume=a:/runs --np=1,2 -- resnet -md /runs/a",
+        "--volume=a:/runs -- train --flagfile=flags.txt --model_dir=/runs/a",
+        "--volume=a:/runs:ro -- evaluate --model_dir=/runs/a",
+        "-- benchmark --model=resnet",
+        "--throwaway -- train",
+    ],
+)
+def test_a_job_that_keeps_its_run_or_has_none_to_keep_is_submitted(line, submit):
+    assert submit(line) == 0
+    manifests = list(yaml.safe_load_all(Path("submitted.yaml").read_text()))
+    assert manifests and not any("suspend" in manifest["spec"] for manifest in manifests)
+
+
+def test_a_preview_without_storage_starts_no_pod_when_it_is_piped_to_kubectl(submit, capsys):
+    assert submit("--dry_run --np=1,2 -- train") == 0
+    manifests, warning = capsys.readouterr()
+    assert "suspended" in warning
+    for job in yaml.safe_load_all(manifests):
+        validate(job, "1.30", strict=True)
+        assert job["spec"]["suspend"] is True
+    assert submit("--dry_run --nodes=2 -- train") == 0
+    assert yaml.safe_load(capsys.readouterr().out)["spec"]["runPolicy"]["suspend"] is True
 
 
 def test_mpirun_over_hosts_forwards_variables_by_name_only(printed, monkeypatch):

@@ -8,7 +8,6 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +17,9 @@ from ..cluster.job import PYTHON, Job, flag_value, parse_pairs
 from ..cluster.mpirun import Network, mpirun_process
 from ..cluster.slurm import slurm_script
 from ..cluster.supervisor import Process, local_processes, supervise
+from ..cluster.volumes import Volume, named_run_folder, why_run_is_lost
 from ..cluster.world import discover
+from ..console import say, warn
 from ..devices import KINDS
 from ..errors import UsageError, suggest
 from ..files import RUN_STAMP_VARIABLE, run_stamp
@@ -27,6 +28,10 @@ from .main import COMMANDS
 
 USAGE = "--np=N [FLAGS] -- COMMAND ...\n\nCOMMAND is one of tf-examples, a Python script, or any program."
 MAX_RANKS = 65_536
+_KEEP_THE_RUN = (
+    "Put --workdir or --model_dir on a writable --volume, as in --volume=CLAIM:/runs --workdir=/runs, "
+    "or add --throwaway if the run need not be kept"
+)
 
 _HOSTED, _SCHEDULED = ("local", "mpirun"), ("slurm", "kubernetes")
 _ANY = (*_HOSTED, *_SCHEDULED)
@@ -44,7 +49,7 @@ _FLAGS: tuple[tuple[str, type, object, tuple[str, ...], str], ...] = (
     ("dry_run", bool, False, _ANY, "Print the command, script or manifest, and start nothing."),
     ("max_restarts", int, 0, _ANY, "Resume this many times after a crash."),
     ("grace_seconds", int, 120, _ANY, "Time to save between a request to stop and the kill."),
-    ("env", list, [], _ANY, "NAME=VALUE for the ranks, or NAME to pass on its value. Repeatable."),
+    ("env", list, [], _ANY, "NAME=VALUE for the ranks, or NAME to pass on its value unseen. Repeatable."),
     ("cores", str, "auto", _ANY, "Cores to bind each rank to: a number, auto (equal shares) or none."),
     ("cards", str, None, _HOSTED, "The cards this job may use on each host, such as 4,5,6,7."),
     ("hosts", str, None, ("mpirun",), "HOST[:SLOTS],..."),
@@ -66,6 +71,8 @@ _FLAGS: tuple[tuple[str, type, object, tuple[str, ...], str], ...] = (
     ("pull_secret", str, None, _KUBERNETES, "The secret that pulls the image."),
     ("volume", list, [], _KUBERNETES, "CLAIM:/MOUNT or /NODE/PATH:/MOUNT, with :ro for read-only. Repeatable."),
     ("workdir", str, None, _KUBERNETES, "The working folder in the pod, under which runs/ is made."),
+    ("throwaway", bool, False, _KUBERNETES, "Allow a run folder that is on no volume, and so ends with the pod."),
+    ("secret", str, kubernetes.DEFAULT_SECRET, _KUBERNETES, "The Secret that holds the variables of --env=NAME."),
 )
 
 
@@ -125,8 +132,10 @@ def _job(flags: FlagValues, arguments: list[str], ranks: int) -> Job:
     if not re.fullmatch(rf"{rank.EQUAL_SHARE}|{rank.UNBOUND}|[1-9]\d*", flags.cores):
         raise UsageError(f"--cores={flags.cores} should be a number, {rank.EQUAL_SHARE} or {rank.UNBOUND}")
     env = parse_pairs(flags.env, "env", r"[A-Za-z_][A-Za-z0-9_]*")
-    for name in (name for name, value in env.items() if value is None and name not in os.environ):
-        raise UsageError(f"--env={name}: that variable is not set here")
+    for name, value in env.items():
+        # A pod reads such a variable from a Secret, and not from here.
+        if value is None and name not in os.environ and flags.via != "kubernetes":
+            raise UsageError(f"--env={name}: that variable is not set here")
     if flags.cards:
         if not re.fullmatch(r"\d+(,\d+)*", flags.cards):
             raise UsageError(f"--cards={flags.cards} should be numbers, such as 4,5,6,7")
@@ -143,7 +152,7 @@ def _job(flags: FlagValues, arguments: list[str], ranks: int) -> Job:
 def _as_part_of_sweep(job: Job) -> Job:
     """Each size needs a name and a run folder of its own."""
     suffix, command = f"-np{job.ranks}", list(job.command)
-    if model_dir := flag_value(command, "model_dir"):
+    if model_dir := named_run_folder(command):
         command.append(f"--model_dir={model_dir.rstrip('/')}{suffix}")
     env = {**job.env, RUN_STAMP_VARIABLE: f"{job.env[RUN_STAMP_VARIABLE]}{suffix}"}
     return dataclasses.replace(job, name=job.name + suffix, command=command, env=env)
@@ -176,13 +185,34 @@ def _manifests(jobs: list[Job], flags: FlagValues) -> str:
     selector = parse_pairs(flags.node_selector, "node_selector", r"[\w./-]+")
     same_name = {f.name: flags[f.name].value for f in dataclasses.fields(kubernetes.Pod) if f.name in flags}
     labels = {label: value or "" for label, value in selector.items()}
-    pod = kubernetes.Pod(**{**same_name, "node_selector": labels, "volumes": flags.volume})
-    if not (flags.workdir or flag_value(jobs[0].command, "model_dir")):
-        print(
-            "warning: the run folder will vanish with the pod; put --workdir or --model_dir on a --volume",
-            file=sys.stderr,
+    volumes = [Volume.parse(text) for text in flags.volume]
+    pod = kubernetes.Pod(**{**same_name, "node_selector": labels, "volumes": volumes})
+    suspended = _check_run_folders(jobs, pod, flags)
+    by_name = [name for name, value in jobs[0].env.items() if value is None]
+    if by_name:
+        say(
+            f"note: the job reads {', '.join(by_name)} from the Secret {pod.secret}, and waits until that exists. "
+            f"To create it:\n  {kubernetes.secret_command(by_name, pod)}"
         )
-    return kubernetes.render([kubernetes.manifest(job, pod, flags.ssh_port) for job in jobs])
+    text = kubernetes.render([kubernetes.manifest(job, pod, flags.ssh_port, suspended=suspended) for job in jobs])
+    return f"# Suspended, because the run folder is on no volume. {_KEEP_THE_RUN}.\n{text}" if suspended else text
+
+
+def _check_run_folders(jobs: list[Job], pod: kubernetes.Pod, flags: FlagValues) -> bool:
+    """Refuses a job that would lose its run. Returns True for a preview, whose manifest must not start a pod."""
+    if flags.throwaway:
+        return False
+    for job in jobs:
+        reason = why_run_is_lost(job.command, pod.workdir, pod.volumes)
+        if reason is None:
+            continue
+        names_storage = pod.volumes or pod.workdir or named_run_folder(job.command)
+        if names_storage or not flags.dry_run:
+            raise UsageError(f"this job would lose its model when it ends: {reason}. {_KEEP_THE_RUN}")
+        # Printed manifests are often piped to kubectl, so a warning alone would not keep the model.
+        warn(f"this manifest is only a preview, and is suspended: {reason}. {_KEEP_THE_RUN}")
+        return True
+    return False
 
 
 def _submit(command: list[str], texts: list[str], dry_run: bool) -> int:

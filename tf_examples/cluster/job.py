@@ -42,11 +42,11 @@ class Job:
         return str(flag_value(self.command, "strategy")).lower() == "horovod" or "--use_horovod" in self.command
 
 
-def flag_value(command: Sequence[str], name: str) -> str | None:
-    """The last value that `command` gives an absl flag."""
+def flag_value(command: Sequence[str], *names: str) -> str | None:
+    """The last value that `command` gives an absl flag, under any of its names."""
     value = None
-    for word, following in zip(command, [*command[1:], None], strict=True):
-        if match := re.fullmatch(f"--?{name}(?:=(.*))?", word, re.DOTALL):
+    for word, following in zip(command, [*command[1:], None], strict=False):
+        if match := re.fullmatch(f"--?(?:{'|'.join(names)})(?:=(.*))?", word, re.DOTALL):
             value = following if match[1] is None else match[1]
     return value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,15 +10,16 @@ from typing import Any
 import yaml
 
 from ..errors import UsageError
-from . import shell
+from . import loopback, shell
 from .job import Job
 from .mpirun import ON_LOOPBACK, open_mpi_options
+from .volumes import DNS_NAME, SHARED_MEMORY, Volume
 
 Manifest = dict[str, Any]
 
 _PYTHON = "python3"
 _QUANTITY = r"\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?"
-_DNS_NAME = r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?"
+DEFAULT_SECRET = "tf-examples"
 
 _WAIT_FOR_WORKERS = """\
 # Workers' names enter DNS a little after their pods are ready.
@@ -56,13 +56,14 @@ class Pod:
     pull_secret: str | None = None
     workdir: str | None = None
     node_selector: Mapping[str, str] = field(default_factory=dict)
-    # SOURCE:MOUNT[:ro], where SOURCE is a claim's name or a path on the node.
-    volumes: Sequence[str] = ()
+    volumes: Sequence[Volume] = ()
+    # The Secret that holds the variables which the job passes by name.
+    secret: str = DEFAULT_SECRET
 
     def __post_init__(self) -> None:
         patterns = dict.fromkeys(("cpu", "memory", "hugepages"), _QUANTITY)
-        patterns |= dict.fromkeys(("namespace", "service_account", "pull_secret"), _DNS_NAME)
-        patterns |= {"image": r"\S+", "device_resource": rf"{_DNS_NAME}/[\w.-]+", "workdir": "/.*"}
+        patterns |= dict.fromkeys(("namespace", "service_account", "pull_secret", "secret"), DNS_NAME)
+        patterns |= {"image": r"\S+", "device_resource": rf"{DNS_NAME}/[\w.-]+", "workdir": "/.*"}
         for name, pattern in patterns.items():
             if (value := getattr(self, name)) is not None and not re.fullmatch(pattern, value):
                 raise UsageError(f"--{name}={value} is not valid in Kubernetes")
@@ -70,20 +71,33 @@ class Pod:
             raise UsageError("Kubernetes grants --hugepages only together with --cpu or --memory")
 
 
-def manifest(job: Job, pod: Pod, ssh_port: int | None = None) -> Manifest:
+def manifest(job: Job, pod: Pod, ssh_port: int | None = None, *, suspended: bool = False) -> Manifest:
+    """A suspended job can be created, but starts no pod."""
+    suspension = {"suspend": True} if suspended else {}
     metadata = {"name": job.name, "labels": {"app.kubernetes.io/name": "tf-examples"}}
     metadata |= {"namespace": pod.namespace} if pod.namespace else {}
     if job.nodes > 1:
         spec = _mpi_job(job, pod, ssh_port or 22)
+        spec["runPolicy"] |= suspension
         return {"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": metadata, "spec": spec}
     container = _container(job, pod, job.ranks) | _mpirun(job, shell.RECORD_HARDWARE, ON_LOOPBACK)
     bad_input = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [UsageError.exit_status]}}
     spec = {
+        **suspension,
         "backoffLimit": job.max_restarts,
         "podFailurePolicy": {"rules": [bad_input]},
         "template": _template(job, pod, container, "Never"),
     }
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+
+
+def secret_command(names: Sequence[str], pod: Pod) -> str:
+    """The bash command that copies these variables into the pod's Secret, without showing them in a process list."""
+    words = ["kubectl create secret generic", pod.secret]
+    if pod.namespace:
+        words.append(f"--namespace={pod.namespace}")
+    words += [f'--from-file={name}=<(printf %s "${name}")' for name in names]
+    return " ".join(words)
 
 
 def render(manifests: Sequence[Manifest]) -> str:
@@ -126,6 +140,8 @@ def _mpirun(job: Job, preamble: str, network: Sequence[str]) -> Manifest:
     """The user's words travel as arguments of the script, never inside it."""
     forwarded = ["PATH", *job.env] if job.nodes > 1 else []
     mpirun = shell.join(["mpirun", *open_mpi_options(job.ranks, forwarded, as_root=True), *network])
+    if job.nodes == 1:
+        mpirun = f"{_PYTHON} -m {loopback.__name__} {mpirun}"
     script = f'{preamble}{shell.RUN_STOPPABLY}run {mpirun} "$@"\n'
     return {"command": ["bash", "-c", _literal(script), job.name], "args": [*map(_literal, job.rank_command(_PYTHON))]}
 
@@ -135,13 +151,19 @@ def _literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
 
 
+def _variable(name: str, value: str | None, pod: Pod) -> Manifest:
+    """A variable that was passed by name may be a credential, so the manifest only says where to find it."""
+    if value is None:
+        return {"name": name, "valueFrom": {"secretKeyRef": {"name": pod.secret, "key": name}}}
+    return {"name": name, "value": _literal(value)}
+
+
 def _container(job: Job, pod: Pod, cards: int) -> Manifest:
-    values = {name: os.environ[name] if value is None else value for name, value in job.env.items()}
     container: Manifest = {
         "name": "tf-examples",
         "image": pod.image,
         "workingDir": pod.workdir,
-        "env": [{"name": name, "value": _literal(value)} for name, value in values.items()],
+        "env": [_variable(name, value, pod) for name, value in job.env.items()],
         "volumeMounts": [mount for _, mount in _volumes(pod)],
     }
     limits = {"cpu": pod.cpu, "memory": pod.memory, "hugepages-2Mi": pod.hugepages, pod.device_resource: str(cards)}
@@ -167,15 +189,16 @@ def _template(job: Job, pod: Pod, container: Manifest, restart_policy: str | Non
 def _volumes(pod: Pod) -> list[tuple[Manifest, Manifest]]:
     # Ranks talk through shared memory, of which a container gets only 64 MB.
     pairs: list[tuple[Manifest, Manifest]] = [
-        ({"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "shm", "mountPath": "/dev/shm"})
+        ({"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "shm", "mountPath": SHARED_MEMORY})
     ]
-    for number, text in enumerate(pod.volumes, 1):
-        if not (match := re.fullmatch(rf"(?P<source>/[^:]*|{_DNS_NAME}):(?P<mount>/[^:]*)(?P<ro>:ro)?", text)):
-            raise UsageError(f"--volume={text} should be CLAIM:/MOUNT or /NODE/PATH:/MOUNT, with :ro for read-only")
-        source, name = match["source"], f"volume-{number}"
-        kind = {"hostPath": {"path": source}} if source[0] == "/" else {"persistentVolumeClaim": {"claimName": source}}
+    for number, volume in enumerate(pod.volumes, 1):
+        name = f"volume-{number}"
+        if volume.is_on_node:
+            source = {"hostPath": {"path": volume.source}}
+        else:
+            source = {"persistentVolumeClaim": {"claimName": volume.source}}
         pairs.append(
-            ({"name": name, **kind}, {"name": name, "mountPath": match["mount"], "readOnly": bool(match["ro"])})
+            ({"name": name, **source}, {"name": name, "mountPath": volume.mount, "readOnly": volume.read_only})
         )
     return pairs
 

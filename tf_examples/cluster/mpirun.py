@@ -12,8 +12,10 @@ from pathlib import Path
 
 from ..errors import UsageError
 from .job import Job
-from .rendezvous import INTERFACE_VARIABLE
+from .loopback import loopback_environment
+from .rendezvous import INTERFACE_VARIABLE, open_ports_allowed
 from .supervisor import Process
+from .world import is_this_host
 
 # Variables that other hosts get without being asked for. Open MPI passes on none by itself.
 _FORWARDED_NAMES = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "XDG_CACHE_HOME", "MULTI_HLS_IPS", "OCL_ICD_FILENAMES")
@@ -67,6 +69,10 @@ def mpirun_process(job: Job, network: Network, flavour: str = "auto", *, dry_run
     if network.interface:
         env |= dict.fromkeys((INTERFACE_VARIABLE, "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"), network.interface)
     hosts = place_ranks(job.ranks, network.hosts) if network.hosts else {}
+    if all(is_this_host(host) for host in hosts):
+        hosts = {}
+    if not hosts and not open_ports_allowed({**os.environ, **env}):
+        env |= loopback_environment(env.get("LD_PRELOAD"))
     if flavour == "intel":
         options = _intel_options(job.ranks, hosts, network)
     else:

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 
 from ..errors import UsageError
+from .loopback import stop_preloading
 from .topology import BOUND_VARIABLE, allowed_cpus, cores_for_rank, physical_cores, share_cores
 from .world import discover
 
@@ -51,6 +52,7 @@ def main(arguments: Sequence[str]) -> None:
         os.sched_setaffinity(0, cpus)
         os.environ[BOUND_VARIABLE] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", str(cores_for_rank(world)))
+    stop_preloading()
     if os.environ.get(ALONE_VARIABLE):
         del os.environ["TF_CONFIG"]
     command = [word.removeprefix(_SHIELD) for word in command]

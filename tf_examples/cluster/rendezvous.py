@@ -9,7 +9,7 @@ import socket
 import tempfile
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -22,11 +22,37 @@ LOOPBACK = "127.0.0.1"
 INTERFACE_VARIABLE = "TF_EXAMPLES_INTERFACE"
 BASE_PORT_VARIABLE = "TF_EXAMPLES_BASE_PORT"
 
+# Set to 1, it lets a job on one host use TensorFlow's server, which listens on every interface.
+OPEN_PORTS_VARIABLE = "TF_EXAMPLES_OPEN_PORTS"
+
 _reserved: list[socket.socket] = []
 
 
 def tf_config(addresses: Sequence[str], rank: int) -> str:
     return json.dumps({"cluster": {"worker": list(addresses)}, "task": {"type": "worker", "index": rank}})
+
+
+def has_tf_config() -> bool:
+    """Whether TF_CONFIG describes a cluster."""
+    return os.environ.get("TF_CONFIG", "").strip() not in ("", "{}")
+
+
+def open_ports_allowed(env: Mapping[str, str] = os.environ) -> bool:
+    """Whether the user lets a job on one host listen on every interface."""
+    value = env.get(OPEN_PORTS_VARIABLE) or "0"
+    if value not in ("0", "1"):
+        raise UsageError(f"{OPEN_PORTS_VARIABLE}={value} should be 0 or 1")
+    return value == "1"
+
+
+def job_identity(world: World) -> str:
+    """A text that the ranks of a job on one host all know, and that no other job on the host has."""
+    if has_tf_config():
+        return json.dumps(json.loads(os.environ["TF_CONFIG"])["cluster"], sort_keys=True)
+    if world.launcher == "slurm":
+        return f"slurm {os.environ.get('SLURM_JOB_ID')} {os.environ.get('SLURM_STEP_ID')}"
+    launcher = _launcher_process()
+    return f"mpirun {launcher.pid}"
 
 
 def free_ports(count: int) -> list[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -87,6 +88,16 @@ def _from_slurm(env: Mapping[str, str]) -> World | None:
     return world
 
 
+def is_this_host(name: str) -> bool:
+    """Whether `name` is this host's own name, or one of the ways to write its loopback address."""
+    return bool(re.fullmatch(r"localhost|127(\.\d+){3}|\[?::1\]?", name)) or name == socket.gethostname()
+
+
+def _host_of(address: str) -> str:
+    host = re.sub(r":\d+$", "", address)
+    return "localhost" if is_this_host(host) else host
+
+
 def _from_tf_config(env: Mapping[str, str]) -> World | None:
     if env.get("TF_CONFIG", "").strip() in ("", "{}"):
         return None
@@ -97,7 +108,7 @@ def _from_tf_config(env: Mapping[str, str]) -> World | None:
         addresses = chiefs + list(cluster.get("worker", []))
         others = ({task["type"]} | set(cluster)) - {"chief", "worker"}
         rank = int(task["index"]) + (len(chiefs) if task["type"] == "worker" else 0)
-        hosts = [re.sub(r":\d+$", "", address) for address in addresses]
+        hosts = [_host_of(address) for address in addresses]
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"TF_CONFIG should be JSON with `cluster` and `task`: {error!r}") from error
     if others:

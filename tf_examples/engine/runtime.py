@@ -146,10 +146,23 @@ def _connect(name: str, world: World, device: Device, devices: list[str], timeou
     from ..strategies.base import Strategy
     from ..strategies.distribute import Mirrored, MultiWorker
     from ..strategies.horovod import Horovod
+    from ..strategies.shared_memory import OnlyWorker, SharedMemoryWorkers
 
     if name == "horovod":
         return Horovod(world, devices)
-    if name == "multi_worker" and world.size > 1 and os.environ.get("TF_CONFIG", "").strip() in ("", "{}"):
+    if name == "multi_worker" and world.on_one_host and not rendezvous.open_ports_allowed():
+        with quiet_start():
+            tf.config.list_logical_devices()
+        if world.size == 1:
+            return OnlyWorker(world, devices)
+        if device.name != "cpu":
+            console.warn(
+                f"the ranks sum gradients in the host's memory, which is slower than the {device.name} cards' own "
+                "links. Those need TensorFlow's server, which listens on every interface without a password; on a "
+                f"network that you trust, allow it with {rendezvous.OPEN_PORTS_VARIABLE}=1"
+            )
+        return SharedMemoryWorkers(world, devices, timeout)
+    if name == "multi_worker" and world.size > 1 and not rendezvous.has_tf_config():
         os.environ["TF_CONFIG"] = rendezvous.tf_config(rendezvous.worker_addresses(world, timeout), world.rank)
     with quiet_start():
         if name == "multi_worker":

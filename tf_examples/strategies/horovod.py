@@ -56,4 +56,7 @@ def environment(world: World, *, on_cpu: bool) -> dict[str, str]:
         settings |= {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo"}
         # Containers forbid the system call behind the default, and Open MPI then warns at every message.
         settings |= {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "I_MPI_FABRICS": "shm"}
+    if world.launcher in ("none", "tf_config"):
+        # A process that mpirun did not start would start a daemon, which listens on every interface.
+        settings["OMPI_MCA_ess_singleton_isolated"] = "1"
     return settings

@@ -1,0 +1,121 @@
+"""A job on one host accepts no connection from another, and its collectives need none."""
+
+import contextlib
+import ipaddress
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from hosts import two_hosts
+from support import COMMAND, Job, cli, mpirun, needs_horovod, needs_mpirun, run
+
+from tf_examples import UsageError
+from tf_examples.cli.main import dispatch
+
+__all__ = ["two_hosts"]
+
+pytestmark = pytest.mark.slow
+
+TRAIN = ["train", "--model=subjects:troubled", "--recipe=tiny", "--dataset=synthetic", "--set=data.image_size=8"]
+LAUNCH = [*COMMAND, "launch", "--np=2"]
+# Prints the ports of a host that accept a connection.
+CONNECT = """
+import socket, sys
+print([int(port) for port in sys.argv[2:] if socket.socket().connect_ex((sys.argv[1], int(port))) == 0])
+"""
+LISTEN = "import pathlib, socket, time; s = socket.create_server(('', 0)); pathlib.Path('up').touch(); time.sleep(600)"
+
+
+def listening(processes):
+    """The (address, port) of each TCP socket on which one of the processes listens, in whichever namespace."""
+    found = set()
+    for process in processes:
+        with contextlib.suppress(psutil.Error, OSError):
+            owned = {str(descriptor.readlink()) for descriptor in Path(f"/proc/{process.pid}/fd").iterdir()}
+            for table in Path(f"/proc/{process.pid}/net").glob("tcp*"):
+                rows = [line.split() for line in table.read_text().splitlines()[1:]]
+                found |= {parse_address(row[1]) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in owned}
+    return found
+
+
+def parse_address(text):
+    """The kernel writes an address as 32-bit words in the machine's byte order."""
+    address, port = text.split(":")
+    words = [int(address[start : start + 8], 16) for start in range(0, len(address), 8)]
+    return ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words)), int(port, 16)
+
+
+def watch(job, until, *, with_launcher=True):
+    """Every socket that the job's processes listen on, from their start until the file `until` exists."""
+    seen = set()
+
+    def look():
+        is_last_look = Path(until).exists()
+        seen.update(listening([job.process, *job.descendants] if with_launcher else job.descendants))
+        return is_last_look
+
+    job.wait_until(look)
+    return seen
+
+
+def exposed(sockets):
+    return [(address, port) for address, port in sockets if not address.is_loopback]
+
+
+@needs_mpirun
+def test_ranks_under_a_bare_mpirun_listen_on_no_port():
+    with Job([*mpirun(2), *COMMAND, *TRAIN, "--strategy=multi_worker", "--model_dir=run"]) as job:
+        assert watch(job, "run/result.json", with_launcher=False) == set()
+        assert (job.result["strategy"], job.result["world_size"]) == ("multi_worker", 2)
+
+
+def test_one_launched_worker_listens_on_no_port():
+    with Job([*COMMAND, "launch", "--np=1", "--", *TRAIN, "--strategy=multi_worker", "--model_dir=run"]) as job:
+        assert watch(job, "run/result.json") == set()
+        assert job.result["strategy"] == "multi_worker"
+
+
+def test_a_launched_job_listens_on_no_port():
+    with Job([*LAUNCH, "--", *TRAIN, "--model_dir=run"]) as job:
+        assert watch(job, "run/result.json") == set()
+        assert (job.result["strategy"], job.result["world_size"]) == ("multi_worker", 2)
+
+
+@pytest.mark.parametrize("strategy", ["multi_worker", pytest.param("horovod", marks=needs_horovod)])
+@needs_mpirun
+def test_another_host_cannot_connect_to_mpirun_or_its_ranks(strategy, two_hosts):
+    first, second = two_hosts
+    command = [*first.prefix, *LAUNCH, "--via=mpirun", "--", *TRAIN, f"--strategy={strategy}"]
+    with (
+        Job(command, {"TROUBLE": "0:train:2:sleep60"}) as job,
+        Job([*first.prefix, sys.executable, "-c", LISTEN]) as control,
+    ):
+        sockets = watch(job, "asleep")
+        assert sockets and exposed(sockets) == []
+        # An ordinary server on the same host is reached, so a refusal is not the cable's fault.
+        ((_, control_port),) = watch(control, "up")
+        ports = [control_port, *(port for _, port in sockets)]
+        assert run([*second.prefix, sys.executable, "-c", CONNECT, first.address, *ports]).result == [control_port]
+
+
+@needs_mpirun
+def test_without_a_compiler_mpirun_is_refused_with_the_remedies(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
+    launch = ["launch", "--np=2", "--via=mpirun", "--dry_run"]
+    with pytest.raises(UsageError, match=r"--via=local.*TF_EXAMPLES_OPEN_PORTS=1"):
+        dispatch([*launch, "--", "train"])
+    assert dispatch([*launch, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", "train"]) == 0
+
+
+def test_tensorflows_own_server_is_used_only_on_request(two_hosts):
+    command = [*two_hosts[0].prefix, *LAUNCH, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", *TRAIN, "--model_dir=run"]
+    with Job(command) as job:
+        assert len(exposed(watch(job, "run/result.json"))) == 2
+        assert job.result["strategy"] == "multi_worker"
+
+
+def test_three_ranks_sum_gather_and_differentiate_through_shared_memory():
+    job = cli("launch", "--np=3", "--", Path(__file__).with_name("collectives_script.py"))
+    assert job.wait() == 0, job.stderr
