@@ -11,8 +11,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tf_examples.distributed.launch.job import Job
+from tf_examples.distributed.launch.loopback import loopback_environment
 from tf_examples.distributed.launch.supervisor import Process
-from tf_examples.distributed.rendezvous import INTERFACE_VARIABLE
+from tf_examples.distributed.rendezvous import INTERFACE_VARIABLE, open_ports_allowed
+from tf_examples.distributed.world import is_this_host
 from tf_examples.errors import UsageError
 
 # Variables that other hosts get without being asked for. Open MPI passes on none by itself.
@@ -67,6 +69,10 @@ def mpirun_process(job: Job, network: Network, flavour: str = "auto", *, dry_run
     if network.interface:
         env |= dict.fromkeys((INTERFACE_VARIABLE, "NCCL_SOCKET_IFNAME", "HCCL_SOCKET_IFNAME"), network.interface)
     hosts = place_ranks(job.ranks, network.hosts) if network.hosts else {}
+    if all(is_this_host(host) for host in hosts):
+        hosts = {}
+    if not hosts and not open_ports_allowed({**os.environ, **env}):
+        env |= loopback_environment(env.get("LD_PRELOAD"))
     if flavour == "intel":
         options = _intel_options(job.ranks, hosts, network)
     else:

@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from tf_examples.distributed.launch.loopback import stop_preloading
 from tf_examples.distributed.topology import BOUND_VARIABLE, allowed_cpus, cores_for_rank, physical_cores, share_cores
 from tf_examples.distributed.world import discover
 from tf_examples.errors import UsageError
@@ -51,6 +52,7 @@ def main(arguments: Sequence[str]) -> None:
         os.sched_setaffinity(0, cpus)
         os.environ[BOUND_VARIABLE] = "1"
     os.environ.setdefault("OMP_NUM_THREADS", str(cores_for_rank(world)))
+    stop_preloading()
     if os.environ.get(ALONE_VARIABLE):
         del os.environ["TF_CONFIG"]
     command = [word.removeprefix(_SHIELD) for word in command]
