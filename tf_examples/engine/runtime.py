@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +13,10 @@ from tf_examples import console
 from tf_examples.config.options import Options
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.trees import differences
-from tf_examples.distributed import rendezvous
 from tf_examples.distributed.devices import Device, choose_device
-from tf_examples.distributed.devices.base import Request, quiet_start
+from tf_examples.distributed.devices.base import Request
 from tf_examples.distributed.strategies import choose_strategy
+from tf_examples.distributed.strategies.connect import connect
 from tf_examples.distributed.world import World, discover
 from tf_examples.engine.watchdog import Watchdog
 from tf_examples.errors import Failure, RunError, UsageError, listing
@@ -122,7 +121,7 @@ def start(options: Options, recipe: Recipe) -> Runtime:
     if (name, tuple(devices)) not in _strategies:
         watchdog.expect(f"waiting for all {world.size} ranks", options.connect_timeout + 1, "connect_timeout")
         with watchdog.despite_the_interpreter_lock() if world.size > 1 else contextlib.nullcontext():
-            _strategies[name, tuple(devices)] = _connect(name, world, device, devices, options.connect_timeout)
+            _strategies[name, tuple(devices)] = connect(name, world, device, devices, options.connect_timeout)
     watchdog.expect("start-up")
 
     if options.deterministic:
@@ -138,41 +137,3 @@ def start(options: Options, recipe: Recipe) -> Runtime:
 @functools.cache
 def _watchdog(world: World) -> Watchdog:
     return Watchdog(world.rank, enabled=world.size > 1)
-
-
-def _connect(name: str, world: World, device: Device, devices: list[str], timeout: float) -> Strategy:
-    import tensorflow as tf
-
-    from tf_examples.distributed.strategies.base import Strategy
-    from tf_examples.distributed.strategies.distribute import Mirrored, MultiWorker
-    from tf_examples.distributed.strategies.horovod import Horovod
-    from tf_examples.distributed.strategies.shared_memory import OnlyWorker, SharedMemoryWorkers
-
-    if name == "horovod":
-        return Horovod(world, devices)
-    if name == "multi_worker" and world.on_one_host and not rendezvous.open_ports_allowed():
-        with quiet_start():
-            tf.config.list_logical_devices()
-        if world.size == 1:
-            return OnlyWorker(world, devices)
-        if device.name != "cpu":
-            console.warn(
-                f"the ranks sum gradients in the host's memory, which is slower than the {device.name} cards' own "
-                "links. Those need TensorFlow's server, which listens on every interface without a password; on a "
-                f"network that you trust, allow it with {rendezvous.OPEN_PORTS_VARIABLE}=1"
-            )
-        return SharedMemoryWorkers(world, devices, timeout)
-    if name == "multi_worker" and world.size > 1 and not rendezvous.has_tf_config():
-        os.environ["TF_CONFIG"] = rendezvous.tf_config(rendezvous.worker_addresses(world, timeout), world.rank)
-    with quiet_start():
-        if name == "multi_worker":
-            try:
-                return MultiWorker(world, devices, device.multi_worker_strategy(tf))
-            except RuntimeError as error:
-                raise UsageError(
-                    f"multi_worker must start before any TensorFlow or Keras operation: {error}"
-                ) from error
-            except tf.errors.OpError as error:
-                raise RunError(f"the {world.size} ranks could not connect: {error.message}") from error
-        tf.config.list_logical_devices()  # starts TensorFlow while its notices are held back
-        return Mirrored(world, devices) if name == "mirrored" else Strategy(world, devices)
