@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -85,6 +86,9 @@ def run_export(options: Options, formats: Sequence[str] = ("saved_model",), outp
     names = [name.strip().lower() for name in formats]
     for name in set(names) - _EXPORT_FORMATS.keys():
         raise UsageError(f"--format={name} is unknown; {suggest(name, set(_EXPORT_FORMATS.values()))}")
+    # An export holds plain convolutions, and its check runs them on one example, which oneDNN may do in scalar code.
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     # Weights are float32 under any precision, and a CPU traces no operation that only one device has.
     recipe, started = _start_on_trained(dataclasses.replace(_alone(options), device="cpu", dtype="fp32"))
     from .engine import assembly, export

@@ -31,14 +31,18 @@ class GroupedConv2D(layers.Conv2D):
     """Narrow groups as a few ordinary convolutions with block-diagonal kernels, which every device trains quickly."""
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
+        outputs = [ops.conv(x, k, self.strides, self.padding) for x, k in self.diagonal_blocks(inputs, kernel)]
+        return ops.concatenate(outputs, axis=-1)
+
+    def diagonal_blocks(self, inputs: Any, kernel: Any) -> list[tuple[Any, Any]]:
+        """The inputs and the kernel of each ordinary convolution. The CPU fast path uses these too."""
         each_in, each_out = kernel.shape[2], self.filters // self.groups
         together = math.gcd(self.groups, max(1, _CHANNELS_TOGETHER // each_in))
         diagonal = np.kron(np.eye(together), np.ones((each_in, each_out)))
         parts = zip(
             ops.split(inputs, self.groups // together, -1), ops.split(kernel, self.groups // together, -1), strict=True
         )
-        blocks = [(x, ops.tile(k, (1, 1, together, 1)) * ops.cast(diagonal, k.dtype)) for x, k in parts]
-        return ops.concatenate([ops.conv(x, k, self.strides, self.padding) for x, k in blocks], axis=-1)
+        return [(x, ops.tile(k, (1, 1, together, 1)) * ops.cast(diagonal, k.dtype)) for x, k in parts]
 
 
 def conv_bn(

@@ -208,12 +208,20 @@ def evaluation_batch_size(recipe: Recipe, runtime: Runtime) -> int:
 
 
 def _build_by_calling(model: keras.Model, opened: Opened, runtime: Runtime) -> None:
+    """The call is traced and not run: the fast paths are not in yet, and plain convolutions can be very slow."""
     if opened.splits.eval is None:
         serving = opened.task.serving(model)
-        serving.function(*map(tf.constant, serving.example))
+        tf.function(
+            lambda: serving.function(*map(tf.constant, serving.example)), autograph=False
+        ).get_concrete_function()
         return
     feed, _ = evaluation_feed(opened.splits.eval, 1, opened.task, runtime.strategy)
-    opened.task.losses(model, next(iter(feed))[0], False)
+    batch = next(iter(feed))[0]
+
+    def compute_losses() -> None:
+        opened.task.losses(model, batch, False)
+
+    tf.function(compute_losses, autograph=False).get_concrete_function()
 
 
 def _constructor(name: str, on_command_line: str | None) -> Callable[..., keras.Model]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,12 +10,10 @@ import tensorflow as tf
 from tensorflow.python.eager.record import could_possibly_record
 
 from ..cluster.topology import processor_features
-from . import native
+from . import native, onednn, onednn_layers
 from .derivatives import register_pair, wants_input_gradient
 from .native import FastPath, Target
-
-# From the inputs and the kernel, both in float32.
-Product = Callable[[tf.Tensor, tf.Tensor], tf.Tensor]
+from .onednn_layers import Product, through_float32
 
 # With fewer, copying overlapping windows costs so much that oneDNN is faster.
 _LEAST_CHANNELS = 32
@@ -25,28 +22,31 @@ _LEAST_CHANNELS = 32
 def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: Target) -> FastPath | None:
     if not _is_usual(layer, target) or layer.data_format != "channels_last":
         return None
+    rearranged = onednn_layers.rearranged_convolution(layer, target)
+    product = functools.partial(onednn_layers.convolve, layer) if rearranged else layer.convolution_op
     ordinary, spatial = layer.groups == 1 and set(layer.dilation_rate) == {1}, _spatial(layer)
     if ordinary and _is_worth_it(layer) and (ops := native.load("convnet", target)):
-        return _path("native convolution", layer, functools.partial(ops.examples_convolve, **spatial), ops)
+        return _path("native convolution", layer, rearranged, functools.partial(ops.examples_convolve, **spatial), ops)
     if ordinary and layer.kernel_size == (1, 1) and layer.strides != (1, 1) and layer.kernel.shape[2] % 16:
-        return _path("strided 1x1 convolution", layer, _sampled_first(layer.strides))
+        return _path("strided 1x1 convolution", layer, rearranged, _sampled_first(layer.strides, bool(rearranged)))
     if layer.compute_dtype != "float32" and not _has_hardware_for(layer):
-        return _path("16-bit convolution through float32", layer, layer.convolution_op)
+        return _path("16-bit convolution through float32", layer, rearranged, product)
     # oneDNN's own gradient of a kernel with its bias is several times as slow as that of the kernel alone.
     # A model with only narrow layers would wait longer for the compiler than it gains.
     if layer.filters >= _LEAST_CHANNELS and _has_bias_and_relu(layer) and (ops := native.load("convnet", target)):
-        return _path("native bias and ReLU", layer, layer.convolution_op, ops)
-    return None
+        return _path("native bias and ReLU", layer, rearranged, product, ops)
+    return rearranged
 
 
 def fast_transposed_convolution(
     layer: keras.layers.Conv2DTranspose | keras.layers.Conv3DTranspose, target: Target
 ) -> FastPath | None:
+    rearranged = onednn_layers.rearranged_transposed_convolution(layer, target)
     ordinary = layer.data_format == "channels_last" and set(layer.dilation_rate) == {1} and layer.output_padding is None
     if not ordinary or not _is_usual(layer, target) or not _is_worth_it(layer):
-        return None
+        return rearranged
     if not (ops := native.load("convnet", target)):
-        return None
+        return rearranged
     overhang = [
         max(0, taps - stride) * (layer.padding == "valid")
         for taps, stride in zip(layer.kernel_size, layer.strides, strict=True)
@@ -58,7 +58,7 @@ def fast_transposed_convolution(
         outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
         return outputs
 
-    return _path("native convolution", layer, enlarge, ops)
+    return _path("native convolution", layer, rearranged, enlarge, ops)
 
 
 def _is_usual(layer: keras.Layer, target: Target) -> bool:
@@ -75,6 +75,8 @@ def _has_bias_and_relu(layer: keras.Layer) -> bool:
 
 
 def _has_hardware_for(layer: keras.Layer) -> bool:
+    if onednn.lacks_vector_code():
+        return False
     return layer.compute_dtype == "bfloat16" and bool({"avx512_bf16", "amx_bf16"} & processor_features())
 
 
@@ -82,8 +84,8 @@ def _spatial(layer: keras.Layer) -> dict[str, Any]:
     return {"strides": list(layer.strides), "same": layer.padding == "same"}
 
 
-def _path(name: str, layer: keras.Layer, product: Product, ops: Any = None) -> FastPath:
-    plain = layer.call
+def _path(name: str, layer: keras.Layer, rearranged: FastPath | None, product: Product, ops: Any = None) -> FastPath:
+    plain = rearranged.call if rearranged else layer.call
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         # Without gradients the plain op fuses with what follows, and an exported graph stays portable.
@@ -91,15 +93,9 @@ def _path(name: str, layer: keras.Layer, product: Product, ops: Any = None) -> F
             return plain(inputs)
         if ops and _has_bias_and_relu(layer):
             return ops.examples_bias_relu(product(inputs, layer.kernel), layer.bias)
-        return _through_float32(layer, product, inputs)
+        return through_float32(layer, product, inputs, layer.kernel)
 
     return FastPath(name, call)
-
-
-def _through_float32(layer: keras.Layer, product: Product, inputs: tf.Tensor) -> tf.Tensor:
-    """TensorFlow emulates 16-bit arithmetic slowly. Like an accelerator, this rounds the factors and the result."""
-    outputs = tf.cast(product(tf.cast(inputs, tf.float32), tf.cast(layer.kernel, tf.float32)), layer.compute_dtype)
-    return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
 
 
 def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastPath | None:
@@ -110,14 +106,16 @@ def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastP
         or settings != ("same", "channels_last", 1, (1, 1), "float32")
         or not (ops := native.load("convnet", target))
     ):
-        return None
+        return onednn_layers.rearranged_depthwise(layer, target)
 
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         outputs = ops.examples_depthwise(x, kernel, stride=layer.strides[0])
         outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
         return outputs
 
-    return FastPath("native depthwise convolution", lambda inputs: _through_float32(layer, convolve, inputs))
+    return FastPath(
+        "native depthwise convolution", lambda inputs: through_float32(layer, convolve, inputs, layer.kernel)
+    )
 
 
 def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -127,9 +125,16 @@ def _plain_depthwise(stride: int, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
 register_pair("convnet", "ExamplesDepthwise", "stride", _plain_depthwise)
 
 
-def _sampled_first(strides: tuple[int, int]) -> Product:
+def _sampled_first(strides: tuple[int, int], rearrange: bool) -> Product:
     """oneDNN writes out of bounds in the gradient of a strided 1 x 1 convolution whose channels fill no vector."""
-    return lambda x, kernel: tf.nn.conv2d(x[:, :: strides[0], :: strides[1]], kernel, 1, "VALID")
+
+    def product(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        samples = x[:, :: strides[0], :: strides[1]]
+        if rearrange:
+            return onednn.convolve(samples, kernel, [1, 1], "valid", [1, 1])
+        return tf.nn.conv2d(samples, kernel, 1, "VALID")
+
+    return product
 
 
 def _product(name: str, op: Any, *inputs: tf.Tensor) -> tf.Tensor:

@@ -23,18 +23,29 @@ from .convolution import fast_convolution, fast_depthwise, fast_transposed_convo
 from .dense import fast_dropout, fast_gelu, fast_layer_norm
 from .fields import fast_grid, fast_mlp
 from .native import FastPath, Target
+from .onednn_layers import (
+    rearranged_convolution,
+    rearranged_depthwise,
+    rearranged_separable,
+    rearranged_transposed_convolution,
+)
 from .pixels import fast_cropping, fast_rescaling
 
 # Exact layer class -> a function that returns a faster `call` for a built layer, or None.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
     keras.layers.BatchNormalization: fused_batch_norm,
+    keras.layers.Conv1D: rearranged_convolution,
     keras.layers.Conv2D: fast_convolution,
     keras.layers.Conv3D: fast_convolution,
+    keras.layers.Conv1DTranspose: rearranged_transposed_convolution,
     keras.layers.Conv2DTranspose: fast_transposed_convolution,
     keras.layers.Conv3DTranspose: fast_transposed_convolution,
     keras.layers.Cropping2D: fast_cropping,
     keras.layers.Rescaling: fast_rescaling,
+    keras.layers.DepthwiseConv1D: rearranged_depthwise,
     keras.layers.DepthwiseConv2D: fast_depthwise,
+    keras.layers.SeparableConv1D: rearranged_separable,
+    keras.layers.SeparableConv2D: rearranged_separable,
     keras.layers.Activation: fused_activation,
     keras.layers.LayerNormalization: fast_layer_norm,
     keras.layers.Dropout: fast_dropout,
