@@ -88,7 +88,9 @@ def convolve_transposed(
         volumes, _add_axes(kernel, 0, added), volume_shape, _volume_strides(strides), "VALID"
     )
     whole = tf.reshape(whole, [batch, *whole_sizes, filters])
-    return tf.slice(whole, [0, *starts, 0], [batch, *sizes, filters])
+    # Not `tf.slice`, whose gradient is a `tf.pad`: see `_pad_same`.
+    crop = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
+    return whole[(slice(None), *crop)]
 
 
 def convolve_depthwise(x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, padding: str, dilations: Sizes) -> tf.Tensor:
