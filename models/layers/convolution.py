@@ -42,18 +42,25 @@ class GroupedConv2D(layers.Conv2D):
 
     def convolution_op(self, inputs: Any, kernel: Any) -> Any:
         """Convolve `inputs` with `kernel`, [height, width, input channels of one group, filters]."""
+        outputs = []
+        for input_part, block_kernel in self.diagonal_blocks(inputs, kernel):
+            outputs.append(ops.conv(input_part, block_kernel, self.strides, self.padding))
+        return ops.concatenate(outputs, axis=-1)
+
+    def diagonal_blocks(self, inputs: Any, kernel: Any) -> list[tuple[Any, Any]]:
+        """Return the inputs and the kernel of each ordinary convolution. The CPU fast path uses these too."""
         group_inputs = kernel.shape[2]
         group_outputs = self.filters // self.groups
         joined = math.gcd(self.groups, max(1, _JOINED_CHANNELS // group_inputs))
-        diagonal_blocks = np.kron(np.eye(joined), np.ones((group_inputs, group_outputs)))
+        diagonal = np.kron(np.eye(joined), np.ones((group_inputs, group_outputs)))
 
         input_parts = ops.split(inputs, self.groups // joined, axis=-1)
         kernel_parts = ops.split(kernel, self.groups // joined, axis=-1)
-        outputs = []
+        blocks = []
         for input_part, kernel_part in zip(input_parts, kernel_parts, strict=True):
-            block_kernel = ops.tile(kernel_part, (1, 1, joined, 1)) * ops.cast(diagonal_blocks, kernel_part.dtype)
-            outputs.append(ops.conv(input_part, block_kernel, self.strides, self.padding))
-        return ops.concatenate(outputs, axis=-1)
+            block_kernel = ops.tile(kernel_part, (1, 1, joined, 1)) * ops.cast(diagonal, kernel_part.dtype)
+            blocks.append((input_part, block_kernel))
+        return blocks
 
 
 def batch_normalization(x: KerasTensor, *, name: str, gamma: str = "ones") -> KerasTensor:

@@ -19,6 +19,12 @@ from tf_examples.kernels.convolution import fast_convolution, fast_depthwise, fa
 from tf_examples.kernels.dense import fast_dropout, fast_gelu, fast_layer_norm
 from tf_examples.kernels.fields import fast_grid, fast_mlp
 from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.onednn_layers import (
+    rearranged_convolution,
+    rearranged_depthwise,
+    rearranged_separable,
+    rearranged_transposed_convolution,
+)
 from tf_examples.kernels.pixels import fast_cropping, fast_rescaling
 from tf_examples.models.fields import FusedMLP, HashGrid
 from tf_examples.models.layers.attention import Attention, Nonlinearity
@@ -28,13 +34,18 @@ from tf_examples.models.layers.normalization import InstanceNorm
 # Exact layer class -> a function that returns a faster `call` for a built layer, or None.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
     keras.layers.BatchNormalization: fused_batch_norm,
+    keras.layers.Conv1D: rearranged_convolution,
     keras.layers.Conv2D: fast_convolution,
     keras.layers.Conv3D: fast_convolution,
+    keras.layers.Conv1DTranspose: rearranged_transposed_convolution,
     keras.layers.Conv2DTranspose: fast_transposed_convolution,
     keras.layers.Conv3DTranspose: fast_transposed_convolution,
     keras.layers.Cropping2D: fast_cropping,
     keras.layers.Rescaling: fast_rescaling,
+    keras.layers.DepthwiseConv1D: rearranged_depthwise,
     keras.layers.DepthwiseConv2D: fast_depthwise,
+    keras.layers.SeparableConv1D: rearranged_separable,
+    keras.layers.SeparableConv2D: rearranged_separable,
     keras.layers.Activation: fused_activation,
     keras.layers.LayerNormalization: fast_layer_norm,
     keras.layers.Dropout: fast_dropout,
