@@ -1,8 +1,10 @@
-"""Object detectors. Each model gives its raw heads; `Detector(model).detect(images)` gives boxes."""
+"""Object detectors. A model gives raw predictions, and `Detector(model).detect(images)` turns them into boxes."""
 
 from .detector import Detector
+from .efficientdet import EfficientDetD0, EfficientDetD1, EfficientDetD2, EfficientDetD3
 from .mask_rcnn import MaskRCNN
-from .one_stage import SSD, EfficientDetD0, EfficientDetD1, EfficientDetD2, EfficientDetD3, RetinaNet
+from .retinanet import RetinaNet
+from .ssd import SSD
 
 __all__ = [
     "SSD",

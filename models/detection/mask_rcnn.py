@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import keras
-from keras import layers
+from keras import KerasTensor, layers, ops
+from keras.initializers import RandomNormal
 
 from ..layers.convolution import ImageShape
 from ..registry import Weights, register
-from .anchors import Anchors, pyramid_shapes
-from .backbones import finished, resnet_classifier, resnet_pyramid, scale_of
-from .one_stage import STRETCHES
-from .pyramids import check_sides, fpn, plain_convolution
-from .regions import EachRegion, RoiAlign
+from .anchors import ANCHORS_LAYER, SQUARE_WIDE_TALL, Anchors, pyramid_anchor_shapes
+from .backbones import ResNetBackbone
+from .heads import anchor_outputs, head_convolution
+from .pyramids import Pyramid, check_image_sides, feature_pyramid, strides_of
+from .roi_align import EachRegion, RoiAlign
 
-REGION_SCALES = (10, 10, 5, 5)
+# The scales of the box coding in the second stage.
+REGION_BOX_SCALES = (10, 10, 5, 5)
+
+_BOTTOM_LEVEL = 2
+_LAST_RESNET_LEVEL = 5
+_BOX_BINS = 7
+# The paper's usual region has a side of 224 pixels, with anchors of 8 strides. It shrinks with the anchors.
+_USUAL_SIDE_PER_ANCHOR_SIZE = 224 // 8
+
+# `RoiHeads` finds the layers by these names. A name that ends in `logits` marks a layer that depends on the classes.
+_BOX_HEAD = "head_region_"
+_MASK_HEAD = "head_mask_"
+_CLASS_LAYER = "head_class_logits"
+_DELTAS_LAYER = "head_box_logits"
 
 
 @register("mask_rcnn")
@@ -35,43 +50,153 @@ def MaskRCNN(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
 ) -> keras.Model:
-    """From `images`, the proposal network's `logits` and `deltas`.
+    """Build Mask R-CNN, whose first stage proposes regions and whose second gives each a class, a box and a mask.
 
-    From `regions` too, with a row for each region of each example: `region_logits`, with the background first, and for
-    each class `region_deltas` and `mask_logits`. `Detector` feeds the one into the other.
+    The regions are an input of the model. `Detector` feeds the first stage's proposals into it.
+
+    Args:
+        num_classes: The number of classes, without the background.
+        weights: A detector's run or weights file, or a classifier's checkpoint for the backbone.
+        input_shape: The fixed (height, width, 3) of the images.
+        backbone: `resnet10`, `resnet18`, `resnet34`, `resnet50` or `resnet101`.
+        width: The channels of the backbone's first stage.
+        pyramid_width: The channels of the pyramid and the region proposal network.
+        anchor_size: The side of each level's anchors, in strides.
+        box_width: The units of the box head's two hidden layers.
+        mask_width: The channels of the mask head.
+        mask_depth: The hidden convolutions of the mask head.
+        mask_size: The side of a predicted mask.
+        mean: The mean of each colour, in 0..255. None means ImageNet's. A checkpoint's own replaces it.
+        std: The standard deviation of each colour, likewise.
+
+    Returns:
+        A model that takes `images`, as RGB in 0..255, and `regions`, [batch, regions, 4]. From the images alone come
+        `logits`, [batch, anchors, 1], and `deltas`, [batch, anchors, 4]. The other outputs have a row for each of the
+        n = batch * regions regions: `region_logits`, [n, 1 + num_classes], with the background first; `region_deltas`,
+        [n, 4 * num_classes]; and `mask_logits`, [n, mask_size, mask_size, num_classes].
+
+    Example:
+        >>> model = MaskRCNN(num_classes=3, weights="microsoft/resnet-50")
+        >>> masks = Detector(model).detect(images)["masks"]
     """
-    check_sides(input_shape, 5)
-    images, regions = keras.Input(tuple(input_shape), name="images"), keras.Input((None, 4), name="regions")
-    scale = scale_of(weights, mean, std)
-    pyramid = fpn(resnet_pyramid(images, backbone, width, scale), range(2, 7), pyramid_width, batch_norm=False)
-    shared = plain_convolution(pyramid_width, "head_proposals", activation="relu")
-    maps, strides = [shared(x) for x in pyramid.values()], [1 << level for level in pyramid]
-    small = [keras.initializers.RandomNormal(stddev=deviation) for deviation in (0.01, 0.001, 0.01, 0.001)]
-    last = [
-        layers.Conv2D(3 * units, 1, kernel_initializer=initializer, dtype="float32", name=f"head_proposals_{name}")
-        for name, units, initializer in (("scores", 1, small[0]), ("deltas", 4, small[1]))
-    ]
-    anchors = Anchors(strides, pyramid_shapes(strides, anchor_size, 1, STRETCHES), name="anchors")
-    outputs = dict(zip(("logits", "deltas"), anchors([[layer(x) for x in maps] for layer in last]), strict=True))
+    check_image_sides(input_shape, _LAST_RESNET_LEVEL)
+    resnet = ResNetBackbone(backbone, width, weights, mean, std)
+    images = keras.Input(tuple(input_shape), name="images")
+    regions = keras.Input((None, 4), name="regions")
 
-    levels, usual_side = [pyramid[level] for level in range(2, 6)], 28 * anchor_size
-    x = RoiAlign(7, usual_side, name="head_region_align")([regions, *levels])
-    x = EachRegion([49 * pyramid_width], name="head_region_each")(x)
-    for number in range(2):
-        x = layers.Dense(box_width, "relu", name=f"head_region_{number}")(x)
-    # A name that ends in `logits` marks a layer that depends on the classes.
-    for key, name, units, initializer in (
-        ("region_logits", "head_class_logits", num_classes + 1, small[2]),
-        ("region_deltas", "head_box_logits", 4 * num_classes, small[3]),
-    ):
-        outputs[key] = layers.Dense(units, kernel_initializer=initializer, dtype="float32", name=name)(x)
+    pyramid = feature_pyramid(resnet.features(images), _BOTTOM_LEVEL, pyramid_width)
+    outputs = _region_proposal_network(pyramid, pyramid_width, anchor_size)
 
-    x = RoiAlign(mask_size // 2, usual_side, name="head_mask_align")([regions, *levels])
-    x = EachRegion(x.shape[2:], name="head_mask_each")(x)
-    options = {"activation": "relu", "kernel_initializer": "he_normal"}
-    for number in range(mask_depth):
-        x = layers.Conv2D(mask_width, 3, padding="same", **options, name=f"head_mask_{number}")(x)
-    x = layers.Conv2DTranspose(mask_width, 2, 2, **options, name="head_mask_up")(x)
-    outputs["mask_logits"] = layers.Conv2D(num_classes, 1, dtype="float32", name="head_mask_logits")(x)
+    usual_side = _USUAL_SIDE_PER_ANCHOR_SIZE * anchor_size
+    crops = RoiAlign(_BOX_BINS, usual_side, name=f"{_BOX_HEAD}align")([regions, *pyramid.values()])
+    outputs["region_logits"], outputs["region_deltas"] = _box_head(crops, num_classes, box_width)
+
+    crops = RoiAlign(mask_size // 2, usual_side, name=f"{_MASK_HEAD}align")([regions, *pyramid.values()])
+    outputs["mask_logits"] = _mask_head(crops, num_classes, mask_width, mask_depth)
+
     model = keras.Model({"images": images, "regions": regions}, outputs, name="mask_rcnn")
-    return finished(model, weights, resnet_classifier(backbone, width), scale)
+    return resnet.load_weights(model)
+
+
+def _region_proposal_network(pyramid: Pyramid, width: int, anchor_size: float) -> dict[str, KerasTensor]:
+    """For each anchor, whether it holds an object, and where. One more level takes every other cell of the last."""
+    top = max(pyramid)
+    pyramid = {**pyramid, top + 1: layers.MaxPooling2D(1, 2)(pyramid[top])}
+    shared = head_convolution(width, "head_proposals", activation="relu")
+    hidden = [shared(x) for x in pyramid.values()]
+
+    anchors_per_cell = len(SQUARE_WIDE_TALL)
+    to_logits = layers.Conv2D(
+        anchors_per_cell,
+        1,
+        kernel_initializer=RandomNormal(stddev=0.01),
+        dtype="float32",
+        name="head_proposals_scores",
+    )
+    to_deltas = layers.Conv2D(
+        anchors_per_cell * 4,
+        1,
+        kernel_initializer=RandomNormal(stddev=0.001),
+        dtype="float32",
+        name="head_proposals_deltas",
+    )
+
+    strides = strides_of(pyramid)
+    shapes = pyramid_anchor_shapes(strides, anchor_size, 1, SQUARE_WIDE_TALL)
+    anchors = Anchors(strides, shapes, name=ANCHORS_LAYER)
+    return anchor_outputs(anchors, [to_logits(x) for x in hidden], [to_deltas(x) for x in hidden])
+
+
+def _box_head(crops: KerasTensor, num_classes: int, width: int) -> tuple[KerasTensor, KerasTensor]:
+    # Layers draw their seeds as they are made, so moving these two lines would change what a seed gives.
+    to_logits = layers.Dense(
+        1 + num_classes, kernel_initializer=RandomNormal(stddev=0.01), dtype="float32", name=_CLASS_LAYER
+    )
+    to_deltas = layers.Dense(
+        4 * num_classes, kernel_initializer=RandomNormal(stddev=0.001), dtype="float32", name=_DELTAS_LAYER
+    )
+    x = EachRegion([_BOX_BINS * _BOX_BINS * crops.shape[-1]], name=f"{_BOX_HEAD}each")(crops)
+    for number in range(2):
+        x = layers.Dense(width, "relu", name=f"{_BOX_HEAD}{number}")(x)
+    return to_logits(x), to_deltas(x)
+
+
+def _mask_head(crops: KerasTensor, num_classes: int, width: int, depth: int) -> KerasTensor:
+    x = EachRegion(crops.shape[2:], name=f"{_MASK_HEAD}each")(crops)
+    for number in range(depth):
+        x = layers.Conv2D(
+            width, 3, padding="same", activation="relu", kernel_initializer="he_normal", name=f"{_MASK_HEAD}{number}"
+        )(x)
+    x = layers.Conv2DTranspose(width, 2, 2, activation="relu", kernel_initializer="he_normal", name=f"{_MASK_HEAD}up")(
+        x
+    )
+    return layers.Conv2D(num_classes, 1, dtype="float32", name=f"{_MASK_HEAD}logits")(x)
+
+
+def first_stage_of(model: keras.Model) -> keras.Model:
+    """Return the part of a Mask R-CNN that needs no regions: from images to `logits`, `deltas` and pyramid `levels`."""
+    _, *levels = model.get_layer(f"{_BOX_HEAD}align").input
+    outputs = {"logits": model.output["logits"], "deltas": model.output["deltas"], "levels": levels}
+    return keras.Model(model.input["images"], outputs)
+
+
+class RoiHeads:
+    """Runs the second stage of a Mask R-CNN on pyramid levels that its first stage has already computed."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self._box_layers = [layer for layer in model.layers if layer.name.startswith(_BOX_HEAD)]
+        self._mask_layers = [layer for layer in model.layers if layer.name.startswith(_MASK_HEAD)]
+        self._to_logits = model.get_layer(_CLASS_LAYER)
+        self._to_deltas = model.get_layer(_DELTAS_LAYER)
+
+    def classify(self, levels: Sequence[Any], regions: Any) -> tuple[Any, Any]:
+        """Run the box head on [batch, n, 4] regions.
+
+        Returns:
+            The logits, [batch, n, 1 + classes], and a box's deltas for each class, [batch, n, classes, 4].
+        """
+        hidden = _apply_in_turn(self._box_layers, [regions, *levels])
+        logits = self._to_logits(hidden)
+        deltas = self._to_deltas(hidden)
+        count = regions.shape[1]
+        logits = ops.reshape(logits, (-1, count, logits.shape[1]))
+        deltas = ops.reshape(deltas, (-1, count, deltas.shape[1] // 4, 4))
+        return logits, deltas
+
+    def segment(self, levels: Sequence[Any], regions: Any, classes: Any) -> Any:
+        """Run the mask head on [batch, n, 4] regions, whose [batch, n] `classes` count from 0.
+
+        Returns:
+            The mask logits of each region's own class, [batch, n, size, size].
+        """
+        logits = _apply_in_turn(self._mask_layers, [regions, *levels])
+        _, height, width, num_classes = logits.shape
+        is_own_class = ops.equal(ops.reshape(classes, (-1, 1, 1, 1)), ops.arange(num_classes, dtype="int32"))
+        own_logits = ops.sum(logits * ops.cast(is_own_class, "float32"), 3)
+        return ops.reshape(own_logits, (-1, regions.shape[1], height, width))
+
+
+def _apply_in_turn(chain: Sequence[keras.Layer], x: Any) -> Any:
+    for layer in chain:
+        x = layer(x)
+    return x

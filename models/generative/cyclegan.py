@@ -12,70 +12,24 @@ from ..layers.convolution import ImageShape, normalize
 from ..layers.normalization import InstanceNorm
 from ..registry import Weights, register, serializable, with_weights
 
+# The two sets of images, and each direction of translation as (source, target).
+DOMAINS = ("a", "b")
+DIRECTIONS = (("a", "b"), ("b", "a"))
 
-@serializable
-class ImagePool(AdditiveStateLayer):
-    """Earlier fakes, for the discriminator. Calling it changes nothing; `exchange` does."""
+# The names of the model's layers, by the domain of the images that they make, score or keep. Stored runs hold these
+# names, which is why a discriminator's is `judge`.
+GENERATOR_NAMES = {"a": "to_a", "b": "to_b"}
+DISCRIMINATOR_NAMES = {"a": "judge_a", "b": "judge_b"}
+POOL_NAMES = {"a": "pool_a", "b": "pool_b"}
 
-    def __init__(self, size: int, **kwargs: Any) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
-        self.size = size
-
-    def build(self, shape: Any) -> None:
-        # Below 0 where nothing is stored yet.
-        self.images = self.add_weight((self.size, *shape[1:]), keras.initializers.Constant(-1), trainable=False)
-
-    def call(self, images: Any) -> Any:
-        return images
-
-    def exchange(self, images: Any, slots: Any, swap: Any) -> Any:
-        """Each image fills its slot if that is empty, or with `swap` trades places. Slots out of range do nothing."""
-        chosen = ops.one_hot(slots, self.size)
-        stored = ops.tensordot(chosen, self.images, 1)
-        is_empty = stored[:, :1, :1, :1] < -0.5
-        swap = ops.logical_and(ops.reshape(ops.logical_and(swap, slots < self.size), (-1, 1, 1, 1)), ~is_empty)
-        change = ops.where(ops.logical_or(swap, is_empty), images - stored, 0.0)
-        self.images.assign(self.images + ops.tensordot(ops.transpose(chosen), change, 1))
-        return ops.where(swap, stored, images)
-
-
-def _block(x: KerasTensor, convolution: keras.Layer, slope: float | None) -> KerasTensor:
-    x = InstanceNorm()(convolution(x))
-    return x if slope is None else layers.ReLU(negative_slope=slope)(x)
-
-
-def _reflected(x: KerasTensor, pixels: int) -> KerasTensor:
-    return ops.pad(x, [[0, 0], [pixels, pixels], [pixels, pixels], [0, 0]], "reflect")
-
-
-def generator(width: int = 64, blocks: int = 9, name: str = "generator", shortcut: bool = False) -> keras.Model:
-    """For images whose sides are multiples of 4. With `shortcut` it learns a change to its input, not a new image."""
-    images, plain = keras.Input((None, None, 3)), {"use_bias": False, "kernel_initializer": "he_normal"}
-    centred = normalize(images, [127.5] * 3, [127.5] * 3)
-    x = _block(_reflected(centred, 3), layers.Conv2D(width, 7, **plain), 0.0)
-    for factor in (2, 4):
-        x = _block(x, layers.Conv2D(factor * width, 3, 2, "same", **plain), 0.0)
-    for _ in range(blocks):
-        y = _block(_reflected(x, 1), layers.Conv2D(4 * width, 3, **plain), 0.0)
-        x = layers.Add()([x, _block(_reflected(y, 1), layers.Conv2D(4 * width, 3, **plain), None)])
-    for factor in (2, 1):
-        x = _block(x, layers.Conv2DTranspose(factor * width, 3, 2, "same", **plain), 0.0)
-    x = layers.Conv2D(3, 7, dtype="float32")(_reflected(x, 3))
-    x = ops.tanh(x + 1.25 * ops.cast(centred, "float32") if shortcut else x)
-    return keras.Model(images, layers.Rescaling(127.5, 127.5, dtype="float32")(x), name=name)
-
-
-def discriminator(width: int = 64, halvings: int = 3, name: str = "discriminator") -> keras.Model:
-    """PatchGAN: a float32 score for each patch."""
-    images = keras.Input((None, None, 3))
-    x = layers.Conv2D(width, 4, 2, "same", kernel_initializer="he_normal")(normalize(images, [127.5] * 3, [127.5] * 3))
-    x = layers.LeakyReLU(0.2)(x)
-    for level in range(1, halvings + 1):
-        stride = 2 if level < halvings else 1
-        x = _block(
-            x, layers.Conv2D(width << level, 4, stride, "same", use_bias=False, kernel_initializer="he_normal"), 0.2
-        )
-    return keras.Model(images, layers.Conv2D(1, 4, padding="same", dtype="float32")(x), name=name)
+_MID_GREY = 127.5
+# A generator halves its images twice.
+_SIDE_MULTIPLE = 4
+# With this gain, tanh gives back nearly the input itself.
+_SHORTCUT_GAIN = 1.25
+_LEAKY_SLOPE = 0.2
+# No pixel is negative, so this marks the slots of a pool that hold nothing yet.
+_EMPTY = -1
 
 
 @register("cyclegan")
@@ -89,13 +43,131 @@ def CycleGAN(
     pool_size: int = 50,
     shortcut: bool = False,
 ) -> keras.Model:
-    """From {a, b} to translations and their scores. The layers `to_a`, `to_b`, `judge_a` and `judge_b` are models."""
-    if any(not side or side % 4 for side in input_shape[:2]):
-        raise ValueError("the image's sides should be multiples of 4")
-    inputs = {domain: keras.Input(tuple(input_shape), name=domain) for domain in "ab"}
+    """Build CycleGAN: a generator for each direction, and a discriminator for each domain.
+
+    Args:
+        weights: A run folder or weights file of this model.
+        input_shape: The (height, width, 3) of the training images. The sides are multiples of 4.
+        width: The channels of each network's first convolution.
+        blocks: The residual blocks of a generator.
+        halvings: How many times a discriminator halves its images.
+        pool_size: How many earlier fakes are kept for each discriminator. 0 means no pool.
+        shortcut: Whether a generator learns a change to its input, and not a new image.
+
+    Returns:
+        A model from the images `a` and `b` to their translations, `fake_b` and `fake_a`, and those fakes' scores,
+        `score_b` and `score_a`. Its layers `to_a` and `to_b` are the generators, and `judge_a` and `judge_b` the
+        discriminators. Each is a model of its own.
+
+    Example:
+        >>> model = CycleGAN(weights="horse2zebra_run")
+        >>> zebras = model.get_layer("to_b")(horses)
+    """
+    if any(not side or side % _SIDE_MULTIPLE for side in input_shape[:2]):
+        raise ValueError(f"the image's sides should be multiples of {_SIDE_MULTIPLE}")
+    inputs = {domain: keras.Input(tuple(input_shape), name=domain) for domain in DOMAINS}
     outputs = {}
-    for source, target in ("ab", "ba"):
-        fake = outputs[f"fake_{target}"] = generator(width, blocks, f"to_{target}", shortcut)(inputs[source])
-        fake = ImagePool(pool_size, name=f"pool_{target}")(fake) if pool_size else fake
-        outputs[f"score_{target}"] = discriminator(width, halvings, f"judge_{target}")(fake)
+    for source, target in DIRECTIONS:
+        fake = generator(width, blocks, GENERATOR_NAMES[target], shortcut)(inputs[source])
+        outputs[f"fake_{target}"] = fake
+        if pool_size:
+            fake = ImagePool(pool_size, name=POOL_NAMES[target])(fake)
+        outputs[f"score_{target}"] = discriminator(width, halvings, DISCRIMINATOR_NAMES[target])(fake)
     return with_weights(keras.Model(inputs, outputs, name="cyclegan"), weights)
+
+
+def generator(width: int = 64, blocks: int = 9, name: str = "generator", shortcut: bool = False) -> keras.Model:
+    """Build a residual generator, for images of any size whose sides are multiples of 4. See `CycleGAN`."""
+    images = keras.Input((None, None, 3))
+    centred = _centre(images)
+    x = _relu(_conv_norm(_reflect(centred, 3), width, 7))
+    for channels in (2 * width, 4 * width):
+        x = _relu(_conv_norm(x, channels, 3, stride=2, padding="same"))
+
+    for _ in range(blocks):
+        residual = _relu(_conv_norm(_reflect(x, 1), 4 * width, 3))
+        residual = _conv_norm(_reflect(residual, 1), 4 * width, 3)
+        x = layers.Add()([x, residual])
+
+    for channels in (2 * width, width):
+        x = layers.Conv2DTranspose(channels, 3, 2, "same", use_bias=False, kernel_initializer="he_normal")(x)
+        x = _relu(InstanceNorm()(x))
+
+    x = layers.Conv2D(3, 7, dtype="float32")(_reflect(x, 3))
+    if shortcut:
+        x = x + _SHORTCUT_GAIN * ops.cast(centred, "float32")
+    translated = layers.Rescaling(_MID_GREY, _MID_GREY, dtype="float32")(ops.tanh(x))
+    return keras.Model(images, translated, name=name)
+
+
+def discriminator(width: int = 64, halvings: int = 3, name: str = "discriminator") -> keras.Model:
+    """Build a PatchGAN, which gives each patch a float32 score: 1 for real, 0 for fake. See `CycleGAN`."""
+    images = keras.Input((None, None, 3))
+    x = layers.Conv2D(width, 4, 2, "same", kernel_initializer="he_normal")(_centre(images))
+    x = layers.LeakyReLU(_LEAKY_SLOPE)(x)
+    for level in range(1, halvings + 1):
+        stride = 2 if level < halvings else 1
+        x = _conv_norm(x, width * 2**level, 4, stride=stride, padding="same")
+        x = _relu(x, _LEAKY_SLOPE)
+    scores = layers.Conv2D(1, 4, padding="same", dtype="float32")(x)
+    return keras.Model(images, scores, name=name)
+
+
+def _centre(images: KerasTensor) -> KerasTensor:
+    """From 0..255 to -1..1."""
+    return normalize(images, [_MID_GREY] * 3, [_MID_GREY] * 3)
+
+
+def _reflect(x: KerasTensor, pixels: int) -> KerasTensor:
+    return ops.pad(x, [[0, 0], [pixels, pixels], [pixels, pixels], [0, 0]], "reflect")
+
+
+def _conv_norm(x: KerasTensor, channels: int, kernel: int, stride: int = 1, padding: str = "valid") -> KerasTensor:
+    x = layers.Conv2D(channels, kernel, stride, padding, use_bias=False, kernel_initializer="he_normal")(x)
+    return InstanceNorm()(x)
+
+
+def _relu(x: KerasTensor, negative_slope: float = 0.0) -> KerasTensor:
+    return layers.ReLU(negative_slope=negative_slope)(x)
+
+
+@serializable
+class ImagePool(AdditiveStateLayer):
+    """Keeps earlier fakes, so that a discriminator does not forget them (Shrivastava et al., 2017).
+
+    Calling the layer returns its input and changes nothing. Training calls `exchange`.
+
+    Args:
+        size: The number of slots, each of which holds one image.
+    """
+
+    def __init__(self, size: int, **kwargs: Any) -> None:
+        kwargs["dtype"] = "float32"
+        super().__init__(**kwargs)
+        self.size = size
+
+    def build(self, shape: Any) -> None:
+        self.images = self.add_weight((self.size, *shape[1:]), keras.initializers.Constant(_EMPTY), trainable=False)
+
+    def call(self, images: Any) -> Any:
+        return images
+
+    def exchange(self, images: Any, slots: Any, swap: Any) -> Any:
+        """Store each image whose slot is empty, and swap some of the others for what their slots hold.
+
+        Args:
+            images: New fakes, [batch, height, width, 3].
+            slots: A different slot for each image, [batch]. An image whose slot is out of range passes through.
+            swap: Whether each image trades places with the one in its slot, [batch].
+
+        Returns:
+            `images`, with the old image in place of each one that was swapped.
+        """
+        slot_matrix = ops.one_hot(slots, self.size)
+        stored = ops.tensordot(slot_matrix, self.images, 1)
+        is_empty = stored[:, :1, :1, :1] < _EMPTY / 2
+        may_swap = ops.reshape(ops.logical_and(swap, slots < self.size), (-1, 1, 1, 1))
+        is_swapped = ops.logical_and(may_swap, ~is_empty)
+        change = ops.where(ops.logical_or(is_swapped, is_empty), images - stored, 0.0)
+        self.images.assign(self.images + ops.tensordot(ops.transpose(slot_matrix), change, 1))
+        return ops.where(is_swapped, stored, images)

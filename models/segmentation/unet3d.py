@@ -1,4 +1,4 @@
-"""A 3-D U-Net in the style of No New-Net (Isensee et al., 2018). It takes volumes that are already standardised."""
+"""A 3-D U-Net in the style of No New-Net (Isensee et al., 2018)."""
 
 from __future__ import annotations
 
@@ -10,15 +10,7 @@ from keras import KerasTensor, layers
 from ..convert.vision import HEAD, load_with_new_heads
 from ..layers.normalization import InstanceNorm
 from ..registry import Weights, register
-
-
-def _pair(x: KerasTensor, width: int, stride: int, name: str) -> KerasTensor:
-    for number in (1, 2):
-        options = {"padding": "same", "use_bias": False, "kernel_initializer": "he_normal"}
-        x = layers.Conv3D(width, 3, stride if number == 1 else 1, **options, name=f"{name}_{number}")(x)
-        x = InstanceNorm(1e-6, name=f"{name}_{number}_norm")(x)
-        x = layers.LeakyReLU(0.01, name=f"{name}_{number}_relu")(x)
-    return x
+from .blocks import check_sides
 
 
 @register("unet3d")
@@ -29,15 +21,46 @@ def UNet3D(
     input_shape: Sequence[int | None] = (None, None, None, 4),
     widths: Sequence[int] = (32, 64, 128, 256, 320, 320),
 ) -> keras.Model:
-    if any(side and side % (multiple := 1 << (len(widths) - 1)) for side in input_shape[:3]):
-        raise ValueError(f"the sides should be multiples of {multiple}")
-    x = volumes = keras.Input(tuple(input_shape), name="volumes")
+    """Build the 3-D U-Net, which has instance norm and halves its volumes by strided convolutions.
+
+    Args:
+        num_classes: The number of classes, with the background.
+        weights: A run folder or weights file of this model. The last layer stays new if the classes differ.
+        input_shape: The (x, y, z, modalities) of the volumes.
+        widths: The channels of each level. The first is at full size, and each further one at half the size.
+
+    Returns:
+        A model from volumes that are already standardised to float32 logits, [batch, x, y, z, num_classes].
+
+    Example:
+        >>> model = UNet3D(num_classes=3, input_shape=(32, 48, 32, 1), widths=(16, 32, 64))
+    """
+    halvings = len(widths) - 1
+    check_sides(input_shape[:3], 2**halvings)
+    volumes = keras.Input(tuple(input_shape), name="volumes")
+
+    x = volumes
     skips = []
     for level, width in enumerate(widths):
-        x = _pair(x, width, 2 if level else 1, f"down{level}")
+        x = _conv_pair(x, width, f"down{level}", stride=1 if level == 0 else 2)
         skips.append(x)
-    for level, width in reversed(list(enumerate(widths[:-1]))):
-        x = layers.Conv3DTranspose(width, 2, 2, use_bias=False, name=f"head_up{level}")(x)
-        x = _pair(layers.Concatenate(name=f"head_up{level}_join")([x, skips[level]]), width, 1, f"head_up{level}")
+
+    for level in reversed(range(halvings)):
+        name = f"head_up{level}"
+        x = layers.Conv3DTranspose(widths[level], 2, 2, use_bias=False, name=name)(x)
+        x = layers.Concatenate(name=f"{name}_join")([x, skips[level]])
+        x = _conv_pair(x, widths[level], name, stride=1)
+
     logits = layers.Conv3D(num_classes, 3, padding="same", dtype="float32", name=HEAD)(x)
     return load_with_new_heads(keras.Model(volumes, logits, name="unet3d"), weights)
+
+
+def _conv_pair(x: KerasTensor, width: int, name: str, stride: int) -> KerasTensor:
+    x = _conv_norm_relu(x, width, f"{name}_1", stride)
+    return _conv_norm_relu(x, width, f"{name}_2", stride=1)
+
+
+def _conv_norm_relu(x: KerasTensor, width: int, name: str, stride: int) -> KerasTensor:
+    x = layers.Conv3D(width, 3, stride, padding="same", use_bias=False, kernel_initializer="he_normal", name=name)(x)
+    x = InstanceNorm(1e-6, name=f"{name}_norm")(x)
+    return layers.LeakyReLU(0.01, name=f"{name}_relu")(x)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pycocotools import mask as mask_tools
 
 from tf_examples.models import create_model
-from tf_examples.models.detection.boxes import decode, encode, iou, match, suppress
-from tf_examples.models.detection.regions import RoiAlign
+from tf_examples.models.detection.boxes import decode, encode, iou, match, non_max_suppression
+from tf_examples.models.detection.roi_align import RoiAlign
 from tf_examples.models.layers.convolution import IMAGENET_MEAN, IMAGENET_STD
 from tf_examples.models.vision.efficientnet import EfficientNet
 
@@ -45,12 +45,15 @@ def test_box_coding(random):
 def test_suppression_is_greedy_within_each_class(random):
     boxes, classes, scores = boxes_from(random, 60), random.integers(0, 2, 60), np.linspace(1, 0.1, 60, dtype="f")
     expected = tf.image.non_max_suppression(boxes + 200 * classes[:, None], scores, 60, 0.2)
-    assert np.flatnonzero(suppress(boxes[None], scores[None], 0.2, classes[None])).tolist() == expected.numpy().tolist()
+    assert (
+        np.flatnonzero(non_max_suppression(boxes[None], scores[None], 0.2, classes[None])).tolist()
+        == expected.numpy().tolist()
+    )
 
 
 def test_a_small_object_claims_its_best_anchor():
     anchors, truth = np.float32([[[0, 0, 9, 9], [10, 0, 19, 9]]]), np.float32([[[0, 0, 9, 9], [11, 1, 12, 2]]])
-    own, overlap = match(anchors, truth, np.array([[False, True]]), claim=True)
+    own, overlap = match(anchors, truth, np.array([[False, True]]), force_match=True)
     assert (own[0, 1], overlap.numpy().tolist()) == (1, [[0, 1]])
 
 

@@ -7,8 +7,8 @@ import tensorflow as tf
 from tf_examples.models.detection.anchors import Anchors
 from tf_examples.models.detection.boxes import centres_and_sides, encode, match
 from tf_examples.models.detection.detector import Detector, Outputs
-from tf_examples.models.detection.mask_rcnn import REGION_SCALES
-from tf_examples.models.detection.regions import sample_points
+from tf_examples.models.detection.mask_rcnn import REGION_BOX_SCALES
+from tf_examples.models.detection.roi_align import bin_centres
 from tf_examples.models.layers.indexing import rows_at
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.detection.config import AnchorLoss, Regions
@@ -37,7 +37,9 @@ def anchor_targets(example: Batch, anchors: Anchors, settings: AnchorLoss) -> Ba
     """For one picture, in the input pipeline."""
     count = tf.maximum(1, tf.math.count_nonzero(example["classes"], dtype=tf.int32))
     boxes, classes = example["boxes"][:count], example["classes"][:count]
-    own, overlap = (x[0] for x in match(tf.constant(anchors.boxes[None]), boxes[None], classes[None] > 0, claim=True))
+    own, overlap = (
+        x[0] for x in match(tf.constant(anchors.boxes[None]), boxes[None], classes[None] > 0, force_match=True)
+    )
     labels = tf.where(overlap >= settings.overlaps[1], tf.gather(classes, own), BACKGROUND)
     labels = tf.where((labels == BACKGROUND) & (overlap >= settings.overlaps[0]), IGNORED, labels)
     if settings.kind == "sampled":
@@ -90,12 +92,12 @@ def region_losses(detector: Detector, outputs: Outputs, batch: Batch, settings: 
     regions, own, objects = (rows_at(x, places) for x in (regions, own, objects))
     true, classes = rows_at(batch["boxes"], own), tf.where(objects, rows_at(batch["classes"], own), BACKGROUND)
 
-    logits, deltas = detector.classify(outputs, regions)
+    logits, deltas = detector.roi_heads.classify(outputs["levels"], regions)
     deltas = tf.reduce_sum(deltas * tf.one_hot(classes - 1, deltas.shape[2])[..., None], 2)
-    misses = _huber(deltas - tf.where(objects[..., None], encode(true, regions, REGION_SCALES), 0.0), 1.0)
+    misses = _huber(deltas - tf.where(objects[..., None], encode(true, regions, REGION_BOX_SCALES), 0.0), 1.0)
     entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(classes, logits) * _floats(ranks > 0)
 
-    masks = detector.segment(outputs, regions[:, :most], classes[:, :most] - 1)
+    masks = detector.roi_heads.segment(outputs["levels"], regions[:, :most], classes[:, :most] - 1)
     wanted = mask_targets(rows_at(batch["masks"], own[:, :most]), true[:, :most], regions[:, :most], masks.shape[2])
     pixels = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(wanted, masks), [2, 3]) * _floats(objects[:, :most])
     used, found = (tf.maximum(1.0, tf.reduce_sum(_floats(flags), 1)) for flags in (ranks > 0, objects))
@@ -109,6 +111,6 @@ def region_losses(detector: Detector, outputs: Outputs, batch: Batch, settings: 
 def mask_targets(masks: tf.Tensor, boxes: tf.Tensor, regions: tf.Tensor, size: int) -> tf.Tensor:
     """Masks of 0..255 over `boxes`, as 0 or 1 over `regions`."""
     stored = masks.shape[-1]
-    points = (sample_points(regions, size) - boxes[..., :2, None]) / centres_and_sides(boxes)[1][..., None] * stored
+    points = (bin_centres(regions, size) - boxes[..., :2, None]) / centres_and_sides(boxes)[1][..., None] * stored
     shares = tf.nn.relu(1 - tf.abs(points[..., None] - 0.5 - tf.range(stored, dtype=tf.float32)))
     return _floats(tf.matmul(shares[:, :, 1] @ _floats(masks), shares[:, :, 0], transpose_b=True) > 127)

@@ -83,11 +83,11 @@ class Detection(Task):
 
     def attach(self, model: keras.Model) -> None:
         self.detector = detector = Detector(model, Selection(**self.recipe.selection.model_dump()))
-        self._canvas = tuple(detector.trunk.input_shape[2:0:-1])
-        fitting = "sampled" if detector.has_regions else "mined" if detector.anchors.background else "focal"
+        self._canvas = tuple(detector.first_stage.input_shape[2:0:-1])
+        fitting = "sampled" if detector.predicts_masks else "mined" if detector.anchors.background else "focal"
         if self.recipe.loss.kind != fitting:
             raise UsageError(f"{model.name} needs loss.kind={fitting}")
-        for source in getattr(self, "_sources", {}).values() if detector.has_regions else ():
+        for source in getattr(self, "_sources", {}).values() if detector.predicts_masks else ():
             if lacking := int(np.sum((source.all_things["outline"][:, 1] == 0) & ~source.all_things["crowd"])):
                 raise UsageError(f"{model.name} needs masks, and {lacking:,} object(s) of {source.origin} have none")
 
@@ -115,7 +115,7 @@ class Detection(Task):
         things = things[views.holds_centres(view.window, things["box"])][: settings.max_objects]
         visible = np.clip(things["box"], np.tile(view.window[:2], 2), np.tile(view.window[2:], 2))
         objects = {"boxes": view.moved(visible), "classes": self._classes[source.fingerprint][things["category"]]}
-        if self.detector.has_regions:
+        if self.detector.predicts_masks:
             side = self.recipe.regions.mask_size
             objects["masks"] = np.zeros((len(things), side, side), np.uint8)
             for mask, thing, box in zip(objects["masks"], things, visible, strict=True):
@@ -132,7 +132,7 @@ class Detection(Task):
 
     def prepare_example(self, example: Batch, training: bool) -> Batch:
         example |= anchor_targets(example, self.detector.anchors, self.recipe.loss)
-        if self.detector.has_regions:
+        if self.detector.predicts_masks:
             count = self.recipe.data.max_objects + self.recipe.selection.proposals
             example["draws"] = tf.random.stateless_uniform([count], example["seed"] + 1, 1, 2)
         return example
@@ -142,18 +142,18 @@ class Detection(Task):
 
     def _losses(self, outputs: Outputs, batch: Batch) -> dict[str, tf.Tensor]:
         terms = anchor_losses(outputs, batch, self.recipe.loss)
-        if self.detector.has_regions:
+        if self.detector.predicts_masks:
             terms |= region_losses(self.detector, outputs, batch, self.recipe.regions)
         return {name: weighted_sum(values, batch) for name, values in terms.items()}
 
     def _outputs(self, images: tf.Tensor, training: bool) -> Outputs:
-        return self.detector.trunk(tf.cast(images, tf.float32), training=training)
+        return self.detector.first_stage(tf.cast(images, tf.float32), training=training)
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         return self._losses(self._outputs(batch["x"], training), batch)
 
     def _found(self, outputs: Outputs, extents: tf.Tensor, sizes: tf.Tensor) -> Batch:
-        found = self.detector.detections(outputs, extents)
+        found = self.detector.postprocess(outputs, extents)
         return {**found, "boxes": found["boxes"] * tf.tile(sizes / extents, [1, 2])[:, None]}
 
     def _compact(self, found: Batch) -> Batch:
@@ -167,12 +167,12 @@ class Detection(Task):
     def _compared(self, rows: Sequence[Arrays]) -> tuple[list[Scene], list[list[Entry]], list[list[Entry]]]:
         source = self._scored
         scenes, classes = [source.scenes[row["scene"]] for row in rows], self._classes[source.fingerprint]
-        truth = [true_entries(source, scene, classes, self.detector.has_regions) for scene in scenes]
+        truth = [true_entries(source, scene, classes, self.detector.predicts_masks) for scene in scenes]
         return scenes, truth, [found_entries(row, s.width, s.height) for row, s in zip(rows, scenes, strict=True)]
 
     def metrics(self, totals: Totals) -> dict[str, float]:
         compared = self._compared(list(totals.rows))
-        masks = average_precision(*compared, "segm") if self.detector.has_regions else {}
+        masks = average_precision(*compared, "segm") if self.detector.predicts_masks else {}
         return average_precision(*compared, "bbox") | {f"mask_{name}": value for name, value in masks.items()}
 
     def report(self, totals: Totals, folder: Path | None) -> None:
