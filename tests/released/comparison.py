@@ -1,0 +1,112 @@
+"""How near today's results must be to the recorded ones."""
+
+import csv
+import json
+import os
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pyarrow.parquet
+import pytest
+from PIL import Image
+
+# For one pass through stored weights.
+FORWARD = 1e-4
+# For what follows updates, by domain. Other kernels, vector widths and thread counts move most curves by under 1e-6.
+# A ReLU that flips moves them further, and so does Adam where it makes a whole step of a gradient that is only
+# rounding: by 1e-5 in CycleGAN, and 1e-4 in the detectors.
+TRAINING = 1e-4
+SENSITIVE = {"vision": 5e-4, "segmentation": 5e-4, "physics": 5e-4, "generative": 3e-3, "detection": 3e-3}
+# Values near zero are compared as if they were this large.
+SMALLEST_SCALE = 0.01
+# A near tie may move one pixel, box or pair of rows to the other side in these.
+COUNTED = ("dice", "iou", "miou", "pixel_accuracy", "auc", "ap", "ar", "mask_", "map_")
+COUNTED_TOLERANCE = 2e-3
+SHARE_OF_TIED_PIXELS = 0.01
+
+
+def assert_close(found, expected, tolerance, where=""):
+    """Compare nested lists and dictionaries. Floats may differ by the relative tolerance, and nothing else at all."""
+    if isinstance(expected, dict):
+        assert found.keys() >= expected.keys(), where
+        for key, value in expected.items():
+            assert_close(found[key], value, tolerance, f"{where}/{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for index, value in enumerate(expected):
+            assert_close(found[index], value, tolerance, f"{where}/{index}")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=tolerance, abs=tolerance * SMALLEST_SCALE), where
+    else:
+        assert found == expected, where
+
+
+def assert_same_metrics(found, expected, tolerance):
+    assert found.keys() >= expected.keys()
+    for name, value in expected.items():
+        if name.startswith(COUNTED) and value is not None:
+            assert found[name] == pytest.approx(value, abs=COUNTED_TOLERANCE), name
+        else:
+            assert_close(found[name], value, tolerance, name)
+
+
+def assert_same_outcome(found, expected, case):
+    """Compare what `cases.train` or `cases.resume` returned for a case."""
+    if case.name.endswith("dropout") and os.environ.get("TF_EXAMPLES_KERNELS") == "off":
+        pytest.skip("the curve was recorded with the native dropout, which draws other masks")
+    tolerance = SENSITIVE.get(case.name.partition("-")[0], TRAINING)
+    assert (found["step"], found["examples"]) == (expected["step"], expected["examples"])
+    assert_close(found["curve"], expected["curve"], tolerance, "curve")
+    assert_same_metrics(found["metrics"], expected["metrics"], tolerance)
+    # Python computes the rates, in double precision.
+    rates = [record["learning_rate"] for record in expected["curve"]]
+    assert [record["learning_rate"] for record in found["curve"]] == pytest.approx(rates, rel=1e-6)
+
+
+def assert_same_array(found, expected, tolerance):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def assert_same_files(found_folder, expected_folder, tolerance):
+    """Compare two folders of predictions by their content."""
+    names = sorted(path.name for path in Path(expected_folder).iterdir())
+    assert names and sorted(path.name for path in Path(found_folder).iterdir()) == names
+    for name in names:
+        found = _read(Path(found_folder, name))
+        expected = _read(Path(expected_folder, name))
+        if isinstance(expected, np.ndarray):
+            _assert_same_pixels(found, expected, name)
+        else:
+            assert_close(found, expected, tolerance, name)
+
+
+def _assert_same_pixels(found, expected, name):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
+    # A colour may round to the next level. In a mask, the next level is another class.
+    allowed = 0 if ".mask." in name else 1
+    differs = np.abs(found.astype(int) - expected) > allowed
+    assert differs.mean() <= SHARE_OF_TIED_PIXELS, name
+
+
+def _read(path):
+    if path.suffix == ".png":
+        return np.asarray(Image.open(path))
+    if path.name.endswith(".nii.gz"):
+        return np.asarray(nibabel.load(path).dataobj)
+    if path.suffix == ".parquet":
+        return pyarrow.parquet.read_table(path).to_pylist()
+    if path.suffix == ".json":
+        return json.loads(path.read_text())
+    lines = path.read_text().splitlines()
+    if path.suffix == ".jsonl":
+        return [json.loads(line) for line in lines]
+    return [list(map(_number_or_text, row)) for row in csv.reader(lines)]
+
+
+def _number_or_text(cell):
+    try:
+        return float(cell)
+    except ValueError:
+        return cell

@@ -1,0 +1,20 @@
+"""The released source, from git, and the places where its results are kept."""
+
+import subprocess
+from pathlib import Path
+
+RELEASED = "dd7b332"
+HERE = Path(__file__).absolute().parent
+GOLDEN = HERE / "golden.json"
+ARCHIVES = HERE / "archives"
+
+
+def has_commit(commit):
+    question = ["git", "cat-file", "-e", f"{commit}^{{commit}}"]
+    return subprocess.run(question, cwd=HERE, capture_output=True).returncode == 0
+
+
+def unpack(commit, folder):
+    """Write the files of a commit into a folder."""
+    archive = subprocess.run(["git", "archive", commit], cwd=HERE.parent.parent, capture_output=True, check=True)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
