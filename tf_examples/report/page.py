@@ -1,142 +1,108 @@
-"""Lays the report out. `tag` escapes whatever is not already markup, so users' text stays text."""
+"""Fills in `templates/report.html`. Jinja escapes every value, so users' text stays text."""
 
 from __future__ import annotations
 
 import base64
-import html
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jinja2
 
 from tf_examples.report.charts import colour, curve_charts, scaling_charts
 from tf_examples.report.runs import Run, efficiency, scaling_groups, task_groups
 
-_MOST_CLASSES = 40
-_HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Training report</title>
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; background: white; max-width: 1200px; margin: 2em auto;
-  padding: 0 1em; overflow-wrap: anywhere }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
-.wide { overflow-x: auto; margin-bottom: 1em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; overflow-wrap: break-word }
-th, td { padding: .25em .8em; text-align: left; border-bottom: 1px solid #eee; max-width: 28em }
-.settings td { overflow-wrap: anywhere; min-width: 6em }
-.confusion td { text-align: right; padding: .25em .5em }
-.run { color: white; border-radius: 3px; padding: 0 .45em; margin-right: .4em }
-.figures { display: flex; flex-wrap: wrap; gap: 1em; align-items: start }
-figure { margin: 0 } figcaption { font-weight: 600 } img { max-width: 100%; max-height: 720px }
-</style>"""
+# With more classes than this, the commonest confusions are listed in place of the matrix.
+_MAX_MATRIX_CLASSES = 40
+_MAX_LISTED_CONFUSIONS = 20
 
 
-class Markup(str):
-    pass
-
-
-def tag(name: str, *children: object, **attributes: str) -> Markup:
-    opening = "".join(f' {key.rstrip("_")}="{html.escape(value)}"' for key, value in attributes.items())
-    inner = "".join(child if isinstance(child, Markup) else html.escape(str(child)) for child in children)
-    return Markup(f"<{name}{opening}>" + ("" if name == "img" else f"{inner}</{name}>"))
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, float):
-        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
-    return "" if value is None else value
-
-
-def _table(head: Iterable[object], rows: Iterable[Sequence[object]]) -> Markup:
-    body = (tag("tr", tag("th", first), *(tag("td", _shown(cell)) for cell in cells)) for first, *cells in rows)
-    return tag("div", tag("table", tag("tr", *(tag("th", cell) for cell in head)), *body), class_="wide")
-
-
-def _badge(run: Run) -> Markup:
-    return tag("span", run.letter, class_="run", style=f"background: {colour(run)}")
-
-
-def _side_by_side(
-    runs: Sequence[Run], values: Sequence[Mapping[str, Any]], keys: Iterable[str] | None = None
-) -> Markup:
-    rows = [[key, *(each.get(key) for each in values)] for key in (_every_key(values) if keys is None else keys)]
-    return _table(["", *map(_badge, runs)], rows) if rows else tag("p", "None.")
-
-
-def _every_key(values: Iterable[Mapping[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(key for each in values for key in each))
-
-
-def _differing_keys(runs: Sequence[Run]) -> Iterator[str]:
-    """A field that only some tasks have is compared within each of them."""
-    for key in _every_key(run.settings for run in runs):
-        groups = [runs] if all(key in run.settings for run in runs) else task_groups(runs)
-        if any(run.settings.get(key) != group[0].settings.get(key) for group in groups for run in group):
-            yield key
-
-
-def _figures(pictures: Mapping[str, bytes], kind: str) -> Markup:
-    figures = (
-        tag(
-            "figure",
-            tag("figcaption", name),
-            tag("img", src=f"data:image/{kind};base64,{base64.b64encode(data).decode()}", alt=name),
-        )
-        for name, data in pictures.items()
-    )
-    return tag("div", *figures, class_="figures")
-
-
-def _confusion(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> Iterator[Markup]:
-    if len(classes) > _MOST_CLASSES:
-        pairs = ((n, classes[a], classes[b]) for a, row in enumerate(counts) for b, n in enumerate(row) if a != b and n)
-        yield tag("p", "The commonest confusions:")
-        yield _table(["true", "predicted", "count"], ([a, b, n] for n, a, b in sorted(pairs, reverse=True)[:20]))
-        return
-
-    def cell(count: int, row: Sequence[int]) -> Markup:
-        return tag("td", count, style=f"background: rgb(0 114 178 / {0.6 * count / max(1, sum(row)):.2f})")
-
-    rows = (tag("tr", tag("th", name), *(cell(n, row) for n in row)) for name, row in zip(classes, counts, strict=True))
-    head = tag("tr", tag("th", "true \\ predicted"), *(tag("th", name) for name in classes))
-    yield tag("div", tag("table", head, *rows, class_="confusion"), class_="wide")
-
-
-def _sections(runs: Sequence[Run]) -> Iterator[Markup]:
-    yield tag("h1", "Training report")
-    keys = ("model.name", "task", "run.device", "run.strategy", "run.replicas", "dtype", "batch_size")
-    yield _table(
-        ["run", "model", "task", "device", "strategy", "replicas", "precision", "batch", "steps", "examples/s"],
-        (
-            [
-                tag("span", _badge(run), run.folder),
-                *map(run.settings.get, keys),
-                run.result.get("step", "unfinished"),
-                run.speed or None,
-            ]
-            for run in runs
-        ),
-    )
-    # The losses of different tasks share no scale.
-    for group in (groups := task_groups(runs)):
-        yield tag("h2", "Results", f" of {group[0].settings.get('task')}" * (len(groups) > 1))
-        yield _side_by_side(group, [run.result.get("metrics", {}) for run in group])
-        yield _figures(curve_charts(group), "svg+xml")
-    for group in scaling_groups(runs):
-        yield tag("h2", "Scaling of ", group[0].settings.get("model.name"))
-        rows = ([_badge(run), run.replicas, run.speed, f"{efficiency(run, group[0]):.0%}"] for run in group)
-        yield _table(["run", "replicas", "examples/s", "efficiency"], rows)
-        yield _figures(scaling_charts(group), "svg+xml")
-    settings = [{key: None if value is None else str(value) for key, value in run.settings.items()} for run in runs]
-    if len(runs) > 1:
-        yield tag("h2", "Differences in configuration")
-        yield tag("div", _side_by_side(runs, settings, _differing_keys(runs)), class_="settings")
-    for run in (run for run in runs if run.confusion or run.pictures):
-        yield tag("h2", _badge(run), run.folder)
-        yield from _confusion(run.confusion["classes"], run.confusion["counts"]) if run.confusion else ()
-        yield _figures({path.stem: path.read_bytes() for path in run.pictures}, "png")
-    yield tag("h2", "Configuration")
-    yield tag("details", tag("summary", "Every field"), _side_by_side(runs, settings), class_="settings")
+class _Confusion(NamedTuple):
+    examples: int
+    true_class: str
+    predicted_class: str
 
 
 def render(runs: Sequence[Run]) -> str:
+    """Return the report as one HTML page that needs no other file.
+
+    Example:
+        >>> page = render(read_runs([Path("runs/one-rank"), Path("runs/two-ranks")]))
+    """
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("tf_examples.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(base64=_base64, number=_format_number, setting=_format_setting)
+    environment.globals.update(
+        colour=colour,
+        commonest_confusions=_commonest_confusions,
+        curve_charts=curve_charts,
+        efficiency=efficiency,
+        max_matrix_classes=_MAX_MATRIX_CLASSES,
+        metric_names=_metric_names,
+        scaling_charts=scaling_charts,
+    )
+    page = environment.get_template("report.html").render(
+        runs=runs,
+        task_groups=task_groups(runs),
+        scaling_groups=scaling_groups(runs),
+        setting_keys=_all_keys(run.settings for run in runs),
+        differing_keys=_differing_keys(runs),
+    )
     # A path that is not UTF-8 shows its bytes as escapes.
-    return (_HEAD + tag("body", *_sections(runs))).encode(errors="backslashreplace").decode()
+    return page.encode(errors="backslashreplace").decode()
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode("ascii")
+
+
+def _format_number(value: Any) -> str:
+    if not isinstance(value, float):
+        return _format_setting(value)
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.4g}"
+
+
+def _format_setting(value: Any) -> str:
+    return "" if value is None else str(value)
+
+
+def _all_keys(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
+    keys: dict[str, None] = {}
+    for mapping in mappings:
+        keys.update(dict.fromkeys(mapping))
+    return list(keys)
+
+
+def _metric_names(runs: Sequence[Run]) -> list[str]:
+    return _all_keys(run.result.get("metrics", {}) for run in runs)
+
+
+def _differing_keys(runs: Sequence[Run]) -> list[str]:
+    """Return the settings in which runs differ. One that only some tasks have is compared within each task."""
+    keys = []
+    for key in _all_keys(run.settings for run in runs):
+        is_shared = all(key in run.settings for run in runs)
+        groups = [list(runs)] if is_shared else task_groups(runs)
+        if any(_differs(group, key) for group in groups):
+            keys.append(key)
+    return keys
+
+
+def _differs(runs: Sequence[Run], key: str) -> bool:
+    first_value = runs[0].settings.get(key)
+    return any(run.settings.get(key) != first_value for run in runs)
+
+
+def _commonest_confusions(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> list[_Confusion]:
+    confusions = []
+    for true_index, row in enumerate(counts):
+        for predicted_index, count in enumerate(row):
+            if count and predicted_index != true_index:
+                confusions.append(_Confusion(count, classes[true_index], classes[predicted_index]))
+    return sorted(confusions, reverse=True)[:_MAX_LISTED_CONFUSIONS]

@@ -15,14 +15,29 @@ from tf_examples.files import read_json
 from tf_examples.runs import CONFUSION_FILE, RESULT_FILE, read_curves
 
 MAX_RUNS = len(string.ascii_uppercase)
-MAX_PICTURES, MAX_PICTURE_BYTES = 24, 8 << 20
+MAX_PICTURES = 24
+MAX_PICTURE_BYTES = 8 << 20
+
+# Runs are compared for scaling only if they agree in the settings that start like this.
+_SCALING_SETTINGS = ("model.", "task", "dtype", "run.device")
 
 
 @dataclass(frozen=True)
 class Run:
+    """One run folder.
+
+    Attributes:
+        letter: What stands for the run in tables and charts.
+        folder: Where it is.
+        settings: Its `config.yaml`, flat, with dotted keys such as `model.name`.
+        result: Its `result.json`, which is empty if the run has not finished.
+        curves: The records of its `metrics.jsonl`.
+        confusion: Its `confusion.json`, which is empty unless it classifies.
+        pictures: The PNG files that its task drew.
+    """
+
     letter: str
     folder: Path
-    # Flat, with dotted keys.
     settings: dict[str, Any]
     result: dict[str, Any]
     curves: list[dict[str, Any]]
@@ -31,48 +46,72 @@ class Run:
 
     @property
     def speed(self) -> float:
+        """Examples a second, or 0 if the run has not finished."""
         return float(self.result.get("examples_per_second") or 0)
 
     @property
     def replicas(self) -> int:
+        """The number of replicas that trained."""
         return int(self.result.get("world_size") or 1)
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
+    """Read run folders, and letter them from A."""
     if not 0 < len(folders) <= MAX_RUNS:
         raise UsageError(f"name from 1 to {MAX_RUNS} run folders")
-    return [_read(letter, folder) for letter, folder in zip(string.ascii_uppercase, folders, strict=False)]
+    return [_read_run(letter, folder) for letter, folder in zip(string.ascii_uppercase, folders, strict=False)]
 
 
-def _read(letter: str, folder: Path) -> Run:
-    if not (config := folder / CONFIG_FILE).is_file():
+def _read_run(letter: str, folder: Path) -> Run:
+    config = folder / CONFIG_FILE
+    if not config.is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {CONFIG_FILE}")
-    settings = flatten({**read_recipe_file(config), "run": read_run_notes(config)})
-    result, confusion = (
-        read_json(folder / name) if (folder / name).exists() else {} for name in (RESULT_FILE, CONFUSION_FILE)
+    return Run(
+        letter=letter,
+        folder=folder,
+        settings=flatten({**read_recipe_file(config), "run": read_run_notes(config)}),
+        result=_read_optional_json(folder / RESULT_FILE),
+        curves=read_curves(folder),
+        confusion=_read_optional_json(folder / CONFUSION_FILE),
+        pictures=_find_pictures(folder),
     )
-    # A link could pull a file from anywhere into a page that is then shared.
-    pictures = [
-        path
-        for path in sorted(folder.glob("pictures/*.png"))
-        if path.resolve().is_relative_to(folder.resolve()) and path.stat().st_size <= MAX_PICTURE_BYTES
-    ]
-    return Run(letter, folder, settings, result, read_curves(folder), confusion, pictures[:MAX_PICTURES])
+
+
+def _read_optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+def _find_pictures(folder: Path) -> list[Path]:
+    pictures = []
+    for path in sorted(folder.glob("pictures/*.png")):
+        # A link could pull a file from anywhere into a page that is then shared.
+        is_inside = path.resolve().is_relative_to(folder.resolve())
+        if is_inside and path.stat().st_size <= MAX_PICTURE_BYTES:
+            pictures.append(path)
+    return pictures[:MAX_PICTURES]
 
 
 def task_groups(runs: Sequence[Run]) -> list[list[Run]]:
-    tasks = dict.fromkeys(run.settings.get("task") for run in runs)
-    return [[run for run in runs if run.settings.get("task") == task] for task in tasks]
+    """Group runs by their task."""
+    groups: dict[str | None, list[Run]] = {}
+    for run in runs:
+        groups.setdefault(run.settings.get("task"), []).append(run)
+    return list(groups.values())
 
 
 def scaling_groups(runs: Sequence[Run]) -> list[list[Run]]:
-    """Finished runs of one model, task, device and precision on different numbers of replicas, fewest first."""
+    """Group the finished runs of one model, task, device and precision that differ in their number of replicas.
+
+    In each group, the run with the fewest replicas comes first.
+    """
+    finished = [run for run in runs if run.speed]
     groups: dict[str, list[Run]] = {}
-    for run in sorted((run for run in runs if run.speed), key=lambda run: run.replicas):
-        same = [item for item in run.settings.items() if item[0].startswith(("model.", "task", "dtype", "run.device"))]
-        groups.setdefault(repr(sorted(same)), []).append(run)
+    for run in sorted(finished, key=lambda run: run.replicas):
+        workload = sorted((key, value) for key, value in run.settings.items() if key.startswith(_SCALING_SETTINGS))
+        groups.setdefault(repr(workload), []).append(run)
     return [group for group in groups.values() if group[0].replicas < group[-1].replicas]
 
 
 def efficiency(run: Run, base: Run) -> float:
-    return run.speed / run.replicas / (base.speed / base.replicas)
+    """Return the speed of one replica of `run`, as a fraction of the speed of one replica of `base`."""
+    return (run.speed / run.replicas) / (base.speed / base.replicas)
