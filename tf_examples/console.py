@@ -10,33 +10,51 @@ from collections.abc import Iterator
 
 from tqdm import tqdm
 
+_STDERR_DESCRIPTOR = 2
+
 _speaking = True
 
 
 def set_speaking(speaking: bool) -> None:
-    """The engine silences all ranks but one, so that no other code has to know its rank."""
+    """Turn messages on or off. The engine silences all ranks but one, so that no other code has to know its rank."""
     global _speaking
     _speaking = speaking
 
 
 def say(message: str) -> None:
+    """Print a line, above any progress bar."""
     if _speaking:
         tqdm.write(message, file=sys.stderr)
         sys.stderr.flush()
 
 
 def warn(message: str) -> None:
+    """Print a warning."""
     say(f"warning: {message}")
 
 
 def shows_bars() -> bool:
+    """Return whether progress bars are drawn, which they are only on a terminal."""
     return _speaking and sys.stderr.isatty()
 
 
 def progress_bar(total: int | None, title: str, unit: str, initial: int = 0) -> tqdm:
-    """A bar on a terminal, and nothing elsewhere."""
+    """Return a bar that is drawn on a terminal, and stays silent elsewhere.
+
+    Args:
+        total: The count at which the work is done, or None if that is not known.
+        title: The text in front of the bar.
+        unit: What is counted, such as `image`.
+        initial: The count to start from.
+    """
     return tqdm(
-        total=total, initial=initial, desc=title, unit=unit, leave=False, dynamic_ncols=True, disable=not shows_bars()
+        total=total,
+        initial=initial,
+        desc=title,
+        unit=unit,
+        leave=False,
+        dynamic_ncols=True,
+        disable=not shows_bars(),
     )
 
 
@@ -44,9 +62,9 @@ def progress_bar(total: int | None, title: str, unit: str, initial: int = 0) -> 
 def held_back_stderr() -> Iterator[None]:
     """Hide what native libraries print in this block, unless the block fails."""
     sys.stderr.flush()
-    original = os.dup(2)
+    original = os.dup(_STDERR_DESCRIPTOR)
     with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
+        os.dup2(held.fileno(), _STDERR_DESCRIPTOR)
         try:
             yield
         except BaseException:
@@ -55,5 +73,5 @@ def held_back_stderr() -> Iterator[None]:
             raise
         finally:
             sys.stderr.flush()
-            os.dup2(original, 2)
+            os.dup2(original, _STDERR_DESCRIPTOR)
             os.close(original)

@@ -7,12 +7,18 @@ import importlib
 from collections.abc import Iterable, Sequence
 from types import ModuleType
 
+_MAX_CHOICES_SHOWN = 40
+
 
 class Failure(Exception):
-    """A failure whose message says everything, so it is shown without a traceback."""
+    """A failure whose message says everything, so it is shown without a traceback.
+
+    Attributes:
+        exit_status: What the command exits with.
+        on_every_rank: True when every rank raises this same error, so that rank 0 alone has to report it.
+    """
 
     exit_status = 1
-    # True when every rank raises this same error, so that rank 0 alone has to report it.
     on_every_rank = False
 
 
@@ -34,16 +40,24 @@ class Stopped(Failure):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest known one, or all of them."""
+    """Return the end of a message about an unknown name: the nearest known name, or else all of them.
+
+    Example:
+        >>> suggest("adma", ["adam", "sgd"])
+        'did you mean adam?'
+    """
     known = sorted(choices)
     nearest = difflib.get_close_matches(word, known, n=1)
     if nearest:
         return f"did you mean {nearest[0]}?"
-    return f"choose from {', '.join(known[:40])}" + (", ..." if len(known) > 40 else "")
+    shown = known[:_MAX_CHOICES_SHOWN]
+    if len(known) > len(shown):
+        shown.append("...")
+    return f"choose from {', '.join(shown)}"
 
 
 def listing(items: Sequence[object], most: int = 10) -> str:
-    """Indented lines for a message, cut off after `most`."""
+    """Return `items` as indented lines to append to a message, cut off after the first `most`."""
     lines = [f"\n  {item}" for item in items[:most]]
     if len(items) > most:
         lines.append(f"\n  ... and {len(items) - most} more")
@@ -51,7 +65,15 @@ def listing(items: Sequence[object], most: int = 10) -> str:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional package, or say which extra supplies it."""
+    """Import an optional package.
+
+    Args:
+        module: What to import, such as `pyarrow.parquet`.
+        extra: The extra of this project that installs it, such as `tables`.
+
+    Raises:
+        UsageError: The package is missing. The message says how to install it.
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

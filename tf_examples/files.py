@@ -1,4 +1,4 @@
-"""Reading text as people save it, and writing files that are never seen half-written."""
+"""Reading text as people save it, writing files that are never seen half-written, and the default folders."""
 
 from __future__ import annotations
 
@@ -16,18 +16,31 @@ from typing import Any
 from tf_examples.errors import UsageError
 
 MAX_SETTINGS_BYTES = 16 << 20
+MAX_JSON_BYTES = 1 << 30
+# `launch` sets this, so that all ranks and all restarts choose the same default run folder.
 RUN_STAMP_VARIABLE = "TF_EXAMPLES_RUN_STAMP"
+# What text without a byte-order mark may be in. Left to guess freely, a decoder takes "£12" for "ú12".
+TEXT_ENCODINGS = ("utf-8", "windows-1252")
 
-_launched_runs = itertools.count(1)
-_MARKS = ((codecs.BOM_UTF32_LE, "utf-32"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
-
-
-def marked_encoding(start: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if start.startswith(mark)), None)
+_MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")
+_launched_run_numbers = itertools.count(1)
 
 
 def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
-    """A small file in UTF-8, UTF-16 or Windows-1252, with any line ending turned into a newline."""
+    """Read a whole text file in UTF-8, UTF-16 or Windows-1252. For large files there is `data.lines.read_lines`.
+
+    Args:
+        path: The file.
+        limit: The largest size to accept, in bytes.
+
+    Returns:
+        The text without its byte-order mark, and with every kind of line ending turned into a newline.
+
+    Raises:
+        UsageError: The file cannot be read, is too large or is not text.
+    """
+    from bs4 import UnicodeDammit
+
     try:
         with path.open("rb") as file:
             raw = file.read(limit + 1)
@@ -35,17 +48,35 @@ def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if len(raw) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit >> 20} MB")
-    for encoding in [marked] if (marked := marked_encoding(raw)) else ["utf-8-sig", "cp1252"]:
-        with contextlib.suppress(UnicodeDecodeError):
-            text = raw.decode(encoding)
-            if "\0" not in text:
-                return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UsageError(f"{path} is not text; save it as UTF-8")
+    if raw in (b"", codecs.BOM_UTF8):
+        return ""
+
+    decoded = UnicodeDammit(raw, user_encodings=TEXT_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    if decoded.original_encoding not in (*TEXT_ENCODINGS, *_MARKED_ENCODINGS) or "\0" in text:
+        raise UsageError(f"{path} is not text; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that holds one JSON object, and raise a `UsageError` if it does not."""
+    try:
+        value = json.loads(read_text(path, limit=MAX_JSON_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {error}") from error
+    if not isinstance(value, dict):
+        raise UsageError(f"{path} is damaged: it should hold a JSON object")
+    return value
 
 
 @contextlib.contextmanager
 def written_aside(path: Path) -> Iterator[Path]:
-    """Yield a scratch name with the same suffix, which becomes `path` once it is whole and on disk."""
+    """Yield a scratch path with the same suffix, which becomes `path` once it is whole and on disk.
+
+    Example:
+        >>> with written_aside(Path("run/mask.png")) as scratch:
+        ...     image.save(scratch)
+    """
     scratch = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         yield scratch
@@ -57,33 +88,28 @@ def written_aside(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text. Readers see the old file or the new one, never a part."""
     with written_aside(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        value = json.loads(read_text(path, limit=1 << 30))
-    except (ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is damaged: {error}") from error
-    if not isinstance(value, dict):
-        raise UsageError(f"{path} is damaged: it should hold a JSON object")
-    return value
-
-
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    """Write a JSON object, in the manner of `write_text`."""
     write_text(path, json.dumps(value, indent=1) + "\n")
 
 
 def remove_partial_files(folder: Path, name: str = "*") -> None:
-    """Delete what a killed writer left. The caller holds the lock that writers take."""
+    """Delete what `written_aside` left when its process was killed. The caller holds the lock that writers take."""
     for leftover in folder.glob(f".partial-*-{name}"):
         leftover.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def locked(cache_dir: Path, name: str) -> Iterator[None]:
-    """One process at a time. The system releases the lock when its holder dies, so a killed rank blocks nobody."""
+    """Let one process at a time into the block, among those that use the same folder and name.
+
+    The system releases the lock when its holder dies, so a killed rank blocks nobody.
+    """
     import filelock
 
     path = cache_dir / f"{name}.lock"
@@ -97,35 +123,49 @@ def locked(cache_dir: Path, name: str) -> Iterator[None]:
 
 
 def default_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "tf-examples"
+    """Return the folder that is used without `--cache_dir`."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(user_cache).expanduser() / "tf-examples"
 
 
 def run_stamp() -> str:
+    """Return the present time as it appears in the name of a run folder."""
     return time.strftime("%Y%m%d-%H%M%S")
 
 
-def _run_name(model: str, stamp: str) -> str:
-    return re.sub(r"\W+", "_", model.rpartition(":")[2]).strip("_") + "-" + stamp.replace("/", "_")
-
-
 def launched_run_path(model: str) -> Path | None:
-    """The default run folder under `launch`, which is the same after a restart. A script's later runs are numbered."""
-    if not (stamp := os.environ.get(RUN_STAMP_VARIABLE)):
+    """Return the default run folder under `launch`, or None if this process was not started by `launch`.
+
+    The folder is the same after a restart. Where a script trains several times, its later runs are numbered.
+    """
+    stamp = os.environ.get(RUN_STAMP_VARIABLE)
+    if not stamp:
         return None
-    number = next(_launched_runs)
-    return Path("runs", _run_name(model, stamp if number == 1 else f"{stamp}-{number}"))
+    number = next(_launched_run_numbers)
+    if number > 1:
+        stamp = f"{stamp}-{number}"
+    return Path("runs", _run_name(model, stamp))
 
 
 def new_run_path(model: str) -> Path:
-    """Create `runs/<model>-<time>`, numbered if two runs start in the same second."""
-    stem = _run_name(model, run_stamp())
-    path, attempt = Path("runs", stem), 1
+    """Create and return `runs/<model>-<time>`, which is numbered if two runs start in the same second."""
+    name = _run_name(model, run_stamp())
+    path = Path("runs", name)
+    attempt = 1
     while True:
         try:
             path.mkdir(parents=True)
             return path
         except FileExistsError:
             attempt += 1
-            path = Path("runs", f"{stem}-{attempt}")
+            path = Path("runs", f"{name}-{attempt}")
         except OSError as error:
             raise UsageError(f"cannot create {path}: {error.strerror}; choose another --model_dir") from error
+
+
+def _run_name(model: str, stamp: str) -> str:
+    # A user's own model is given as `module:function`.
+    function_name = model.rpartition(":")[2]
+    safe_name = re.sub(r"\W+", "_", function_name).strip("_")
+    safe_stamp = stamp.replace("/", "_")
+    return f"{safe_name}-{safe_stamp}"

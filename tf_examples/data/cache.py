@@ -15,19 +15,28 @@ from tf_examples.files import locked, remove_partial_files, written_aside
 
 
 def stamp(paths: Iterable[Path]) -> str:
-    """Changes whenever one of the files does."""
-    stats = []
+    """Return a short hash of the files' paths, sizes and times, which changes whenever one of the files does."""
+    descriptions = []
     for path in paths:
         try:
-            stat = path.stat()
+            status = path.stat()
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from error
-        stats.append(f"{path.absolute()}:{stat.st_size}:{stat.st_mtime_ns}")
-    return digest("\n".join(stats).encode(errors="surrogateescape"))
+        descriptions.append(f"{path.absolute()}:{status.st_size}:{status.st_mtime_ns}")
+    return digest("\n".join(descriptions).encode(errors="surrogateescape"))
 
 
 def cached_arrays(cache_dir: Path, name: str, build: Callable[[], Arrays]) -> Arrays:
-    """`name` must change with anything that changes the result."""
+    """Return arrays from the cache, building them first if they are missing or damaged.
+
+    Args:
+        cache_dir: The cache folder.
+        name: The entry's name. It must change with anything that changes the result.
+        build: Computes the arrays. Of several processes that start together, only one calls it.
+
+    Example:
+        >>> index = cached_arrays(cache_dir, f"offsets-{stamp(paths)}", lambda: {"offset": find_offsets(paths)})
+    """
     path = cache_dir / f"{name}.npz"
     with locked(cache_dir, name):
         try:
@@ -36,17 +45,28 @@ def cached_arrays(cache_dir: Path, name: str, build: Callable[[], Arrays]) -> Ar
         except (OSError, ValueError, EOFError, zipfile.BadZipFile):
             remove_partial_files(cache_dir, path.name)
         arrays = build()
-        # Not `np.savez`, whose own argument names cannot be keys.
-        with written_aside(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-            for key, array in arrays.items():
-                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        _write_arrays(path, arrays)
     return arrays
 
 
+def _write_arrays(path: Path, arrays: Arrays) -> None:
+    # Not `np.savez`, whose own argument names cannot be keys.
+    with written_aside(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
+        for key, array in arrays.items():
+            with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
 def cached_folder(cache_dir: Path, name: str, build: Callable[[Path], None]) -> Path:
-    """A folder that `build` fills. It appears under its name only when whole."""
-    folder, scratch = cache_dir / name, cache_dir / f".partial-{name}"
+    """Return a folder in the cache, building it first if it is missing. It appears under its name only when whole.
+
+    Args:
+        cache_dir: The cache folder.
+        name: The entry's name. It must change with anything that changes the result.
+        build: Fills the empty folder that it is given. Of several processes that start together, only one calls it.
+    """
+    folder = cache_dir / name
+    scratch = cache_dir / f".partial-{name}"
     with locked(cache_dir, name):
         if not folder.is_dir():
             shutil.rmtree(scratch, ignore_errors=True)

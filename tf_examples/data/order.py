@@ -10,111 +10,189 @@ from typing import Protocol
 
 import numpy as np
 
+# The constants of the SplitMix64 generator.
+_INCREMENT = np.uint64(0x9E3779B97F4A7C15)
+_FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
+
+_INT32_MASK = np.uint64(0x7FFFFFFF)
+_FEISTEL_ROUNDS = 6
+# The low bits of a round's input that hold the round's number.
+_ROUND_BITS = np.uint64(3)
+# Hashing is vectorised, so the order is computed for about this many examples at a time.
+_BLOCK_EXAMPLES = 8192
+# These give each of `LengthOrder`'s two shuffles its own random numbers.
+_EXAMPLE_SHUFFLE = 0
+_BATCH_SHUFFLE = 1
+
 
 def mix(*values: int | np.ndarray) -> np.ndarray:
-    """A 64-bit hash of whole numbers, element by element (SplitMix64's finaliser, chained)."""
+    """Hash whole numbers element by element, by chaining SplitMix64's finaliser.
+
+    Args:
+        *values: Numbers, or arrays that broadcast together.
+
+    Returns:
+        A uint64 array of the broadcast shape, with at least one axis.
+    """
     state = np.zeros(1, np.uint64)
     for value in values:
-        state = state + np.asarray(value).astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        state = state + np.asarray(value).astype(np.uint64) + _INCREMENT
+        state = (state ^ (state >> np.uint64(30))) * _FIRST_MULTIPLIER
+        state = (state ^ (state >> np.uint64(27))) * _SECOND_MULTIPLIER
         state = state ^ (state >> np.uint64(31))
     return state
 
 
 def seed_pairs(*values: int | np.ndarray) -> np.ndarray:
-    """One [n, 2] int32 seed per element, for TensorFlow's stateless random functions."""
+    """Return one seed for each element of `mix(*values)`, for TensorFlow's stateless random functions: [n, 2] int32."""
     hashed = mix(*values)
-    return (np.stack([hashed >> np.uint64(32), hashed], -1) & np.uint64(0x7FFFFFFF)).astype(np.int32)
+    halves = np.stack([hashed >> np.uint64(32), hashed], axis=-1)
+    return (halves & _INT32_MASK).astype(np.int32)
 
 
 def shuffled(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
-    """Where `positions` land in a permutation of `size` items, without building the permutation.
+    """Return where `positions` land in a permutation of `size` items, without building the permutation.
 
-    A Feistel network permutes a power-of-four range; values that leave `size` are sent through again.
+    A Feistel network permutes a range whose length is a power of four. Values that land outside `size` are sent
+    through it again.
+
+    Args:
+        positions: Numbers below `size`, [n].
+        size: The number of items.
+        key: Chooses the permutation: uint64, [1] or [n].
+
+    Returns:
+        Numbers below `size`, [n] int64.
     """
-    bits = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
-    mask = (np.uint64(1) << bits) - np.uint64(1)
+    half_bits = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
     values = positions.astype(np.uint64)
     keys = np.broadcast_to(key, values.shape)
     pending = np.arange(len(values))
     while len(pending):
-        left, right, round_keys = values[pending] >> bits, values[pending] & mask, keys[pending]
-        for round_number in range(6):
-            left, right = right, left ^ (mix(round_keys + (right << np.uint64(3)) + np.uint64(round_number)) & mask)
-        values[pending] = (left << bits) | right
+        values[pending] = _feistel(values[pending], keys[pending], half_bits)
         pending = pending[values[pending] >= size]
     return values.astype(np.int64)
 
 
+def _feistel(values: np.ndarray, keys: np.ndarray, half_bits: np.uint64) -> np.ndarray:
+    half_mask = (np.uint64(1) << half_bits) - np.uint64(1)
+    left = values >> half_bits
+    right = values & half_mask
+    for round_number in range(_FEISTEL_ROUNDS):
+        noise = mix(keys + (right << _ROUND_BITS) + np.uint64(round_number)) & half_mask
+        new_right = left ^ noise
+        left = right
+        right = new_right
+    return (left << half_bits) | right
+
+
 def permutation(size: int, *key: int) -> np.ndarray:
+    """Return the numbers below `size` in an order that `key` chooses."""
     return np.argsort(mix(*key, np.arange(size)), kind="stable")
 
 
 class Order(Protocol):
+    """Says which examples each training step gets."""
+
     @property
-    def steps_per_epoch(self) -> float: ...
+    def steps_per_epoch(self) -> float:
+        """The number of steps in one pass over the data, which need not be whole."""
 
     @property
     def batch_size(self) -> int | None:
         """The number of examples in every step, or None if it varies."""
 
     def examples(self, step: int) -> np.ndarray:
-        """The indices of the global batch of `step`, counted from 0."""
+        """Return the indices of the global batch of `step`, which is counted from 0."""
 
 
 class ShuffledOrder:
-    """Every example once an epoch, in a new order. A batch may span two epochs, so every batch is full."""
+    """Every example once an epoch, in a new order each time. A batch may span two epochs, so every batch is full.
 
-    # Hashing is vectorised, so it is done for many steps at a time.
-    _BLOCK_EXAMPLES = 8192
+    Args:
+        size: The number of examples.
+        batch_size: The number of examples in a step, over all replicas.
+        seed: Chooses the orders.
+
+    Example:
+        >>> ShuffledOrder(size=1000, batch_size=6, seed=7).examples(step=300)
+        array([161, 484, 835, 392, 832, 436])
+    """
 
     def __init__(self, size: int, batch_size: int, seed: int) -> None:
-        self.size, self.batch_size, self.seed = size, batch_size, seed
+        self.size = size
+        self.batch_size = batch_size
+        self.seed = seed
         self.steps_per_epoch = size / batch_size
-        self._block_steps = max(1, self._BLOCK_EXAMPLES // batch_size)
-        self._block = functools.lru_cache(2)(self._compute_block)
+        self._block_steps = max(1, _BLOCK_EXAMPLES // batch_size)
+        self._block = functools.lru_cache(maxsize=2)(self._compute_block)
 
     def examples(self, step: int) -> np.ndarray:
+        """Return the indices of the global batch of `step`, [batch_size]."""
         block, row = divmod(step, self._block_steps)
         return self._block(block)[row]
 
     def _compute_block(self, block: int) -> np.ndarray:
         count = self._block_steps * self.batch_size
         epochs, positions = np.divmod(block * count + np.arange(count), self.size)
-        return shuffled(positions, self.size, mix(self.seed, epochs)).reshape(-1, self.batch_size)
+        indices = shuffled(positions, self.size, mix(self.seed, epochs))
+        return indices.reshape(self._block_steps, self.batch_size)
 
 
 def padded_length(lengths: np.ndarray) -> np.ndarray:
-    """Up to a multiple of 4, and past 128 to one of 16 lengths in each doubling, so that there are few shapes."""
-    step = 2 ** np.maximum(2, np.ceil(np.log2(np.maximum(lengths, 1))).astype(np.int64) - 5)
-    return -(-lengths // step) * step
+    """Round lengths up, so that batches have few shapes and a step is traced for few.
+
+    Up to 128 the result is a multiple of 4. Past that, it is one of 16 lengths in each doubling.
+    """
+    doublings = np.ceil(np.log2(np.maximum(lengths, 1))).astype(np.int64)
+    multiple = np.maximum(4, 2**doublings // 32)
+    return (lengths + multiple - 1) // multiple * multiple
 
 
 class LengthOrder:
     """Every example once an epoch, in batches of similar length, which are drawn anew and shuffled each epoch.
 
-    A batch has `batch_size` examples, or as many as fit into `budget` once padded, but at least one.
+    Args:
+        lengths: Each example's length, [examples].
+        batch_size: The most examples in a step.
+        seed: Chooses the orders.
+        budget: The most elements, such as tokens, in a step once it is padded. A step has at least one example.
     """
 
     batch_size = None
 
     def __init__(self, lengths: np.ndarray, batch_size: int, seed: int, budget: int | None = None) -> None:
-        self._lengths, self._seed = padded_length(lengths), seed
-        # From the longest down, so that a batch's first example sets its length. The cuts suit every epoch.
-        falling, self._cuts = np.sort(self._lengths)[::-1], [0]
-        while (start := self._cuts[-1]) < len(falling):
-            self._cuts.append(
-                start + (max(1, min(batch_size, budget // int(falling[start]))) if budget else batch_size)
-            )
-        self.steps_per_epoch = len(self._cuts) - 1
-        self._epoch = functools.lru_cache(2)(self._compute_epoch)
+        self._lengths = padded_length(lengths)
+        self._seed = seed
+        self._boundaries = _batch_boundaries(self._lengths, batch_size, budget)
+        self.steps_per_epoch = len(self._boundaries) - 1
+        self._epoch = functools.lru_cache(maxsize=2)(self._compute_epoch)
 
     def examples(self, step: int) -> np.ndarray:
-        epoch, place = divmod(step, self.steps_per_epoch)
-        examples, batches = self._epoch(epoch)
-        return examples[self._cuts[batches[place]] : self._cuts[batches[place] + 1]]
+        """Return the indices of the global batch of `step`."""
+        epoch, step_in_epoch = divmod(step, self.steps_per_epoch)
+        longest_first, batch_order = self._epoch(epoch)
+        batch = batch_order[step_in_epoch]
+        return longest_first[self._boundaries[batch] : self._boundaries[batch + 1]]
 
     def _compute_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
-        ties = mix(self._seed, epoch, 0, np.arange(len(self._lengths)))
-        return np.lexsort((ties, -self._lengths)), permutation(self.steps_per_epoch, self._seed, epoch, 1)
+        tie_breakers = mix(self._seed, epoch, _EXAMPLE_SHUFFLE, np.arange(len(self._lengths)))
+        longest_first = np.lexsort((tie_breakers, -self._lengths))
+        batch_order = permutation(self.steps_per_epoch, self._seed, epoch, _BATCH_SHUFFLE)
+        return longest_first, batch_order
+
+
+def _batch_boundaries(lengths: np.ndarray, batch_size: int, budget: int | None) -> list[int]:
+    """Return where to cut the examples, sorted from the longest down, into batches. The cuts suit every epoch."""
+    longest_first = np.sort(lengths)[::-1]
+    boundaries = [0]
+    while boundaries[-1] < len(lengths):
+        start = boundaries[-1]
+        count = batch_size
+        if budget:
+            # A batch is padded to the length of its first example.
+            fitting = budget // int(longest_first[start])
+            count = max(1, min(batch_size, fitting))
+        boundaries.append(start + count)
+    return boundaries

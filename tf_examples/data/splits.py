@@ -19,15 +19,19 @@ TRAIN_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation", "dev", "eval")
 TEST_NAMES = ("test", "testing")
 
-_SHARD = re.compile(r"^part|-\d+-of-\d+|[_-]\d+(\.[a-z]+)*$")
+# Stands for the split of the files whose names mention none.
+_NO_SPLIT = ""
+_SHARD_NAME = re.compile(r"^part|-\d+-of-\d+|[_-]\d+(\.[a-z]+)*$")
+_CLUTTER_NAMES = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 
 
 def is_clutter(name: str) -> bool:
-    """What operating systems and notebooks leave in folders."""
-    return name.startswith((".", "~$")) or name.lower() in ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
+    """Return whether a file is one of those that operating systems, office programs and notebooks leave in folders."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER_NAMES
 
 
 def entries(folder: Path) -> list[Path]:
+    """Return the files and folders in `folder`, sorted and without clutter."""
     try:
         return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
     except OSError as error:
@@ -35,13 +39,14 @@ def entries(folder: Path) -> list[Path]:
 
 
 def existing(path: str, what: str = "the data") -> Path:
+    """Return `path`, or raise a `UsageError` that calls it `what` if it does not exist."""
     if not Path(path).exists():
         raise UsageError(f"{what} {path} does not exist")
     return Path(path)
 
 
 def matching(pattern: str) -> list[Path]:
-    """A path, or the paths that a glob matches."""
+    """Return the path `pattern` if it exists, and otherwise the paths that it matches as a glob."""
     if Path(pattern).exists():
         return [Path(pattern)]
     paths = sorted(Path(path) for path in glob.glob(pattern, recursive=True))  # noqa: PTH207
@@ -51,29 +56,54 @@ def matching(pattern: str) -> list[Path]:
 
 
 def split_word(name: str) -> str | None:
-    """The split that a file's name mentions, such as `train` in `flowers-train.tfrecord-00000-of-00002`."""
-    words = re.findall(r"[a-z]+", name.lower())
-    return next((word for word in reversed(words) if word in TRAIN_NAMES + VALIDATION_NAMES + TEST_NAMES), None)
+    """Return the split that a file's name mentions last, such as `train` in `flowers-train.tfrecord-00000-of-00002`."""
+    for word in reversed(re.findall(r"[a-z]+", name.lower())):
+        if word in TRAIN_NAMES + VALIDATION_NAMES + TEST_NAMES:
+            return word
+    return None
 
 
 def pick_splits(names: Iterable[str], where: os.PathLike[str] | str) -> tuple[str | None, str | None]:
-    """Among `names`, the training split and the one to evaluate on: validation, else test."""
+    """Choose the split to train on, and the one to evaluate on: validation, else test.
+
+    Args:
+        names: The names of the splits that the data has.
+        where: The data's place, for the message about two candidates for one split.
+
+    Returns:
+        Two of `names`. Either is None if there is no such split.
+
+    Example:
+        >>> pick_splits(["test", "Train", "dev"], "data")
+        ('Train', 'dev')
+    """
     available = sorted(set(names))
+    train = _only_name(available, TRAIN_NAMES, where)
+    evaluation = _only_name(available, VALIDATION_NAMES, where) or _only_name(available, TEST_NAMES, where)
+    return train, evaluation
 
-    def only(accepted: Sequence[str]) -> str | None:
-        found = [name for name in available if name.lower() in accepted]
-        if len(found) > 1:
-            raise _two_candidates(where, found[0], found[1])
-        return found[0] if found else None
 
-    return only(TRAIN_NAMES), only(VALIDATION_NAMES) or only(TEST_NAMES)
+def _only_name(available: list[str], accepted: Sequence[str], where: os.PathLike[str] | str) -> str | None:
+    found = [name for name in available if name.lower() in accepted]
+    if len(found) > 1:
+        raise _two_candidates(where, found[0], found[1])
+    return found[0] if found else None
 
 
 def files_in(paths: Iterable[Path], accept: Callable[[Path], bool], kind: str) -> list[Path]:
-    """Each named file, and the accepted files of each named folder."""
+    """Return each of `paths` that is a file, and the accepted files of each that is a folder.
+
+    Args:
+        paths: Files and folders.
+        accept: Whether a file in a folder is wanted.
+        kind: What is wanted, such as `table`, for the message about a folder that has none.
+    """
     found: list[Path] = []
     for path in paths:
-        files = [file for file in entries(path) if file.is_file() and accept(file)] if path.is_dir() else [path]
+        if not path.is_dir():
+            found.append(path)
+            continue
+        files = [file for file in entries(path) if file.is_file() and accept(file)]
         if not files:
             raise UsageError(f"no {kind} was found in {path}")
         found += files
@@ -81,31 +111,56 @@ def files_in(paths: Iterable[Path], accept: Callable[[Path], bool], kind: str) -
 
 
 def split_files(where: DataSection, accept: Callable[[Path], bool], kind: str) -> tuple[list[Path], list[Path]]:
-    """The training and evaluation files. A split is one file, numbered shards, or a folder named after it."""
-    named = [matching(pattern) if pattern else [] for pattern in (where.train, where.eval)]
-    if where.dir and not all(named):
+    """Find the files of both splits. In `--data_dir`, a split is one file, numbered shards, or a folder of its name.
+
+    Args:
+        where: The recipe's `data`. Its `train` and `eval` name a split outright, and `dir` is searched for the rest.
+        accept: Whether a file in a folder is data.
+        kind: What the data is, such as `table`, for messages.
+
+    Returns:
+        The training files and the evaluation files. Either list may be empty.
+    """
+    train = matching(where.train) if where.train else []
+    evaluation = matching(where.eval) if where.eval else []
+    if where.dir and not (train and evaluation):
         folder = existing(where.dir, "--data_dir")
-        candidates: dict[str, list[Path]] = {} if folder.is_dir() else {"train": [folder]}
-        for path in entries(folder) if folder.is_dir() else ():
-            if (accept(path) if path.is_file() else split_word(path.name) == path.name.lower()) and path not in [
-                *named[0],
-                *named[1],
-            ]:
-                candidates.setdefault(split_word(path.name) or "", []).append(path)
-        if not (candidates or any(named)):
+        candidates = _candidates_by_split(folder, accept, already_named=train + evaluation)
+        if not (candidates or train or evaluation):
             raise UsageError(f"no {kind} was found in {folder}")
-        words = list(pick_splits(candidates, folder))
-        if not (words[0] or named[0]):
-            # With nothing else to train on, an evaluation split is data without a split.
-            words = ["", words[1]] if "" in candidates else [words[1], None]
-        for place, word in enumerate(words):
-            if word is not None and not named[place]:
-                named[place] = _one_split(candidates[word], folder)
-    return files_in(named[0], accept, kind), files_in(named[1], accept, kind)
+
+        train_name, evaluation_name = pick_splits(candidates, folder)
+        if train_name is None and not train:
+            if _NO_SPLIT in candidates:
+                train_name = _NO_SPLIT
+            else:
+                # With nothing else to train on, an evaluation split is data without a split.
+                train_name = evaluation_name
+                evaluation_name = None
+        if train_name is not None and not train:
+            train = _one_split(candidates[train_name], folder)
+        if evaluation_name is not None and not evaluation:
+            evaluation = _one_split(candidates[evaluation_name], folder)
+    return files_in(train, accept, kind), files_in(evaluation, accept, kind)
+
+
+def _candidates_by_split(
+    folder: Path, accept: Callable[[Path], bool], already_named: list[Path]
+) -> dict[str, list[Path]]:
+    if not folder.is_dir():
+        return {"train": [folder]}
+    candidates: dict[str, list[Path]] = {}
+    for path in entries(folder):
+        split = split_word(path.name)
+        is_candidate = accept(path) if path.is_file() else split == path.name.lower()
+        if is_candidate and path not in already_named:
+            candidates.setdefault(split or _NO_SPLIT, []).append(path)
+    return candidates
 
 
 def _one_split(paths: list[Path], folder: Path) -> list[Path]:
-    if len(paths) > 1 and not all(_SHARD.search(path.name) for path in paths):
+    are_shards = all(_SHARD_NAME.search(path.name) for path in paths)
+    if len(paths) > 1 and not are_shards:
         raise _two_candidates(folder, paths[0].name, paths[1].name)
     return paths
 
@@ -120,15 +175,35 @@ def _two_candidates(where: os.PathLike[str] | str, first: str, second: str) -> U
 def hold_out(
     source: Source, fraction: float, seed: int, fold: int | None = None, folds: int = 5
 ) -> tuple[Source, Source]:
-    """A seeded split into a training part and a held-out part, which is `fraction` or a `fold`. Groups stay whole."""
-    groups = np.arange(len(source)) if source.groups is None else np.unique(source.groups, return_inverse=True)[1]
-    count = int(groups.max()) + 1
-    if count < 2:
+    """Divide examples at random into a training part and a held-out part. Each of `source.groups` stays whole.
+
+    Args:
+        source: The examples.
+        fraction: The share of the groups to hold out. Without groups, each example is one.
+        seed: Chooses them.
+        fold: If given, this one of `folds` equal parts is held out instead, counted from 0.
+        folds: The number of parts for cross-validation.
+
+    Returns:
+        The training part and the held-out part. Neither is empty.
+    """
+    if source.groups is None:
+        groups = np.arange(len(source))
+    else:
+        _, groups = np.unique(source.groups, return_inverse=True)
+    group_count = int(groups.max()) + 1
+    if group_count < 2:
         raise UsageError("the data has no evaluation split, and is too small to hold a part out; give --eval_data")
-    shuffled = permutation(count, seed)
-    if fold is not None and not fold < folds <= count:
-        raise UsageError(f"data.fold={fold} should be below data.folds={folds}, which can be at most {count} here")
-    held = np.isin(
-        groups, shuffled[: min(count - 1, max(1, round(count * fraction)))] if fold is None else shuffled[fold::folds]
-    )
-    return Subset(source, np.flatnonzero(~held)), Subset(source, np.flatnonzero(held))
+    if fold is not None and not fold < folds <= group_count:
+        raise UsageError(
+            f"data.fold={fold} should be below data.folds={folds}, which can be at most {group_count} here"
+        )
+
+    shuffled_groups = permutation(group_count, seed)
+    if fold is None:
+        held_count = min(group_count - 1, max(1, round(group_count * fraction)))
+        held_groups = shuffled_groups[:held_count]
+    else:
+        held_groups = shuffled_groups[fold::folds]
+    is_held = np.isin(groups, held_groups)
+    return Subset(source, np.flatnonzero(~is_held)), Subset(source, np.flatnonzero(is_held))
