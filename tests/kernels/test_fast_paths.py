@@ -1,6 +1,5 @@
 """The fast paths against Keras's own layers."""
 
-import functools
 import sys
 
 import keras
@@ -95,8 +94,7 @@ class Attending(keras.Layer):
 
     def __init__(self, heads, size, keys, bias_shape, dropout=0.0):
         super().__init__()
-        dense = functools.partial(keras.layers.Dense, use_bias=False)
-        self.keys, self.attention = keys, Attention(heads, size, dense, 8, dropout, True)
+        self.keys, self.attention = keys, Attention(heads, size, 8, dropout, use_bias=False)
         self.bias = bias_shape and self.add_weight(bias_shape, "random_normal")
 
     def build(self, shape):

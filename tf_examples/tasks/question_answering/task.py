@@ -17,7 +17,7 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import Row, in_blocks
 from tf_examples.data.text.squad import Question, answer_scores, is_squad_file, read_squad
 from tf_examples.errors import UsageError
-from tf_examples.models.layers.attention import HIDDEN
+from tf_examples.models.layers.attention import MASKED_SCORE
 from tf_examples.tasks.base import Batch, Context, Scores, Serving, Totals, weighted_sum
 from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
 from tf_examples.tasks.shared.prediction import write_rows
@@ -69,7 +69,7 @@ class QuestionAnswering(EncoderTask):
 
     def _logits(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
         """[batch, 2, length], with padding out of the running."""
-        return tf.where(batch["mask"][:, None] > 0, tf.transpose(outputs, [0, 2, 1]), HIDDEN)
+        return tf.where(batch["mask"][:, None] > 0, tf.transpose(outputs, [0, 2, 1]), MASKED_SCORE)
 
     def _losses(self, logits: tf.Tensor, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         terms = {
@@ -87,11 +87,11 @@ class QuestionAnswering(EncoderTask):
     def best_spans(self, logits: tf.Tensor, batch: Batch) -> Batch:
         length, (starts, ends) = (
             tf.shape(logits)[2],
-            tf.unstack(tf.where(batch["to"][:, None] > 0, logits, HIDDEN), axis=1),
+            tf.unstack(tf.where(batch["to"][:, None] > 0, logits, MASKED_SCORE), axis=1),
         )
         extents = tf.range(length) - tf.range(length)[:, None]
         sums = tf.where(
-            (extents >= 0) & (extents < self.recipe.max_answer), starts[:, :, None] + ends[:, None], 3 * HIDDEN
+            (extents >= 0) & (extents < self.recipe.max_answer), starts[:, :, None] + ends[:, None], 3 * MASKED_SCORE
         )
         score, best = (found[:, 0] for found in tf.math.top_k(tf.reshape(sums, [-1, length * length])))
         characters = {

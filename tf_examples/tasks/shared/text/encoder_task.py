@@ -13,6 +13,7 @@ from tf_examples.data.text.rows import Row, padded
 from tf_examples.data.text.tokenizer import load_tokenizer
 from tf_examples.errors import UsageError
 from tf_examples.models import create_model
+from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.tensors import read_settings, run_arguments
 from tf_examples.tasks.base import Batch, Context, Serving
@@ -50,7 +51,9 @@ class EncoderTask(TextTask):
             path = locate(name)
             family = read_settings(path).get("model_type") or run_arguments(path).get("name")
             self.teacher = create_model(str(family), weights=path, **self.model_arguments())
-            if new := [layer for layer in self.teacher.new_layers if layer not in ("head_order", "head_pooler")]:
+            if new := [
+                layer for layer in load_report(self.teacher).new_layers if layer not in ("head_order", "head_pooler")
+            ]:
                 raise UsageError(f"distillation.teacher: {name} has nothing that fits {new[0]}")
             if (theirs := load_tokenizer(path)) and theirs.fingerprint != self.tokenizer.fingerprint:
                 raise UsageError(f"distillation.teacher: {name} has another tokenizer; set data.tokenizer={name}")
