@@ -8,6 +8,7 @@ from __future__ import annotations
 import keras
 import tensorflow as tf
 from keras.src.backend.common.global_state import set_global_attribute
+from keras.src.layers.convolutional import base_conv
 from tensorflow.python.eager.context import context
 
 
@@ -44,6 +45,11 @@ def has_own_schedule(optimizer: keras.optimizers.Optimizer) -> bool:
 def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
     """Return whether Keras takes a lower value of `metric` to be better, or None if it does not say."""
     return {"down": True, "up": False}.get(getattr(metric, "_direction", ""))
+
+
+def add_keras_2_convolution_class() -> None:
+    """Give Keras an empty class in the place of one from Keras 2, which Habana's package patches on import."""
+    vars(base_conv).setdefault("Conv", type("Conv", (), {}))
 
 
 def session_config() -> tf.compat.v1.ConfigProto:

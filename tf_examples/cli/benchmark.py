@@ -21,7 +21,7 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
     if flags.np is None:
         print_result(lambda: _measure(options, flags.warmup_steps))
         return
-    from tf_examples.cli.launch import parse_rank_counts, program_of
+    from tf_examples.cli.launch.jobs import parse_rank_counts, program_of
     from tf_examples.config.resolve import resolve
     from tf_examples.distributed.launch.scaling import measure_scaling
 

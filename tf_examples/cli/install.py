@@ -9,10 +9,12 @@ USAGE = "horovod [FLAGS]"
 
 
 def define(flags: FlagValues) -> None:
+    """Adds this command's flags."""
     add_flag(flags, "force", bool, False, "Build again even if a working Horovod is there.")
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
+    """Builds Horovod into the running environment."""
     if arguments != ["horovod"]:
         raise UsageError("the only thing to install is Horovod: tf-examples install horovod")
     from tf_examples.distributed.strategies.horovod_build import install_horovod

@@ -1,4 +1,4 @@
-"""Finds this process's place in the job from the variables its launcher set."""
+"""Finds this process's place in the job from the variables that its launcher set."""
 
 from __future__ import annotations
 
@@ -15,47 +15,97 @@ from tf_examples.errors import UsageError
 
 Launcher = Literal["none", "openmpi", "intelmpi", "slurm", "tf_config"]
 
-_MPI_VARIABLES: dict[Launcher, tuple[str, ...]] = {
-    "openmpi": tuple(f"OMPI_COMM_WORLD_{name}" for name in ("RANK", "SIZE", "LOCAL_RANK", "LOCAL_SIZE")),
+# Set to 1, this lets a job on one host listen on every interface, which TensorFlow's own collectives need.
+OPEN_PORTS_VARIABLE = "TF_EXAMPLES_OPEN_PORTS"
+
+# For each MPI, the variables that hold the rank, the size, the local rank and the local size.
+_MPI_VARIABLES: dict[Launcher, tuple[str, str, str, str]] = {
+    "openmpi": (
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+    ),
     "intelmpi": ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
 }
+# Only srun sets all of these. A batch script has SLURM_PROCID too, and is one process.
+_SRUN_VARIABLES = ("SLURM_PROCID", "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE")
+_LOOPBACK_NAME = re.compile(r"localhost|127(\.\d+){3}|\[?::1\]?")
 
 
 @dataclass(frozen=True)
 class World:
+    """One process's place among the processes, or ranks, of a job. The default is a process that runs alone.
+
+    Attributes:
+        launcher: What started the ranks.
+        rank: This process's number in the job, from 0.
+        size: The number of ranks in the job.
+        local_rank: This process's number among the ranks of its host.
+        local_size: The number of ranks on this host.
+        hosts: The host of each rank, where the launcher tells them.
+    """
+
     launcher: Launcher = "none"
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    # The host of each rank, where the launcher says.
     hosts: tuple[str, ...] = ()
 
     @property
     def uses_mpirun(self) -> bool:
+        """Whether Open MPI or Intel MPI started the ranks."""
         return self.launcher in _MPI_VARIABLES
 
     @property
     def on_one_host(self) -> bool:
+        """Whether all ranks of the job are on this host."""
         return self.local_size == self.size
 
 
 def discover(env: Mapping[str, str] = os.environ) -> World:
-    """mpirun wins over Slurm, because it is often started inside an allocation."""
-    world = _from_mpirun(env) or _from_slurm(env)
+    """Reads this process's place from the variables of mpirun, srun or TF_CONFIG.
+
+    Args:
+        env: The environment to read.
+
+    Returns:
+        The world, which has size 1 when no launcher started this process.
+
+    Example:
+        if discover().rank == 0:
+            print("only one rank prints this")
+    """
+    # mpirun comes before Slurm, because it is often started inside an allocation.
+    launched = _from_mpirun(env) or _from_slurm(env)
     configured = _from_tf_config(env)
-    if world and configured and world.size > 1 and (world.rank, world.size) != (configured.rank, configured.size):
+    if launched is None or launched.size == 1:
+        return configured or launched or World()
+    if configured and (configured.rank, configured.size) != (launched.rank, launched.size):
         raise UsageError(
-            f"TF_CONFIG says rank {configured.rank} of {configured.size}, but the launcher ({world.launcher}) says "
-            f"rank {world.rank} of {world.size}; unset TF_CONFIG and it is worked out from the launcher"
+            f"TF_CONFIG says rank {configured.rank} of {configured.size}, but the launcher ({launched.launcher}) says "
+            f"rank {launched.rank} of {launched.size}; unset TF_CONFIG and it is worked out from the launcher"
         )
-    return (world if world and world.size > 1 else configured or world) or World()
+    return launched
 
 
-def _number(env: Mapping[str, str], name: str) -> int:
-    if not env.get(name, "").isdecimal():
-        raise UsageError(f"the launcher's variable {name} should be a number, not {env.get(name)!r}")
-    return int(env[name])
+def has_tf_config(env: Mapping[str, str] = os.environ) -> bool:
+    """Whether TF_CONFIG describes a cluster."""
+    return env.get("TF_CONFIG", "").strip() not in ("", "{}")
+
+
+def open_ports_allowed(env: Mapping[str, str] = os.environ) -> bool:
+    """Whether the user lets a job on one host listen on every interface."""
+    value = env.get(OPEN_PORTS_VARIABLE) or "0"
+    if value not in ("0", "1"):
+        raise UsageError(f"{OPEN_PORTS_VARIABLE}={value} should be 0 or 1")
+    return value == "1"
+
+
+def is_this_host(name: str) -> bool:
+    """Whether `name` is this host's own name, or one of the ways to write its loopback address."""
+    return bool(_LOOPBACK_NAME.fullmatch(name)) or name == socket.gethostname()
 
 
 def _from_mpirun(env: Mapping[str, str]) -> World | None:
@@ -66,51 +116,66 @@ def _from_mpirun(env: Mapping[str, str]) -> World | None:
     return None
 
 
-def _placed(launcher: Launcher, rank: int, hosts: list[str]) -> World:
-    if not 0 <= rank < len(hosts):
-        raise UsageError(f"{launcher} gives rank {rank} in a job of {len(hosts)}")
-    here = hosts[rank]
-    return World(launcher, rank, len(hosts), hosts[:rank].count(here), hosts.count(here), tuple(hosts))
-
-
 def _from_slurm(env: Mapping[str, str]) -> World | None:
-    # Only srun sets the step's variables. A batch script has SLURM_PROCID too, and is one process.
-    if not {"SLURM_PROCID", "SLURM_STEP_NODELIST", "SLURM_STEP_TASKS_PER_NODE"} <= env.keys():
+    if not all(name in env for name in _SRUN_VARIABLES):
         return None
     nodes = expand_node_list(env["SLURM_STEP_NODELIST"])
-    counts = expand_task_counts(env["SLURM_STEP_TASKS_PER_NODE"])
-    if len(nodes) != len(counts):
-        raise UsageError(f"Slurm names {len(nodes)} nodes but gives task counts for {len(counts)}")
-    hosts = [node for node, count in zip(nodes, counts, strict=True) for _ in range(count)]
-    world = _placed("slurm", _number(env, "SLURM_PROCID"), hosts)
+    task_counts = expand_task_counts(env["SLURM_STEP_TASKS_PER_NODE"])
+    if len(nodes) != len(task_counts):
+        raise UsageError(f"Slurm names {len(nodes)} nodes but gives task counts for {len(task_counts)}")
+
+    hosts: list[str] = []
+    for node, task_count in zip(nodes, task_counts, strict=True):
+        hosts += [node] * task_count
+    world = _from_hosts("slurm", _number(env, "SLURM_PROCID"), hosts)
     if "SLURM_LOCALID" in env and _number(env, "SLURM_LOCALID") != world.local_rank:
         raise UsageError("Slurm did not number the tasks node by node; start them with srun --distribution=block")
     return world
 
 
-def is_this_host(name: str) -> bool:
-    """Whether `name` is this host's own name, or one of the ways to write its loopback address."""
-    return bool(re.fullmatch(r"localhost|127(\.\d+){3}|\[?::1\]?", name)) or name == socket.gethostname()
+def _from_tf_config(env: Mapping[str, str]) -> World | None:
+    if not has_tf_config(env):
+        return None
+    try:
+        config = json.loads(env["TF_CONFIG"])
+        cluster = config["cluster"]
+        task = config["task"]
+        chiefs = list(cluster.get("chief", []))
+        workers = list(cluster.get("worker", []))
+        hosts = [_host_of(address) for address in chiefs + workers]
+        other_roles = {task["type"], *cluster} - {"chief", "worker"}
+        rank = int(task["index"])
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UsageError(f"TF_CONFIG should be JSON with `cluster` and `task`: {error!r}") from error
+    if other_roles:
+        raise UsageError(f"TF_CONFIG may hold only chief and worker tasks, not {', '.join(sorted(other_roles))}")
+    if task["type"] == "worker":
+        rank += len(chiefs)
+    return _from_hosts("tf_config", rank, hosts)
+
+
+def _from_hosts(launcher: Launcher, rank: int, hosts: list[str]) -> World:
+    """`hosts` has one entry for each rank."""
+    if not 0 <= rank < len(hosts):
+        raise UsageError(f"{launcher} gives rank {rank} in a job of {len(hosts)}")
+    here = hosts[rank]
+    return World(
+        launcher=launcher,
+        rank=rank,
+        size=len(hosts),
+        local_rank=hosts[:rank].count(here),
+        local_size=hosts.count(here),
+        hosts=tuple(hosts),
+    )
 
 
 def _host_of(address: str) -> str:
+    """Drops the port, and gives this host one name however it was written."""
     host = re.sub(r":\d+$", "", address)
     return "localhost" if is_this_host(host) else host
 
 
-def _from_tf_config(env: Mapping[str, str]) -> World | None:
-    if env.get("TF_CONFIG", "").strip() in ("", "{}"):
-        return None
-    try:
-        config = json.loads(env["TF_CONFIG"])
-        cluster, task = config["cluster"], config["task"]
-        chiefs = list(cluster.get("chief", []))
-        addresses = chiefs + list(cluster.get("worker", []))
-        others = ({task["type"]} | set(cluster)) - {"chief", "worker"}
-        rank = int(task["index"]) + (len(chiefs) if task["type"] == "worker" else 0)
-        hosts = [_host_of(address) for address in addresses]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UsageError(f"TF_CONFIG should be JSON with `cluster` and `task`: {error!r}") from error
-    if others:
-        raise UsageError(f"TF_CONFIG may hold only chief and worker tasks, not {', '.join(sorted(others))}")
-    return _placed("tf_config", rank, hosts)
+def _number(env: Mapping[str, str], name: str) -> int:
+    if not env.get(name, "").isdecimal():
+        raise UsageError(f"the launcher's variable {name} should be a number, not {env.get(name)!r}")
+    return int(env[name])

@@ -1,4 +1,9 @@
-"""The doctor's child process. It prints each fact as soon as it has it, since the next step may kill it."""
+"""The doctor's child process, which starts TensorFlow on one kind of device.
+
+    python -m tf_examples.cli.doctor.probe DEVICE
+
+It prints fields of `checks.ProbeReport` as lines of JSON, each as soon as it is known, since the next step may kill it.
+"""
 
 from __future__ import annotations
 
@@ -11,49 +16,70 @@ from tf_examples.distributed.devices import KINDS
 from tf_examples.distributed.devices.base import Request
 from tf_examples.distributed.strategies import has_horovod
 from tf_examples.distributed.world import World
-from tf_examples.errors import Failure
+from tf_examples.errors import Failure, RunError
 from tf_examples.files import default_cache_dir
 
-
-def _report(**facts: Any) -> None:
-    print(json.dumps(facts), flush=True)
+_MATRIX_SIZE = 8
 
 
 def main(name: str) -> None:
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"  # or the last words of a crash would be held back
-    (device,) = KINDS[name]().start(Request(World(), "single", "fp32", None, default_cache_dir()))
+    """Probes the device of that name, and with the CPU also the native kernels and Horovod."""
+    # Otherwise the last words of a crash would be held back.
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
+    request = Request(World(), "single", "fp32", num_devices=None, cache_dir=default_cache_dir())
+    (device,) = KINDS[name]().start(request)
+    _report(_run_test_op(device, kind=name.upper()))
+    if name == "cpu":
+        _report({"kernels": _load_kernels()})
+        if has_horovod():
+            _report({"horovod": _describe_horovod()})
+
+
+def _report(fields: dict[str, Any]) -> None:
+    print(json.dumps(fields), flush=True)
+
+
+def _run_test_op(device: str, kind: str) -> dict[str, Any]:
     import tensorflow as tf
 
     with tf.device(device):
-        product = tf.matmul(tf.ones([8, 8]), tf.ones([8, 8]))
-    if float(product[0, 0]) != 8 or name.upper() not in product.device:
-        sys.exit(f"a test op gave {float(product[0, 0])} on {product.device}, not 8 on {device}")
-    cards = len(tf.config.list_physical_devices(name.upper()))
-    _report(
-        ran_on=product.device.rpartition("device:")[2], cards=cards, threads=os.environ.get("TF_NUM_INTRAOP_THREADS")
-    )
-    if name != "cpu":
-        return
+        ones = tf.ones([_MATRIX_SIZE, _MATRIX_SIZE])
+        product = tf.matmul(ones, ones)
+    value = float(product[0, 0])
+    if value != _MATRIX_SIZE or kind not in product.device:
+        raise RunError(f"a test op gave {value} on {product.device}, not {_MATRIX_SIZE} on {device}")
+    return {
+        "ran_on": product.device.rpartition("device:")[2],
+        "cards": len(tf.config.list_physical_devices(kind)),
+        "threads": os.environ.get("TF_NUM_INTRAOP_THREADS"),
+    }
+
+
+def _load_kernels() -> dict[str, str]:
+    """For each native library, why it cannot be used, or an empty text."""
+    import tensorflow as tf
 
     from tf_examples.kernels import native
 
-    problems: dict[str, str] = {}
+    if os.environ.get(native.SWITCH_VARIABLE) == "off":
+        return dict.fromkeys(native.LIBRARIES, f"{native.SWITCH_VARIABLE} is off")
+    problems = {}
     for library in native.LIBRARIES:
         try:
-            if os.environ.get(native.SWITCH_VARIABLE) == "off":
-                raise native.Unavailable(f"{native.SWITCH_VARIABLE} is off")
             tf.load_op_library(str(native.build(library, default_cache_dir())))
             problems[library] = ""
         except (native.Unavailable, tf.errors.OpError) as error:
             problems[library] = str(error)
-    _report(kernels=problems)
+    return problems
 
-    if has_horovod():
-        import horovod
-        import horovod.tensorflow as hvd
 
-        built = [backend for backend in ("mpi", "nccl", "gloo", "ccl") if getattr(hvd, f"{backend}_built")()]
-        _report(horovod=f"{horovod.__version__}, built with {', '.join(built)}")
+def _describe_horovod() -> str:
+    import horovod
+    import horovod.tensorflow as hvd
+
+    is_built = {"mpi": hvd.mpi_built(), "nccl": hvd.nccl_built(), "gloo": hvd.gloo_built(), "ccl": hvd.ccl_built()}
+    backends = [backend for backend, built in is_built.items() if built]
+    return f"{horovod.__version__}, built with {', '.join(backends)}"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the engine needs from a kind of device."""
+"""What the engine needs from a kind of device, and the import of TensorFlow that every kind shares."""
 
 from __future__ import annotations
 
@@ -14,16 +14,32 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tf_examples.console import held_back_stderr
-from tf_examples.distributed.devices.cards import reserve
+from tf_examples.distributed.devices.cards import claim_cards
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
 KERAS_POLICIES = {"fp32": "float32", "bf16": "mixed_bfloat16", "fp16": "mixed_float16"}
 
+_LOG_LEVEL_VARIABLE = "TF_CPP_MIN_LOG_LEVEL"
+_LOG_EVERYTHING = "0"
+_LOG_FATAL_ERRORS = "3"
+
+# The variables that earlier runs in this process have set, as opposed to those that the user set.
+_exported: dict[str, str] = {}
+
 
 @dataclass(frozen=True)
 class Request:
-    """What the run asks of its device."""
+    """What a run asks of its device.
+
+    Attributes:
+        world: This process's place in the job.
+        strategy: The strategy's name, as `choose_strategy` returns it.
+        dtype: "fp32", "bf16" or "fp16".
+        num_devices: How many devices this process should use, or None to leave that to the strategy.
+        cache_dir: Where a device may keep compiled graphs.
+        deterministic: Whether exact results matter more than speed.
+    """
 
     world: World
     strategy: str
@@ -34,6 +50,11 @@ class Request:
 
 
 class Device(abc.ABC):
+    """A kind of device. `start` calls `problem`, `environment`, `load_plugin` and `claim`, in that order.
+
+    The defaults suit accelerator cards that TensorFlow lists under the upper-case `name`.
+    """
+
     name: ClassVar[str]
     # The strategies that work here. For several processes, `auto` takes the first that can run.
     strategies: ClassVar[tuple[str, ...]]
@@ -45,73 +66,89 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def problem(self) -> str | None:
-        """Why this device cannot be used, and the fix. Found without importing TensorFlow."""
+        """Returns "why this device cannot be used; the fix", or None. This must not import TensorFlow."""
 
     def is_usable(self) -> bool:
-        return self.problem() is None
+        """Whether `--device=auto` should take this device."""
+        return self.problem() is None and not self._is_hidden()
 
     def start(self, request: Request) -> list[str]:
-        """Set the environment, import TensorFlow, and claim devices. Returns their TensorFlow names."""
-        if problem := self.problem():
+        """Sets the environment, imports TensorFlow and claims this process's devices.
+
+        It may be called again, and after other TensorFlow work. TensorFlow fixes its devices at its first operation, so
+        from then on this chooses among the devices that there are.
+
+        Args:
+            request: What the run needs.
+
+        Returns:
+            The TensorFlow names of the devices to train on, such as `["/CPU:0"]`.
+
+        Raises:
+            UsageError: The device is absent, or TensorFlow has already started without what the run needs.
+        """
+        problem = self.problem()
+        if problem:
             raise UsageError(f"--device={self.name}: {problem}")
         if request.dtype not in self.dtypes:
             raise UsageError(f"--dtype={request.dtype} does not run on {self.name}; use {' or '.join(self.dtypes)}")
         for name, value in self.environment(request).items():
-            os.environ.setdefault(name, value)
+            if name not in os.environ:
+                os.environ[name] = value
+                _exported[name] = value
         with quiet_start():
             tf = import_tensorflow()
             self.load_plugin()
-            try:
-                return self.claim(tf, request)
-            except RuntimeError as error:
-                raise UsageError(
-                    f"TensorFlow has already started with other devices ({error}); "
-                    "call tf_examples before running any TensorFlow or Keras operation"
-                ) from error
+            return self.claim(tf, request)
 
     def environment(self, request: Request) -> dict[str, str]:
-        """Variables that must be set before TensorFlow is imported. The user's own values win."""
+        """Returns the variables to set before TensorFlow is imported. The user's own values win."""
         return {}
 
     def load_plugin(self) -> None:  # noqa: B027
-        """Runs after TensorFlow is imported and before it lists devices."""
+        """Runs after TensorFlow is imported and before it lists devices. Most devices have nothing to load."""
 
     def claim(self, tf: Any, request: Request) -> list[str]:
-        """One card for each local rank, or several for the mirrored strategy."""
-        kind = self.name.upper()
-        cards = tf.config.list_physical_devices(kind)
-        world = request.world
-        if not cards:
-            raise UsageError(f"--device={self.name}: TensorFlow sees no {kind}; `tf-examples doctor` says why")
-        mirrored = request.strategy == "mirrored"
-        own = request.num_devices or (len(cards) if mirrored else 1)
-        # Slurm may have given each task a card of its own.
-        place = (0, 1) if len(cards) == 1 and world.launcher == "slurm" else (world.local_rank, world.local_size)
-        if own * place[1] > len(cards):
-            raise UsageError(f"this host needs {own * place[1]} {kind} devices, and has {len(cards)}")
-        names = self.visible_cards()
-        names = names if len(names) == len(cards) else [str(number) for number in range(len(cards))]
-        chosen = [cards[position] for position in reserve(self.name, names, *place, count=own)]
-        tf.config.set_visible_devices(chosen, kind)
-        for card in chosen:
-            tf.config.experimental.set_memory_growth(card, True)
-        return [f"/{kind}:{index}" for index in range(len(chosen))]
+        """Takes one card for this rank, or several for the mirrored strategy. Returns their TensorFlow names."""
+        count = request.num_devices
+        if count is None and request.strategy != "mirrored":
+            count = 1
+        return claim_cards(tf, self.name, self.visible_cards(), request.world, count)
 
     def visible_cards(self) -> list[str]:
-        return [card.strip() for card in os.environ.get(self.visibility_variable, "").split(",") if card.strip()]
+        """Returns the cards that `visibility_variable` names. Empty if it is not set."""
+        cards = os.environ.get(self.visibility_variable, "").split(",")
+        return [card.strip() for card in cards if card.strip()]
 
     def keras_policy(self, dtype: str) -> str:
+        """Returns the name of the Keras dtype policy that gives `dtype` on this device."""
         return KERAS_POLICIES[dtype]
 
     def multi_worker_strategy(self, tf: Any) -> Any:
+        """Returns the `tf.distribute` strategy that joins this kind of device over the network."""
         return tf.distribute.MultiWorkerMirroredStrategy()
 
     def notes(self, request: Request) -> list[str]:
-        """Warnings for the run's plan."""
+        """Returns warnings to show at the start of the run."""
         return []
+
+    def _is_hidden(self) -> bool:
+        """Whether the user, or an earlier run on the CPU, has hidden these cards from TensorFlow."""
+        if "tensorflow" not in sys.modules:
+            return False
+        config = import_tensorflow().config
+        kind = self.name.upper()
+        return bool(config.list_physical_devices(kind)) and not config.get_visible_devices(kind)
+
+
+def exported_earlier(name: str) -> str | None:
+    """Returns the value that an earlier run in this process gave a variable, if it still has it."""
+    value = _exported.get(name)
+    return value if os.environ.get(name) == value else None
 
 
 def installed_version(package: str) -> str | None:
+    """Returns the version of an installed package without importing it, or None if it is not installed."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
@@ -120,44 +157,57 @@ def installed_version(package: str) -> str | None:
 
 @contextlib.contextmanager
 def quiet_start() -> Iterator[None]:
-    """TensorFlow prints some notices before it reads its log level. TF_CPP_MIN_LOG_LEVEL=0 shows them."""
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "0":
+    """Hides the notices that TensorFlow prints before it reads its log level. TF_CPP_MIN_LOG_LEVEL=0 shows them."""
+    if os.environ.setdefault(_LOG_LEVEL_VARIABLE, _LOG_FATAL_ERRORS) == _LOG_EVERYTHING:
         yield
     else:
         with held_back_stderr():
             yield
 
 
+def import_tensorflow() -> Any:
+    """Imports TensorFlow, with Keras 3 on top of it, and explains a set-up in which that cannot work.
+
+    Returns:
+        The `tensorflow` module.
+
+    Example:
+        with quiet_start():
+            tf = import_tensorflow()
+    """
+    if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
+        raise UsageError("TF_USE_LEGACY_KERAS selects Keras 2, and tf-examples needs Keras 3: unset it")
+    backend = os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    if backend != "tensorflow":
+        raise UsageError(f"KERAS_BACKEND={backend}, but training needs tensorflow: unset it")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+    is_first_import = "tensorflow" not in sys.modules
+    try:
+        with _hidden_from_garbage_collector() if is_first_import else contextlib.nullcontext():
+            import keras
+            import tensorflow as tf
+    except Exception as error:  # A plug-in that lacks its libraries raises TensorFlow's own NotFoundError.
+        raise UsageError(f"TensorFlow does not import ({error}); `tf-examples doctor` says how to fix it") from error
+
+    keras_major_version = int(keras.__version__.split(".")[0])
+    if keras_major_version < 3:
+        raise UsageError(f"Keras {keras.__version__} is installed, and tf-examples needs Keras 3; see launch/env.sh")
+    if keras.backend.backend() != "tensorflow":
+        raise UsageError(f"Keras already runs on {keras.backend.backend()}, but training needs tensorflow")
+    if is_first_import and os.environ.get(_LOG_LEVEL_VARIABLE) != _LOG_EVERYTHING:
+        tf.get_logger().setLevel("ERROR")
+    return tf
+
+
 @contextlib.contextmanager
-def _long_lived() -> Iterator[None]:
-    """Hides what is made inside from the garbage collector, which would walk TensorFlow's modules again and again."""
-    was_on = gc.isenabled()
+def _hidden_from_garbage_collector() -> Iterator[None]:
+    """For objects that live as long as the process. The collector would walk TensorFlow's modules again and again."""
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        if was_on:
+        if was_enabled:
             gc.enable()
-
-
-def import_tensorflow() -> Any:
-    if os.environ.get("TF_USE_LEGACY_KERAS", "").lower() in ("1", "true"):
-        raise UsageError("TF_USE_LEGACY_KERAS selects Keras 2, and tf-examples needs Keras 3: unset it")
-    if os.environ.setdefault("KERAS_BACKEND", "tensorflow") != "tensorflow":
-        raise UsageError(f"KERAS_BACKEND={os.environ['KERAS_BACKEND']}, but training needs tensorflow: unset it")
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-    first_import = "tensorflow" not in sys.modules
-    try:
-        with _long_lived() if first_import else contextlib.nullcontext():
-            import keras
-            import tensorflow as tf
-    except Exception as error:  # a plug-in that lacks its libraries raises TensorFlow's own NotFoundError
-        raise UsageError(f"TensorFlow does not import ({error}); `tf-examples doctor` says how to fix it") from error
-    if int(keras.__version__.split(".")[0]) < 3:
-        raise UsageError(f"Keras {keras.__version__} is installed, and tf-examples needs Keras 3; see launch/env.sh")
-    if keras.backend.backend() != "tensorflow":
-        raise UsageError(f"Keras already runs on {keras.backend.backend()}, but training needs tensorflow")
-    if first_import and os.environ["TF_CPP_MIN_LOG_LEVEL"] != "0":
-        tf.get_logger().setLevel("ERROR")
-    return tf

@@ -8,10 +8,13 @@ from typing import Any
 
 from tf_examples.distributed.devices.base import Device, Request, import_tensorflow, quiet_start
 
+# NVIDIA's driver, AMD's, and the one through which Windows lends a card to Linux.
 DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
 
 
 class Gpu(Device):
+    """The cards that TensorFlow itself supports."""
+
     name = "gpu"
     # Horovod comes last: its NCCL build does not compile against current TensorFlow.
     strategies = ("single", "mirrored", "multi_worker", "horovod")
@@ -19,6 +22,7 @@ class Gpu(Device):
     visibility_variable = "CUDA_VISIBLE_DEVICES"
 
     def problem(self) -> str | None:
+        """Looks for a driver, and for a variable that hides every card."""
         if not any(file.exists() for file in DRIVER_FILES):
             return "no GPU driver is loaded (there is no /dev/nvidiactl); install it, or use --device=cpu"
         if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -26,28 +30,32 @@ class Gpu(Device):
         return None
 
     def is_usable(self) -> bool:
-        """A driver is not enough: TensorFlow also needs the CUDA libraries, and only it can tell."""
+        """Asks TensorFlow. A driver is not enough: it also needs the CUDA libraries, and only it can tell."""
         if self.problem():
             return False
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # too late afterwards, should the answer be no
         with quiet_start():
-            return bool(import_tensorflow().config.list_physical_devices("GPU"))
+            return bool(import_tensorflow().config.get_visible_devices("GPU"))
 
     def environment(self, request: Request) -> dict[str, str]:
-        # Kernel launches get threads of their own, so that the input pipeline cannot delay them.
+        """Gives kernel launches threads of their own, so that the input pipeline cannot delay them."""
         settings = {"TF_GPU_THREAD_MODE": "gpu_private"}
-        if request.world.size > 1 and request.world.on_one_host:
+        if request.world.on_one_host:
+            # NCCL opens sockets to set itself up, even among the cards of one process.
             settings["NCCL_SOCKET_IFNAME"] = "lo"
         return settings
 
     def claim(self, tf: Any, request: Request) -> list[str]:
+        """Takes this process's cards, and decides whether their matrix products may use TF32."""
         names = super().claim(tf, request)
-        # TF32 keeps 10 bits of each factor: right for speed, wrong for comparing runs.
-        tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE", "0" if request.deterministic else "1") != "0"
-        tf.config.experimental.enable_tensor_float_32_execution(tf32)
+        # TF32 keeps 10 bits of each factor, which is right for speed and wrong for comparing runs.
+        override = os.environ.get("NVIDIA_TF32_OVERRIDE")
+        use_tf32 = not request.deterministic if override is None else override != "0"
+        tf.config.experimental.enable_tensor_float_32_execution(use_tf32)
         return names
 
     def multi_worker_strategy(self, tf: Any) -> Any:
-        experimental = tf.distribute.experimental
-        nccl = experimental.CommunicationOptions(implementation=experimental.CommunicationImplementation.NCCL)
-        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=nccl)
+        """Returns TensorFlow's multi-worker strategy, with NCCL for the collectives."""
+        nccl = tf.distribute.experimental.CommunicationImplementation.NCCL
+        options = tf.distribute.experimental.CommunicationOptions(implementation=nccl)
+        return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)

@@ -8,14 +8,21 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tf_examples.distributed.devices.base import Device, Request, installed_version
+from tf_examples.distributed.devices.base import Device, Request, exported_earlier, installed_version
 from tf_examples.distributed.devices.cards import reserve
+from tf_examples.distributed.devices.errors import devices_already_fixed
+from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
 ACCEL_FOLDER = Path("/sys/class/accel")
 
+# Turns on Habana's graph pass, which rewrites a float32 model to bfloat16.
+_CONVERSION_VARIABLE = "TF_BF16_CONVERSION"
+
 
 class Hpu(Device):
+    """One Gaudi in each process. A variable chooses the card before Habana's module is loaded."""
+
     name = "hpu"
     strategies = ("single", "horovod", "multi_worker")
     dtypes = ("fp32", "bf16")
@@ -24,58 +31,84 @@ class Hpu(Device):
     visibility_variable = "HABANA_VISIBLE_MODULES"
 
     def problem(self) -> str | None:
-        # Without a driver, loading the module makes the next device listing abort the process.
+        """Looks for the driver first: without it, loading the module makes the next device listing abort."""
         if not count_cards():
             return f"no Gaudi is listed in {ACCEL_FOLDER}; load the habanalabs driver, or use --device=cpu"
         if installed_version("habana-tensorflow") is None:
             return "habana-tensorflow is not installed; `launch/env.sh hpu` builds an environment with it"
         return None
 
+    def is_usable(self) -> bool:
+        """Does not ask TensorFlow, which must not list its devices before Habana's module is loaded."""
+        return self.problem() is None
+
     def environment(self, request: Request) -> dict[str, str]:
+        """Chooses this rank's card, its precision and its cache of compiled graphs."""
         world = request.world
         cards = sorted(self.visible_cards()) or [str(number) for number in range(count_cards())]
         if world.local_size > len(cards):
             raise UsageError(f"this host needs {world.local_size} HPU devices, and has {len(cards)}")
+        if request.dtype != "bf16" and exported_earlier(_CONVERSION_VARIABLE) == "full":
+            raise devices_already_fixed("an HPU that converts graphs to bf16", request.dtype, "pass dtype='bf16'")
+
         settings = {
-            "TF_BF16_CONVERSION": "full" if request.dtype == "bf16" else "0",
-            # A folder per rank, because ranks that share one overwrite each other's compiled graphs.
+            _CONVERSION_VARIABLE: "full" if request.dtype == "bf16" else "0",
+            # A folder for each rank, because ranks that share one overwrite each other's compiled graphs.
             "TF_RECIPE_CACHE_PATH": str(request.cache_dir / "hpu-recipes" / str(world.local_rank)),
             "TF_DISABLE_MKL": "1",
             "TF_ENABLE_ONEDNN_OPTS": "0",
             "TF_ALLOW_CONTROL_EDGES_IN_HABANA_OPS": "1",
         }
         # The module picks a card by itself only under Open MPI. One process alone takes any free card.
-        if (self.visible_cards() or world.size > 1) and "HLS_MODULE_ID" not in os.environ:
-            settings["HLS_MODULE_ID"] = cards[reserve(self.name, cards, world.local_rank, world.local_size)[0]]
+        must_choose_card = bool(self.visible_cards()) or world.size > 1
+        if must_choose_card and "HLS_MODULE_ID" not in os.environ:
+            (position,) = reserve(self.name, cards, world.local_rank, world.local_size)
+            settings["HLS_MODULE_ID"] = cards[position]
         if world.size > 1 and world.launcher != "openmpi":
-            ranks = {"RANK": world.rank, "SIZE": world.size, "LOCAL_RANK": world.local_rank}
-            settings |= {f"HOROVOD_{name}": str(n) for name, n in {**ranks, "LOCAL_SIZE": world.local_size}.items()}
+            settings |= _horovod_variables(world)
         return settings
 
     def load_plugin(self) -> None:
-        # The override would replace LayerNormalization with a Keras 2 class.
+        """Loads Habana's module, without the override that would replace LayerNormalization with a Keras 2 class."""
         import_habana().load_habana_module(allow_op_override=False)
 
     def claim(self, tf: Any, request: Request) -> list[str]:
+        """Returns the one card that the module has taken."""
         if not tf.config.list_physical_devices("HPU"):
-            raise UsageError("--device=hpu: habana-tensorflow loaded but sees no HPU; check `hl-smi`")
+            raise UsageError(
+                "--device=hpu: habana-tensorflow loaded but sees no HPU; check `hl-smi`. If TensorFlow ran before this "
+                "call, restart Python (in a notebook, the kernel) and make this call first"
+            )
         return ["/HPU:0"]
 
     def keras_policy(self, dtype: str) -> str:
-        """Habana's graph pass and Keras's mixed policy must not both be on."""
-        return super().keras_policy(dtype) if os.environ.get("TF_BF16_CONVERSION", "0") == "0" else "float32"
+        """Keeps Keras in float32 while Habana's graph pass is on. The two must not both convert."""
+        converts_graphs = os.environ.get(_CONVERSION_VARIABLE, "0") != "0"
+        return "float32" if converts_graphs else super().keras_policy(dtype)
 
     def multi_worker_strategy(self, tf: Any) -> Any:
+        """Returns Habana's own multi-worker strategy."""
         return importlib.import_module("habana_frameworks.tensorflow.distribute").HPUStrategy()
 
 
 def count_cards() -> int:
+    """Returns the number of cards that Habana's driver lists."""
     return len(list(ACCEL_FOLDER.glob("accel*/device/device_type")))
 
 
 def import_habana() -> ModuleType:
-    # The package patches a Keras 2 class when it is imported. An empty stand-in takes the patch.
-    convolutions: Any = importlib.import_module("keras.src.layers.convolutional.base_conv")
-    if not hasattr(convolutions, "Conv"):
-        convolutions.Conv = type("Conv", (), {})
+    """Imports `habana_frameworks.tensorflow`, which was written for Keras 2, under Keras 3."""
+    from tf_examples.private_apis import add_keras_2_convolution_class
+
+    add_keras_2_convolution_class()
     return importlib.import_module("habana_frameworks.tensorflow")
+
+
+def _horovod_variables(world: World) -> dict[str, str]:
+    """Outside Open MPI, Habana's module reads this process's place from these, under any strategy."""
+    return {
+        "HOROVOD_RANK": str(world.rank),
+        "HOROVOD_SIZE": str(world.size),
+        "HOROVOD_LOCAL_RANK": str(world.local_rank),
+        "HOROVOD_LOCAL_SIZE": str(world.local_size),
+    }

@@ -10,38 +10,54 @@ import os
 import sys
 from pathlib import Path
 
-from tf_examples.distributed.devices.base import Device, Request, installed_version
+from tf_examples.distributed.devices.base import Device, Request, exported_earlier, installed_version
+from tf_examples.distributed.devices.errors import devices_already_fixed
 
 DRM_FOLDER = Path("/sys/class/drm")
+
 _INTEL_VENDOR = "0x8086"
+# Under Windows, Linux sees this in place of the cards' own files.
+_WINDOWS_DRIVER = Path("/dev/dxg")
+_CONVERSION_VARIABLE = "ITEX_AUTO_MIXED_PRECISION_DATA_TYPE"
+_CONVERSION_TYPES = {"bf16": "BFLOAT16", "fp16": "FLOAT16"}
 
 
 class Xpu(Device):
+    """One tile of an Intel GPU in each process."""
+
     name = "xpu"
     strategies = ("single", "horovod")
     visibility_variable = "ZE_AFFINITY_MASK"
 
     def problem(self) -> str | None:
+        """Looks for the XPU build of the plug-in, and for an Intel card."""
         # The last part of the library's version is 2 for the XPU build and 0 for the CPU build.
-        library = installed_version("intel-extension-for-tensorflow-lib")
-        if library is None or library.endswith(".0"):
+        version = installed_version("intel-extension-for-tensorflow-lib")
+        if version is None or version.endswith(".0"):
             return "Intel's XPU plug-in is not installed; `launch/env.sh xpu` builds an environment with it"
         vendors = [file.read_text().strip() for file in DRM_FOLDER.glob("renderD*/device/vendor")]
-        if _INTEL_VENDOR not in vendors and not Path("/dev/dxg").exists():
+        if _INTEL_VENDOR not in vendors and not _WINDOWS_DRIVER.exists():
             return f"no Intel GPU is listed in {DRM_FOLDER}; install its driver, or use --device=cpu"
         return None
 
     def environment(self, request: Request) -> dict[str, str]:
-        # Each tile is a device, so that each gets a rank.
+        """Makes each tile a device, so that each gets a rank, and sets the plug-in's own mixed precision."""
         settings = {"ZE_FLAT_DEVICE_HIERARCHY": "FLAT"}
         opencl = Path(sys.prefix, "lib", "libintelocl.so")
         if opencl.exists():
             settings["OCL_ICD_FILENAMES"] = str(opencl)
-        if request.dtype != "fp32" and _converts_graphs():
-            settings["ITEX_AUTO_MIXED_PRECISION_DATA_TYPE"] = {"bf16": "BFLOAT16", "fp16": "FLOAT16"}[request.dtype]
+        if _converts_graphs():
+            wanted = _CONVERSION_TYPES.get(request.dtype)
+            earlier = exported_earlier(_CONVERSION_VARIABLE)
+            if earlier and earlier != wanted:
+                state = f"an XPU that converts graphs to {earlier}"
+                raise devices_already_fixed(state, request.dtype, "keep the first run's dtype")
+            if wanted:
+                settings[_CONVERSION_VARIABLE] = wanted
         return settings
 
     def keras_policy(self, dtype: str) -> str:
+        """Keeps Keras in float32 while the plug-in converts the graph."""
         return "float32" if _converts_graphs() else super().keras_policy(dtype)
 
 

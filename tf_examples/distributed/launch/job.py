@@ -2,60 +2,98 @@
 
 from __future__ import annotations
 
-import re
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tf_examples.distributed.launch import rank
-from tf_examples.errors import UsageError
+from tf_examples.errors import Stopped, UsageError
 
 # Launchers replace this first word of a command with the Python of the place where it runs.
 PYTHON = "{python}"
 
+# After these exit statuses a job is not restarted: it is done, trying again would not help, or it was asked to stop.
+FINAL_STATUSES = (0, UsageError.exit_status, Stopped.exit_status)
+
 
 @dataclass(frozen=True)
 class Job:
+    """A command, and how to run its ranks.
+
+    Attributes:
+        ranks: The number of processes.
+        command: What each of them runs. It may start with `PYTHON`.
+        name: The job's name in Slurm or Kubernetes.
+        env: Variables for the ranks. A value of None passes a variable by name, so that its value is never written.
+        cores: The cores to bind each rank to: a number, `rank.EQUAL_SHARE` or `rank.UNBOUND`.
+        max_restarts: How often to start the ranks again after a crash.
+        grace_seconds: The time between a request to stop and the kill.
+        nodes: The number of hosts to ask Slurm or Kubernetes for.
+    """
+
     ranks: int
     command: Sequence[str]
     name: str = "tf-examples"
-    # Name -> value, or None to pass on the launcher's own value.
     env: Mapping[str, str | None] = field(default_factory=dict)
-    # See `rank`.
     cores: str = rank.EQUAL_SHARE
     max_restarts: int = 0
-    # Seconds between a request to stop and the kill.
     grace_seconds: int = 120
     nodes: int = 1
 
     def rank_command(self, python: str, cores: str | None = None) -> list[str]:
-        program = [python if self.command[0] == PYTHON else self.command[0], *self.command[1:]]
-        return rank.wrapped(python, self.ranks, cores or self.cores, program)
+        """Returns what a launcher starts for each rank: `rank.py`, which then becomes the command.
+
+        Args:
+            python: The interpreter at the place where the rank runs.
+            cores: Replaces the job's own `cores`.
+        """
+        program, *arguments = self.command
+        if program == PYTHON:
+            program = python
+        return rank.wrap(python, self.ranks, cores or self.cores, [program, *arguments])
+
+    @property
+    def env_values(self) -> dict[str, str]:
+        """The variables that were given with a value."""
+        return {name: value for name, value in self.env.items() if value is not None}
+
+    @property
+    def env_by_name(self) -> list[str]:
+        """The variables that were given by name alone. They may be credentials."""
+        return [name for name, value in self.env.items() if value is None]
 
     @property
     def ranks_per_node(self) -> int:
+        """The ranks on each node, which must be the same on all."""
         if self.ranks % self.nodes:
             raise UsageError(f"--np={self.ranks} does not divide over --nodes={self.nodes}")
         return self.ranks // self.nodes
 
     @property
     def asks_for_horovod(self) -> bool:
-        return str(flag_value(self.command, "strategy")).lower() == "horovod" or "--use_horovod" in self.command
+        """Whether the command names Horovod, which needs an MPI launcher."""
+        strategy = flag_value(self.command, "strategy") or ""
+        return strategy.lower() == "horovod" or "--use_horovod" in self.command
+
+
+@dataclass(frozen=True)
+class Process:
+    """A process to start on this host, with the variables to add to its environment."""
+
+    command: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
 
 
 def flag_value(command: Sequence[str], *names: str) -> str | None:
-    """The last value that `command` gives an absl flag, under any of its names."""
-    value = None
-    for word, following in zip(command, [*command[1:], None], strict=False):
-        if match := re.fullmatch(f"--?(?:{'|'.join(names)})(?:=(.*))?", word, re.DOTALL):
-            value = following if match[1] is None else match[1]
-    return value
+    """Returns the last value that `command` gives a flag under any of its names, as absl would read it.
 
-
-def parse_pairs(pairs: Sequence[str], flag: str, name_pattern: str) -> dict[str, str | None]:
-    parsed: dict[str, str | None] = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not re.fullmatch(name_pattern, name):
-            raise UsageError(f"--{flag}={pair}: {name!r} is not a valid name")
-        parsed[name] = value if equals else None
-    return parsed
+    Example:
+        flag_value(["train", "--model=vit", "-model", "resnet"], "model")  # "resnet"
+    """
+    spellings = [f"-{name}" for name in names] + [f"--{name}" for name in names]
+    found = None
+    for word, next_word in itertools.zip_longest(command, command[1:]):
+        flag, equals, value = word.partition("=")
+        if flag in spellings:
+            found = value if equals else next_word
+    return found

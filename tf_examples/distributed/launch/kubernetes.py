@@ -1,4 +1,4 @@
-"""A job as Kubernetes YAML: a `batch/v1` Job on one node, a Kubeflow MPIJob on several."""
+"""A job as Kubernetes YAML: a `batch/v1` Job on one node, and a Kubeflow MPIJob on several."""
 
 from __future__ import annotations
 
@@ -17,9 +17,13 @@ from tf_examples.errors import UsageError
 
 Manifest = dict[str, Any]
 
-_PYTHON = "python3"
-_QUANTITY = r"\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?"
 DEFAULT_SECRET = "tf-examples"
+
+_PYTHON = "python3"
+_SSH_PORT = 22
+_QUANTITY = r"\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?"
+# Kubernetes reads more words as numbers and booleans than PyYAML does, such as 1e-3 and y.
+_NUMBER_OR_BOOLEAN = re.compile(r"[-+.]?\d[\w.+-]*|[yYnN]")
 
 _WAIT_FOR_WORKERS = """\
 # Workers' names enter DNS a little after their pods are ready.
@@ -44,7 +48,12 @@ for rank in "${ranks[@]}"; do while kill -0 "$rank" 2>/dev/null; do sleep 1; don
 
 @dataclass(frozen=True)
 class Pod:
-    """`cpu`, `memory` and `hugepages` are for each pod."""
+    """What each pod of a job runs in, and what it asks the cluster for. The fields are `launch`'s flags.
+
+    Attributes:
+        device_resource: The cluster's name for a card, such as `nvidia.com/gpu`. Each rank gets one.
+        secret: The Secret that holds the variables which the job passes by name.
+    """
 
     image: str
     device_resource: str | None = None
@@ -57,42 +66,52 @@ class Pod:
     workdir: str | None = None
     node_selector: Mapping[str, str] = field(default_factory=dict)
     volumes: Sequence[Volume] = ()
-    # The Secret that holds the variables which the job passes by name.
     secret: str = DEFAULT_SECRET
 
     def __post_init__(self) -> None:
-        patterns = dict.fromkeys(("cpu", "memory", "hugepages"), _QUANTITY)
-        patterns |= dict.fromkeys(("namespace", "service_account", "pull_secret", "secret"), DNS_NAME)
-        patterns |= {"image": r"\S+", "device_resource": rf"{DNS_NAME}/[\w.-]+", "workdir": "/.*"}
-        for name, pattern in patterns.items():
-            if (value := getattr(self, name)) is not None and not re.fullmatch(pattern, value):
-                raise UsageError(f"--{name}={value} is not valid in Kubernetes")
+        _check("image", self.image, r"\S+")
+        _check("device_resource", self.device_resource, rf"{DNS_NAME}/[\w.-]+")
+        _check("cpu", self.cpu, _QUANTITY)
+        _check("memory", self.memory, _QUANTITY)
+        _check("hugepages", self.hugepages, _QUANTITY)
+        _check("namespace", self.namespace, DNS_NAME)
+        _check("service_account", self.service_account, DNS_NAME)
+        _check("pull_secret", self.pull_secret, DNS_NAME)
+        _check("secret", self.secret, DNS_NAME)
+        _check("workdir", self.workdir, "/.*")
         if self.hugepages and not (self.cpu or self.memory):
             raise UsageError("Kubernetes grants --hugepages only together with --cpu or --memory")
 
 
 def manifest(job: Job, pod: Pod, ssh_port: int | None = None, *, suspended: bool = False) -> Manifest:
-    """A suspended job can be created, but starts no pod."""
-    suspension = {"suspend": True} if suspended else {}
-    metadata = {"name": job.name, "labels": {"app.kubernetes.io/name": "tf-examples"}}
-    metadata |= {"namespace": pod.namespace} if pod.namespace else {}
-    if job.nodes > 1:
-        spec = _mpi_job(job, pod, ssh_port or 22)
-        spec["runPolicy"] |= suspension
-        return {"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob", "metadata": metadata, "spec": spec}
-    container = _container(job, pod, job.ranks) | _mpirun(job, shell.RECORD_HARDWARE, ON_LOOPBACK)
-    bad_input = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [UsageError.exit_status]}}
-    spec = {
-        **suspension,
-        "backoffLimit": job.max_restarts,
-        "podFailurePolicy": {"rules": [bad_input]},
-        "template": _template(job, pod, container, "Never"),
-    }
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
+    """Returns the Kubernetes object that runs a job.
+
+    Args:
+        job: What to run.
+        pod: What to run it in.
+        ssh_port: The port of the workers' sshd, in a job on several nodes.
+        suspended: Make an object that can be created, but starts no pod.
+    """
+    metadata = {"name": job.name, "labels": {"app.kubernetes.io/name": "tf-examples"}, "namespace": pod.namespace}
+    run_policy: Manifest = {"backoffLimit": job.max_restarts}
+    if suspended:
+        run_policy["suspend"] = True
+    if job.nodes == 1:
+        header = {"apiVersion": "batch/v1", "kind": "Job"}
+        spec = _job_spec(job, pod, run_policy)
+    else:
+        header = {"apiVersion": "kubeflow.org/v2beta1", "kind": "MPIJob"}
+        spec = _mpi_job_spec(job, pod, run_policy, ssh_port or _SSH_PORT)
+    return {**header, "metadata": _without_blanks(metadata), "spec": spec}
+
+
+def render(manifests: Sequence[Manifest]) -> str:
+    """Returns the manifests as one YAML stream for `kubectl`."""
+    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
 def secret_command(names: Sequence[str], pod: Pod) -> str:
-    """The bash command that copies these variables into the pod's Secret, without showing them in a process list."""
+    """Returns the bash command that copies these variables into the pod's Secret, unseen by a process list."""
     words = ["kubectl create secret generic", pod.secret]
     if pod.namespace:
         words.append(f"--namespace={pod.namespace}")
@@ -100,55 +119,71 @@ def secret_command(names: Sequence[str], pod: Pod) -> str:
     return " ".join(words)
 
 
-def render(manifests: Sequence[Manifest]) -> str:
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    def text(dumper: Dumper, value: str) -> yaml.ScalarNode:
-        # Kubernetes reads more words as numbers and booleans than PyYAML does, such as 1e-3 and y.
-        doubtful = re.fullmatch(r"[-+.]?\d[\w.+-]*|[yYnN]", value)
-        return dumper.represent_scalar(
-            "tag:yaml.org,2002:str", value, "|" if "\n" in value else "'" if doubtful else None
-        )
-
-    Dumper.add_representer(str, text)
-    return yaml.dump_all(manifests, Dumper=Dumper, sort_keys=False, width=1000)
+def _job_spec(job: Job, pod: Pod, run_policy: Manifest) -> Manifest:
+    """One pod, in which mpirun starts all ranks."""
+    options = open_mpi_options(job.ranks, forwarded=[], as_root=True)
+    mpirun = [_PYTHON, "-m", loopback.__name__, "mpirun", *options, *ON_LOOPBACK]
+    container = _container(job, pod, ranks=job.ranks) | _start_ranks(job, shell.RECORD_HARDWARE, mpirun)
+    template = _pod_template(job, pod, container)
+    template["spec"]["restartPolicy"] = "Never"
+    fail_on_bad_input = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [UsageError.exit_status]}}
+    return {**run_policy, "podFailurePolicy": {"rules": [fail_on_bad_input]}, "template": template}
 
 
-def _mpi_job(job: Job, pod: Pod, ssh_port: int) -> Manifest:
-    ssh = f"-p {ssh_port} -o ConnectionAttempts=10 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
-    launcher = _container(job, pod, 0) | _mpirun(job, _WAIT_FOR_WORKERS, ("--mca", "plm_rsh_args", ssh))
-    sshd = f"exec /usr/sbin/sshd -De -p {ssh_port} -o StrictModes=no\n"
-    worker = _container(job, pod, job.ranks_per_node) | {
-        "command": ["bash", "-c", _literal(shell.RECORD_HARDWARE + sshd)],
-        "readinessProbe": {"tcpSocket": {"port": ssh_port}, "periodSeconds": 2},
-        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _STOP_RANKS]}}},
-    }
+def _mpi_job_spec(job: Job, pod: Pod, run_policy: Manifest, ssh_port: int) -> Manifest:
+    """A worker pod with sshd on each node, and a launcher pod whose mpirun starts the ranks in them."""
+    launcher = _pod_template(job, pod, _launcher_container(job, pod, ssh_port))
+    worker = _pod_template(job, pod, _worker_container(job, pod, ssh_port))
     return {
         "slotsPerWorker": job.ranks_per_node,
         "launcherCreationPolicy": "WaitForWorkersReady",
-        "runPolicy": {"cleanPodPolicy": "Running", "backoffLimit": job.max_restarts},
+        "runPolicy": {"cleanPodPolicy": "Running", **run_policy},
         "mpiReplicaSpecs": {
-            "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": _template(job, pod, launcher)},
-            "Worker": {"replicas": job.nodes, "template": _template(job, pod, worker)},
+            "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": launcher},
+            "Worker": {"replicas": job.nodes, "template": worker},
         },
     }
 
 
-def _mpirun(job: Job, preamble: str, network: Sequence[str]) -> Manifest:
-    """The user's words travel as arguments of the script, never inside it."""
-    forwarded = ["PATH", *job.env] if job.nodes > 1 else []
-    mpirun = shell.join(["mpirun", *open_mpi_options(job.ranks, forwarded, as_root=True), *network])
-    if job.nodes == 1:
-        mpirun = f"{_PYTHON} -m {loopback.__name__} {mpirun}"
-    script = f'{preamble}{shell.RUN_STOPPABLY}run {mpirun} "$@"\n'
-    return {"command": ["bash", "-c", _literal(script), job.name], "args": [*map(_literal, job.rank_command(_PYTHON))]}
+def _launcher_container(job: Job, pod: Pod, ssh_port: int) -> Manifest:
+    ssh_options = f"-p {ssh_port} -o ConnectionAttempts=10 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
+    options = open_mpi_options(job.ranks, forwarded=["PATH", *job.env], as_root=True)
+    mpirun = ["mpirun", *options, "--mca", "plm_rsh_args", ssh_options]
+    return _container(job, pod, ranks=0) | _start_ranks(job, _WAIT_FOR_WORKERS, mpirun)
 
 
-def _literal(text: str) -> str:
-    """Kubernetes replaces $(NAME) in commands and values, and turns $$ into $."""
-    return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
+def _worker_container(job: Job, pod: Pod, ssh_port: int) -> Manifest:
+    script = f"{shell.RECORD_HARDWARE}exec /usr/sbin/sshd -De -p {ssh_port} -o StrictModes=no\n"
+    return _container(job, pod, ranks=job.ranks_per_node) | {
+        "command": ["bash", "-c", _literal(script)],
+        "readinessProbe": {"tcpSocket": {"port": ssh_port}, "periodSeconds": 2},
+        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _STOP_RANKS]}}},
+    }
+
+
+def _start_ranks(job: Job, preamble: str, mpirun: list[str]) -> Manifest:
+    """A container's command and arguments. The user's words travel as arguments of the script, never inside it."""
+    script = f'{preamble}{shell.RUN_STOPPABLY}run {shell.join(mpirun)} "$@"\n'
+    return {
+        "command": ["bash", "-c", _literal(script), job.name],
+        "args": [_literal(word) for word in job.rank_command(_PYTHON)],
+    }
+
+
+def _container(job: Job, pod: Pod, ranks: int) -> Manifest:
+    """What all containers have in common. One that runs no ranks asks for no resources."""
+    mounts: list[Manifest] = [{"name": "shm", "mountPath": SHARED_MEMORY}]
+    for name, volume in _named_volumes(pod).items():
+        mounts.append({"name": name, "mountPath": volume.mount, "readOnly": volume.read_only})
+    container = {
+        "name": "tf-examples",
+        "image": pod.image,
+        "workingDir": pod.workdir,
+        "env": [_variable(name, value, pod) for name, value in job.env.items()],
+        "volumeMounts": mounts,
+        "resources": _resources(pod, ranks) if ranks else None,
+    }
+    return _without_blanks(container)
 
 
 def _variable(name: str, value: str | None, pod: Pod) -> Manifest:
@@ -158,50 +193,64 @@ def _variable(name: str, value: str | None, pod: Pod) -> Manifest:
     return {"name": name, "value": _literal(value)}
 
 
-def _container(job: Job, pod: Pod, cards: int) -> Manifest:
-    container: Manifest = {
-        "name": "tf-examples",
-        "image": pod.image,
-        "workingDir": pod.workdir,
-        "env": [_variable(name, value, pod) for name, value in job.env.items()],
-        "volumeMounts": [mount for _, mount in _volumes(pod)],
-    }
-    limits = {"cpu": pod.cpu, "memory": pod.memory, "hugepages-2Mi": pod.hugepages, pod.device_resource: str(cards)}
-    limits = {name: amount for name, amount in limits.items() if name and amount}
-    if cards and limits:
-        container["resources"] = {"requests": limits, "limits": limits}
-    return _without_blanks(container)
+def _resources(pod: Pod, ranks: int) -> Manifest:
+    amounts = _without_blanks({"cpu": pod.cpu, "memory": pod.memory, "hugepages-2Mi": pod.hugepages})
+    if pod.device_resource:
+        amounts[pod.device_resource] = str(ranks)
+    return _without_blanks({"requests": amounts, "limits": amounts})
 
 
-def _template(job: Job, pod: Pod, container: Manifest, restart_policy: str | None = None) -> Manifest:
+def _pod_template(job: Job, pod: Pod, container: Manifest) -> Manifest:
+    # MPI's ranks talk through this shared memory, of which a container otherwise gets only 64 MB.
+    volumes: list[Manifest] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
+    for name, volume in _named_volumes(pod).items():
+        if volume.is_on_node:
+            volumes.append({"name": name, "hostPath": {"path": volume.source}})
+        else:
+            volumes.append({"name": name, "persistentVolumeClaim": {"claimName": volume.source}})
     spec = {
-        "restartPolicy": restart_policy,
         "terminationGracePeriodSeconds": job.grace_seconds,
         "serviceAccountName": pod.service_account,
         "imagePullSecrets": [{"name": pod.pull_secret}] if pod.pull_secret else None,
         "nodeSelector": dict(pod.node_selector),
         "containers": [container],
-        "volumes": [volume for volume, _ in _volumes(pod)],
+        "volumes": volumes,
     }
     return {"spec": _without_blanks(spec)}
 
 
-def _volumes(pod: Pod) -> list[tuple[Manifest, Manifest]]:
-    # Ranks talk through shared memory, of which a container gets only 64 MB.
-    pairs: list[tuple[Manifest, Manifest]] = [
-        ({"name": "shm", "emptyDir": {"medium": "Memory"}}, {"name": "shm", "mountPath": SHARED_MEMORY})
-    ]
-    for number, volume in enumerate(pod.volumes, 1):
-        name = f"volume-{number}"
-        if volume.is_on_node:
-            source = {"hostPath": {"path": volume.source}}
-        else:
-            source = {"persistentVolumeClaim": {"claimName": volume.source}}
-        pairs.append(
-            ({"name": name, **source}, {"name": name, "mountPath": volume.mount, "readOnly": volume.read_only})
-        )
-    return pairs
+def _named_volumes(pod: Pod) -> dict[str, Volume]:
+    return {f"volume-{number}": volume for number, volume in enumerate(pod.volumes, 1)}
+
+
+def _literal(text: str) -> str:
+    """Escapes a command or a value, in which Kubernetes would replace `$(NAME)` and turn `$$` into `$`."""
+    return re.sub(r"\$(?=[$(])|(?<=\$)\$", "$$", text)
 
 
 def _without_blanks(fields: Manifest) -> Manifest:
     return {name: value for name, value in fields.items() if value not in (None, [], {})}
+
+
+def _check(flag: str, value: str | None, pattern: str) -> None:
+    if value is not None and not re.fullmatch(pattern, value):
+        raise UsageError(f"--{flag}={value} is not valid in Kubernetes")
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes YAML that is easy to read: repeated parts in full, and scripts as blocks."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _represent_text(dumper: _Dumper, text: str) -> yaml.ScalarNode:
+    style = None
+    if "\n" in text:
+        style = "|"
+    elif _NUMBER_OR_BOOLEAN.fullmatch(text):
+        style = "'"
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent_text)

@@ -18,7 +18,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tf_examples.distributed.rendezvous import OPEN_PORTS_VARIABLE, open_ports_allowed
+from tf_examples.distributed.world import OPEN_PORTS_VARIABLE, open_ports_allowed
 from tf_examples.errors import UsageError
 from tf_examples.files import default_cache_dir
 

@@ -1,4 +1,4 @@
-"""The first thing each launched rank runs: it checks the job's size, takes its own cores, and becomes the command.
+"""The first thing that each launched rank runs. It checks the job's size, takes its cores, and becomes the command.
 
     python -m tf_examples.distributed.launch.rank RANKS CORES COMMAND...
 
@@ -11,9 +11,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from tf_examples.distributed import topology
 from tf_examples.distributed.launch.loopback import stop_preloading
-from tf_examples.distributed.topology import BOUND_VARIABLE, allowed_cpus, cores_for_rank, physical_cores, share_cores
-from tf_examples.distributed.world import discover
+from tf_examples.distributed.world import World, discover
 from tf_examples.errors import UsageError
 
 # CORES is a number for each rank, or one of these.
@@ -23,43 +23,51 @@ UNBOUND = "none"
 # With this set, a rank takes its place on the host and then runs as a job of its own.
 ALONE_VARIABLE = "TF_EXAMPLES_ALONE"
 
-_SHIELD = "\\"
-# mpirun acts on these wherever they stand on its command line.
+# mpirun acts on these words wherever they stand on its command line, with or without dashes. So they travel escaped.
 _MPIRUN_WORDS = {"", ":", "mca", "gmca", "am", "tune", "app"}
+_ESCAPE = "\\"
 
 
-def wrapped(python: str, ranks: int, cores: str, command: Sequence[str]) -> list[str]:
-    shielded = [_SHIELD + word if word.lstrip("-") in _MPIRUN_WORDS or word[0] == _SHIELD else word for word in command]
-    return [python, "-m", "tf_examples.distributed.launch.rank", str(ranks), cores, *shielded]
-
-
-def own_cpus(local_rank: int, local_size: int, cores: str) -> list[int] | None:
-    """None when there are too few cores to give each rank its own."""
-    available = physical_cores(allowed_cpus())
-    if cores != EQUAL_SHARE:
-        available = available[: int(cores) * local_size]
-    shares = share_cores(available, local_size)
-    return shares[local_rank] if shares else None
+def wrap(python: str, ranks: int, cores: str, command: Sequence[str]) -> list[str]:
+    """Returns the command line that runs `command` through this module."""
+    escaped = [_escape(word) for word in command]
+    return [python, "-m", "tf_examples.distributed.launch.rank", str(ranks), cores, *escaped]
 
 
 def main(arguments: Sequence[str]) -> None:
-    ranks, cores, *command = arguments
+    """Takes the arguments that `wrap` wrote, and does not return."""
+    ranks, cores, *escaped = arguments
     world = discover()
     if world.size != int(ranks):
         raise UsageError(f"the job should have {ranks} ranks, and its launcher started {world.size}")
-    cpus = None if cores == UNBOUND else own_cpus(world.local_rank, world.local_size, cores)
-    if cpus and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cpus)
-        os.environ[BOUND_VARIABLE] = "1"
-    os.environ.setdefault("OMP_NUM_THREADS", str(cores_for_rank(world)))
+    if cores != UNBOUND and sys.platform == "linux":
+        _bind_to_cores(world, cores)
+    os.environ.setdefault("OMP_NUM_THREADS", str(topology.cores_for_rank(world)))
     stop_preloading()
     if os.environ.get(ALONE_VARIABLE):
         del os.environ["TF_CONFIG"]
-    command = [word.removeprefix(_SHIELD) for word in command]
+
+    command = [word.removeprefix(_ESCAPE) for word in escaped]
     try:
         os.execvp(command[0], command)
     except OSError as error:
         raise UsageError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def _escape(word: str) -> str:
+    needs_escape = word.lstrip("-") in _MPIRUN_WORDS or word.startswith(_ESCAPE)
+    return _ESCAPE + word if needs_escape else word
+
+
+def _bind_to_cores(world: World, cores: str) -> None:
+    """Leaves the rank unbound when there are too few cores to give each rank its own."""
+    available = topology.physical_cores(topology.allowed_cpus())
+    if cores != EQUAL_SHARE:
+        available = available[: int(cores) * world.local_size]
+    shares = topology.share_cores(available, world.local_size)
+    if shares:
+        os.sched_setaffinity(0, shares[world.local_rank])
+        os.environ[topology.BOUND_VARIABLE] = "1"
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
-"""The shell that Slurm scripts and Kubernetes pods share."""
+"""The pieces of bash that Slurm scripts and Kubernetes pods share, and the quoting of words."""
 
 from __future__ import annotations
 
-# Only named facts: an environment often holds credentials.
+import re
+from collections.abc import Iterable
+
+# Logs only what is named here, and never the environment, which often holds credentials.
 RECORD_HARDWARE = """\
 {
   echo "host $(uname -n), $(nproc) CPUs"
@@ -13,6 +16,7 @@ RECORD_HARDWARE = """\
 } >&2
 """
 
+# Defines `run COMMAND...`, which turns a signal to stop into a request to save, and waits for it.
 RUN_STOPPABLY = """\
 # mpirun and srun pass SIGUSR1 on and wait, while the ranks save and exit with 143. SIGTERM would not give them time.
 stopping=0
@@ -29,12 +33,14 @@ run() {
 
 
 def quote(word: str) -> str:
-    """Like `shlex.quote`, but `$` and backquotes are escaped outside quotes, where linters do not mistake them."""
-    if word and all(letter.isascii() and (letter.isalnum() or letter in "@%+=:,./-_") for letter in word):
+    """Like `shlex.quote`, but `$` and backquotes are escaped outside the quotes, where linters do not mistake them."""
+    if re.fullmatch(r"[\w@%+=:,./-]+", word, re.ASCII):
         return word
-    escaped = "".join(f"'\\{letter}'" if letter in "'$`\\" else letter for letter in word)
+    # Each special character closes the quotes, follows a backslash, and opens them again.
+    escaped = re.sub(r"['$`\\]", r"'\\\g<0>'", word)
     return f"'{escaped}'"
 
 
-def join(words: list[str]) -> str:
-    return " ".join(map(quote, words))
+def join(words: Iterable[str]) -> str:
+    """Returns a command line that bash splits into exactly these words."""
+    return " ".join(quote(word) for word in words)

@@ -1,6 +1,6 @@
-"""Single, mirrored, multi-worker and Horovod behind one interface.
+"""Single, mirrored, multi-worker and Horovod training behind one interface, `base.Strategy`.
 
-This file only chooses among them, before TensorFlow is imported.
+This file only chooses among them, which must happen before TensorFlow is imported. `connect.py` creates the choice.
 """
 
 from __future__ import annotations
@@ -11,17 +11,37 @@ from collections.abc import Sequence
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
+_FOR_ONE_PROCESS = ("single", "mirrored")
+
 
 def has_horovod() -> bool:
+    """Whether Horovod is installed. This does not import it."""
     return importlib.util.find_spec("horovod") is not None
 
 
 def choose_strategy(asked: str, world: World, device: str, supported: Sequence[str], num_devices: int | None) -> str:
-    """Never returns a strategy under which several ranks would each train their own copy."""
-    name = _automatic(world, device, supported, num_devices) if asked == "auto" else asked
+    """Returns the name of the strategy to use. It is never one under which each rank would train its own copy.
+
+    Args:
+        asked: The value of `--strategy`, which may be "auto".
+        world: This process's place in the job.
+        device: The name of the kind of device.
+        supported: The strategies that run on that device, the preferred ones first.
+        num_devices: The value of `--num_devices`, if it was given.
+
+    Example:
+        choose_strategy("auto", World(), "cpu", Cpu.strategies, num_devices=2)  # "mirrored"
+    """
+    if asked != "auto":
+        name = asked
+    elif world.size == 1:
+        name = _for_one_process(device, num_devices)
+    else:
+        name = _for_several_processes(world, supported)
+
     if name not in supported:
         raise UsageError(f"the {name} strategy does not run on {device}; use --strategy={' or '.join(supported)}")
-    if world.size > 1 and name in ("single", "mirrored"):
+    if world.size > 1 and name in _FOR_ONE_PROCESS:
         raise UsageError(
             f"--strategy={name} is for one process, and this job has {world.size}, which would each train a separate "
             "copy; use --strategy=horovod or multi_worker"
@@ -38,10 +58,17 @@ def choose_strategy(asked: str, world: World, device: str, supported: Sequence[s
     return name
 
 
-def _automatic(world: World, device: str, supported: Sequence[str], num_devices: int | None) -> str:
-    if world.size == 1:
-        every_card = num_devices is None and device == "gpu"
-        return "mirrored" if every_card or (num_devices or 1) > 1 else "single"
-    candidates = [name for name in supported if name in ("horovod", "multi_worker")]
-    ready = [name for name in candidates if name != "horovod" or (world.uses_mpirun and has_horovod())]
-    return (ready or candidates)[0]
+def _for_one_process(device: str, num_devices: int | None) -> str:
+    if num_devices is None:
+        # A process that has the host's GPUs to itself uses all of them.
+        return "mirrored" if device == "gpu" else "single"
+    return "mirrored" if num_devices > 1 else "single"
+
+
+def _for_several_processes(world: World, supported: Sequence[str]) -> str:
+    candidates = [name for name in supported if name not in _FOR_ONE_PROCESS]
+    for name in candidates:
+        if name != "horovod" or (world.uses_mpirun and has_horovod()):
+            return name
+    # Nothing can run. The caller's checks then say what the preferred strategy lacks.
+    return candidates[0]

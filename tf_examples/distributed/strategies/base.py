@@ -1,4 +1,4 @@
-"""What the engine needs from a strategy: a way to run on each replica, and collectives."""
+"""What the engine needs from a strategy: a way to run a function on each replica, and collectives."""
 
 from __future__ import annotations
 
@@ -17,11 +17,35 @@ from tf_examples.distributed.world import World
 
 T = TypeVar("T")
 
-_BROADCAST_WORDS = 8 << 20
+# Accelerators' collectives lack integer types. So bytes travel as 16-bit words, each in a float that holds it exactly.
+_BYTES_PER_WORD = 2
+_WORDS_PER_BROADCAST = 8 << 20
+_LENGTH_BYTES = 8
 
 
 class Strategy:
-    """One replica on one device. Subclasses override the first five methods."""
+    """Spreads a training step over replicas. This base class is the `single` strategy: one replica on one device.
+
+    A replica is one copy of the model on one device. A subclass overrides `scope`, `run`, `replica_id`, `all_sum` and
+    `all_gather`, which work on tensors. The other methods build on those to pass Python values between processes.
+    They are collectives too: every process must call the same ones in the same order.
+
+    Args:
+        world: This process's place in the job.
+        devices: The TensorFlow names of this process's devices.
+
+    Attributes:
+        replicas: The number of replicas in the whole job.
+        local_replicas: The numbers of the replicas in this process.
+        is_chief: Whether this process is rank 0, which writes the run's files.
+
+    Example:
+        def mean_loss(batch):
+            (total,) = strategy.all_sum([loss_of(batch)])
+            return total / strategy.replicas
+
+        losses = strategy.run(mean_loss, batches)  # one batch in and one loss out for each local replica
+    """
 
     name = "single"
 
@@ -29,74 +53,102 @@ class Strategy:
         self.world = world
         self.devices = list(devices)
         self.replicas = world.size * len(devices)
-        self.local_replicas = range(world.rank * len(devices), (world.rank + 1) * len(devices))
+        first_replica = world.rank * len(devices)
+        self.local_replicas = range(first_replica, first_replica + len(devices))
         self.is_chief = world.rank == 0
 
     def scope(self) -> AbstractContextManager[Any]:
-        """Variables are created in here."""
+        """Returns the context in which the model's and the optimizer's variables must be created."""
         return contextlib.nullcontext()
 
     def run(self, function: Callable[..., T], *per_replica: Sequence[Any]) -> list[T]:
-        """Call `function` on each local replica, with that replica's item of every sequence."""
+        """Calls `function` on each replica of this process.
+
+        Args:
+            function: What to run. It may call `replica_id`, `all_sum` and `all_gather`.
+            *per_replica: For each argument of `function`, a sequence with one item for each local replica.
+
+        Returns:
+            The result of each local replica.
+        """
+        arguments = [items[0] for items in per_replica]
         with tf.device(self.devices[0]):
-            return [function(*(items[0] for items in per_replica))]
+            return [function(*arguments)]
 
     def replica_id(self) -> int:
-        """Inside `run`: this replica's number in the whole job."""
+        """Inside `run`: returns this replica's number in the whole job."""
         return self.world.rank
 
     def all_sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
-        """Inside `run`: sums over all replicas. Differentiable."""
+        """Inside `run`: returns each tensor summed over all replicas, in its own shape. Gradients flow through it."""
         return tensors
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
-        """Inside `run`: every replica's tensor, joined along the first axis, whose length may differ."""
+        """Inside `run`: joins every replica's `[rows, ...]` tensor along the first axis. The rows may differ."""
         return tensor
 
     def gather(self, data: bytes) -> list[bytes]:
-        """Every process's bytes, in rank order."""
+        """Returns every process's bytes, in rank order."""
         if self.world.size == 1:
             return [data]
-        stream = io.BytesIO(self._gather_words(_to_words(len(data).to_bytes(8, "little") + data)).numpy().tobytes())
+        # The messages arrive joined, so each one starts with its length.
+        message = len(data).to_bytes(_LENGTH_BYTES, "little") + data
+        joined = self._gather_words(_to_words(message))
+        stream = io.BytesIO(joined.numpy().tobytes())
         parts = []
         for _ in range(self.world.size):
-            length = int.from_bytes(stream.read(8), "little")
-            parts.append(stream.read(length + length % 2)[:length])
+            length = int.from_bytes(stream.read(_LENGTH_BYTES), "little")
+            parts.append(stream.read(length))
+            stream.read(_padding(length))
         return parts
 
     def exchange(self, value: Any) -> list[Any]:
-        """Every process's JSON value, in rank order."""
-        return [json.loads(part) for part in self.gather(json.dumps(value).encode())]
+        """Returns every process's value, in rank order. The values travel as JSON."""
+        parts = self.gather(json.dumps(value).encode())
+        return [json.loads(part) for part in parts]
 
     def any(self, flag: bool) -> bool:
-        """Whether `flag` is set on any process."""
-        return flag if self.world.size == 1 else bool(self._sum_words(np.array([flag], np.int16))[0])
+        """Returns whether `flag` is set on any process."""
+        if self.world.size == 1:
+            return flag
+        votes = self._sum_words(np.array([flag], np.int16))
+        return bool(votes[0])
 
     def broadcast(self, data: bytes) -> bytes:
-        """Rank 0's bytes, on every process."""
+        """Returns rank 0's bytes on every process. What the other ranks pass is not used."""
         if self.world.size == 1:
             return data
         length = self.exchange(len(data))[0]
-        words = _to_words(data) if self.is_chief else np.zeros((length + 1) // 2, np.int16)
-        chunks = (words[start : start + _BROADCAST_WORDS] for start in range(0, len(words), _BROADCAST_WORDS))
-        return b"".join(self._sum_words(chunk).numpy().tobytes() for chunk in chunks)[:length]
+        # The other ranks add zeros, so the sum is rank 0's data.
+        words = _to_words(data if self.is_chief else bytes(length))
+        parts = []
+        for start in range(0, len(words), _WORDS_PER_BROADCAST):
+            summed = self._sum_words(words[start : start + _WORDS_PER_BROADCAST])
+            parts.append(summed.numpy().tobytes())
+        return b"".join(parts)[:length]
 
     @functools.cached_property
     def _gather_words(self) -> Callable[[np.ndarray], tf.Tensor]:
-        return self._over_words(self.all_gather)
+        return self._graph_over_words(self.all_gather)
 
     @functools.cached_property
     def _sum_words(self) -> Callable[[np.ndarray], tf.Tensor]:
-        return self._over_words(lambda words: self.all_sum([words])[0])
+        return self._graph_over_words(lambda floats: self.all_sum([floats])[0])
 
-    def _over_words(self, collective: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[np.ndarray], tf.Tensor]:
-        """Bytes travel two to a float, which holds them exactly: accelerators' collectives lack integer types."""
+    def _graph_over_words(self, collective: Callable[[tf.Tensor], tf.Tensor]) -> Callable[[np.ndarray], tf.Tensor]:
+        """Wraps a collective on floats as one graph that takes and returns any number of words."""
 
-        def over_floats(words: tf.Tensor) -> tf.Tensor:
-            return tf.cast(self.run(collective, [tf.cast(words, tf.float32)])[0], tf.int16)
+        def through_floats(words: tf.Tensor) -> tf.Tensor:
+            results = self.run(collective, [tf.cast(words, tf.float32)])
+            return tf.cast(results[0], tf.int16)
 
-        return tf.function(over_floats, input_signature=[tf.TensorSpec([None], tf.int16)], autograph=False)
+        return tf.function(through_floats, input_signature=[tf.TensorSpec([None], tf.int16)], autograph=False)
+
+
+def _padding(length: int) -> int:
+    """The number of bytes that fill up the last word."""
+    return -length % _BYTES_PER_WORD
 
 
 def _to_words(data: bytes) -> np.ndarray:
-    return np.frombuffer(data + b"\0" * (-len(data) % 2), np.int16)
+    return np.frombuffer(data + bytes(_padding(len(data))), np.int16)

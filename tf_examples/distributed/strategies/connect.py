@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from tf_examples.console import warn
 from tf_examples.distributed import rendezvous
 from tf_examples.distributed.devices.base import Device, quiet_start
-from tf_examples.distributed.world import World
+from tf_examples.distributed.world import OPEN_PORTS_VARIABLE, World, has_tf_config, open_ports_allowed
 from tf_examples.errors import RunError, UsageError
 
 # Each function imports what it needs, so that this module can be imported before the device has started TensorFlow.
@@ -39,7 +39,7 @@ def connect(name: str, world: World, device: Device, devices: list[str], timeout
     if name == "horovod":
         return Horovod(world, devices)
     if name == "multi_worker":
-        if world.on_one_host and not rendezvous.open_ports_allowed():
+        if world.on_one_host and not open_ports_allowed():
             return _connect_on_this_host(world, device, devices, timeout)
         return _connect_over_the_network(world, device, devices, timeout)
     with quiet_start():
@@ -65,7 +65,7 @@ def _connect_on_this_host(world: World, device: Device, devices: list[str], time
         warn(
             f"the ranks sum gradients in the host's memory, which is slower than the {device.name} cards' own links. "
             "Those need TensorFlow's server, which listens on every interface without a password; on a network that "
-            f"you trust, allow it with {rendezvous.OPEN_PORTS_VARIABLE}=1"
+            f"you trust, allow it with {OPEN_PORTS_VARIABLE}=1"
         )
     return SharedMemoryWorkers(world, devices, timeout)
 
@@ -75,7 +75,7 @@ def _connect_over_the_network(world: World, device: Device, devices: list[str], 
 
     from tf_examples.distributed.strategies.distribute import MultiWorker
 
-    if world.size > 1 and not rendezvous.has_tf_config():
+    if world.size > 1 and not has_tf_config():
         addresses = rendezvous.worker_addresses(world, timeout)
         os.environ["TF_CONFIG"] = rendezvous.tf_config(addresses, world.rank)
     with quiet_start():

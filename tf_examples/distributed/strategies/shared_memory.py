@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tf_examples.distributed.host_group import HostGroup
 from tf_examples.distributed.rendezvous import job_identity
 from tf_examples.distributed.strategies.base import Strategy
-from tf_examples.distributed.strategies.host_group import HostGroup
 from tf_examples.distributed.world import World
 
 # Python runs on the host. TensorFlow copies a card's tensors there and back.

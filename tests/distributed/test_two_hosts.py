@@ -1,14 +1,11 @@
-"""Two hosts, as network namespaces joined by one cable and to nothing else."""
+"""A job on two hosts, which are network namespaces."""
 
 from pathlib import Path
 
 import pytest
-from hosts import two_hosts
 from support import COMMAND, distance, needs_horovod, needs_mpirun, run
 
 import tf_examples
-
-__all__ = ["two_hosts"]
 
 pytestmark = [pytest.mark.slow, needs_mpirun]
 

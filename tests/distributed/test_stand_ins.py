@@ -1,7 +1,9 @@
 """The order of each device's start-up, and its choice of cards, against stand-ins for the hardware and TensorFlow."""
 
+import importlib
 import os
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -11,8 +13,45 @@ from tf_examples.distributed.devices import KINDS, base, cards, choose_device, c
 from tf_examples.distributed.devices.base import Request
 from tf_examples.distributed.strategies import choose_strategy
 from tf_examples.distributed.world import World
+from tf_examples.private_apis import add_keras_2_convolution_class
 
 SECOND_OF_TWO = World("openmpi", 1, 2, 1, 2)
+
+
+class Card(NamedTuple):
+    device_type: str
+    number: int
+
+
+class DeviceConfig:
+    """Stands in for `tf.config` with four cards of one kind. As there, nothing may change once `started` is set."""
+
+    def __init__(self):
+        self.started = False
+        self.hidden = set()
+        self.growing = set()
+        self.parts = {}
+
+    def list_physical_devices(self, kind):
+        return [Card(kind, number) for number in range(1 if kind == "CPU" else 4)]
+
+    def get_visible_devices(self, kind="GPU"):
+        return [card for card in self.list_physical_devices(kind) if card not in self.hidden]
+
+    def get_logical_device_configuration(self, card):
+        return self.parts.get(card)
+
+    def set_visible_devices(self, chosen, kind):
+        if self.started and chosen != self.get_visible_devices(kind):
+            raise RuntimeError("Visible devices cannot be modified after being initialized")
+        self.hidden = set(self.list_physical_devices(kind)) - set(chosen)
+
+    def set_memory_growth(self, card, enable):
+        if card in self.parts:
+            raise ValueError("Cannot set memory growth on device when virtual devices configured")
+        if self.started and card not in self.growing:
+            raise RuntimeError("Physical devices cannot be modified after being initialized")
+        self.growing.add(card)
 
 
 @pytest.fixture
@@ -26,7 +65,14 @@ def machine(monkeypatch):
             Path(file).parent.mkdir(parents=True)
             Path(file).write_text(text)
     stand_in = mock.Mock()
-    stand_in.tf.config.list_physical_devices.side_effect = lambda kind: [f"{kind}{number}" for number in range(4)]
+    state = stand_in.state = DeviceConfig()
+    config = stand_in.tf.config
+    config.list_physical_devices.side_effect = state.list_physical_devices
+    config.set_visible_devices.side_effect = state.set_visible_devices
+    config.experimental.set_memory_growth.side_effect = state.set_memory_growth
+    # Not mocks, so that only the calls above are recorded.
+    config.get_visible_devices = state.get_visible_devices
+    config.get_logical_device_configuration = state.get_logical_device_configuration
 
     def import_tensorflow():
         stand_in.env_at_import = dict(os.environ)
@@ -40,6 +86,8 @@ def machine(monkeypatch):
         (xpu, "installed_version", lambda _: "2.15.0.3.2"),
         (hpu, "import_habana", lambda: stand_in.habana),
         (base, "import_tensorflow", import_tensorflow),
+        (gpu, "import_tensorflow", import_tensorflow),
+        (base, "_exported", {}),
         (cards, "LOCK_FOLDER", Path.cwd()),
         (cards, "_held", {}),
     ):
@@ -65,6 +113,11 @@ def test_hpu_sets_its_variables_then_loads_the_module_then_lists_devices(machine
     assert (names, device.keras_policy("bf16")) == (["/HPU:0"], "float32")
 
 
+def test_habanas_package_finds_the_keras_2_class_that_it_patches():
+    add_keras_2_convolution_class()
+    assert isinstance(importlib.import_module("keras.src.layers.convolutional.base_conv").Conv, type)
+
+
 def test_the_users_own_hpu_settings_win(machine):
     os.environ |= {"HLS_MODULE_ID": "0", "TF_BF16_CONVERSION": "0"}
     assert start("hpu")[0].keras_policy("bf16") == "mixed_bfloat16"
@@ -77,8 +130,8 @@ def test_a_rank_pins_its_own_card_and_lets_its_memory_grow(name, variable, machi
     kind, config = name.upper(), mock.call.tf.config
     assert variable in machine.env_at_import
     assert machine.mock_calls[1:3] == [
-        config.set_visible_devices([f"{kind}1"], kind),
-        config.experimental.set_memory_growth(f"{kind}1", True),
+        config.set_visible_devices([Card(kind, 1)], kind),
+        config.experimental.set_memory_growth(Card(kind, 1), True),
     ]
     assert (names, device.keras_policy("bf16")) == ([f"/{kind}:0"], "mixed_bfloat16")
 
@@ -87,6 +140,63 @@ def test_a_rank_pins_its_own_card_and_lets_its_memory_grow(name, variable, machi
 def test_one_process_mirrors_every_gpu_with_tf32_unless_deterministic(deterministic, machine):
     assert len(start("gpu", World(), "mirrored", deterministic=deterministic)[1]) == 4
     machine.tf.config.experimental.enable_tensor_float_32_execution.assert_called_once_with(not deterministic)
+
+
+@pytest.mark.parametrize("name", ["gpu", "xpu"])
+def test_after_other_tensorflow_work_a_run_takes_a_free_card_as_it_is(name, machine):
+    machine.state.started = True
+    cards.reserve(name, "0123")
+    cards._held.clear()  # as if another job held card 0
+    for _ in range(2):
+        assert start(name, World(), "single")[1] == [f"/{name.upper()}:1"]
+    assert not machine.state.hidden
+
+
+def test_after_other_tensorflow_work_any_number_of_gpus_can_be_mirrored(machine):
+    machine.state.started = True
+    assert start("gpu", World(), "mirrored")[1] == ["/GPU:0", "/GPU:1", "/GPU:2", "/GPU:3"]
+    assert start("gpu", World(), "mirrored", num_devices=2)[1] == ["/GPU:0", "/GPU:1"]
+
+
+@pytest.mark.parametrize("world", [World(), SECOND_OF_TWO])
+def test_a_second_run_keeps_the_card_of_the_first(world, machine):
+    assert start("gpu", world)[1] == ["/GPU:0"]
+    machine.state.started = True
+    assert start("gpu", world)[1] == ["/GPU:0"]
+    assert machine.state.get_visible_devices("GPU") == [Card("GPU", world.local_rank)]
+
+
+def test_cards_that_the_user_hid_or_split_stay_so(machine):
+    machine.state.set_visible_devices([Card("GPU", 2)], "GPU")
+    machine.state.parts[Card("GPU", 2)] = ["half", "half"]
+    assert start("gpu", World(), "mirrored")[1] == ["/GPU:0", "/GPU:1"]
+    assert machine.state.get_visible_devices("GPU") == [Card("GPU", 2)]
+    assert [path.name for path in cards._held] == ["tf-examples-gpu-2.lock"]
+
+
+def test_more_cards_than_tensorflow_started_with_or_another_kind_is_refused_with_the_remedy(machine):
+    start("gpu", World(), "single")
+    machine.state.started = True
+    with pytest.raises(UsageError, match=r"1 of the 4 GPU cards, and this run needs 2.*num_devices=1, or restart"):
+        start("gpu", World(), "mirrored", num_devices=2)
+    with pytest.raises(UsageError, match=r"started with a GPU.*device='gpu', or restart"):
+        start("cpu", World(), "single")
+
+
+def test_after_a_run_on_the_cpu_auto_stays_there_and_a_gpu_is_refused(machine):
+    assert gpu.Gpu().is_usable()
+    start("cpu", World(), "single")
+    machine.state.started = True
+    assert not gpu.Gpu().is_usable()
+    with pytest.raises(UsageError, match=r"0 of the 4 GPU cards.*device='cpu', or restart"):
+        start("gpu", World(), "mirrored")
+
+
+def test_an_hpu_that_converts_to_bf16_does_not_pretend_to_train_in_fp32(machine):
+    for _ in range(2):
+        assert start("hpu", dtype="bf16")[1] == ["/HPU:0"]
+    with pytest.raises(UsageError, match=r"needs fp32.*or restart"):
+        start("hpu", dtype="fp32")
 
 
 def test_a_second_job_takes_other_cards_and_a_third_is_warned(machine, capsys):
@@ -116,8 +226,6 @@ def test_auto_prefers_an_accelerator_and_an_unsupported_pairing_names_the_suppor
 
 
 def test_cpu_settings_give_way_to_the_users_own(machine):
-    machine.tf.config.get_visible_devices.return_value = []
-    machine.tf.config.get_logical_device_configuration.return_value = None
     os.environ |= {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_NUM_INTRAOP_THREADS": "7", "MALLOC_ARENA_MAX": "4"}
     with mock.patch.object(cpu.ctypes, "CDLL") as libc:
         start("cpu")

@@ -8,7 +8,7 @@ from tf_examples.distributed.world import discover
 with quiet_start():
     tf = import_tensorflow()
 
-from tf_examples.distributed.strategies.host_group import SLOT_BYTES
+from tf_examples.distributed.host_group import SLOT_BYTES
 from tf_examples.distributed.strategies.shared_memory import SharedMemoryWorkers
 
 world = discover()

@@ -14,13 +14,15 @@ import mmap
 import os
 import socket
 import struct
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tf_examples.errors import RunError
+from tf_examples.distributed.world import OPEN_PORTS_VARIABLE
+from tf_examples.errors import RunError, UsageError
 
 # Each rank has a slot of this size in the shared block. Larger arrays pass through it in several rounds.
 SLOT_BYTES = 4 << 20
@@ -32,7 +34,10 @@ _RETRY_SECONDS = 0.02
 
 
 class CollectiveError(RunError):
-    """A collective cannot finish, because a rank is gone or has called another one."""
+    """A collective cannot finish, because a rank is gone or is in a different collective.
+
+    Inside a graph TensorFlow turns this into an error of its own, which the engine knows by the word "collective".
+    """
 
 
 class _Piece(NamedTuple):
@@ -59,6 +64,11 @@ class HostGroup:
     """
 
     def __init__(self, job: str, rank: int, size: int, timeout: float) -> None:
+        if sys.platform != "linux":
+            raise UsageError(
+                "ranks can share memory only on Linux. Use --strategy=mirrored in one process, or on a network that "
+                f"you trust set {OPEN_PORTS_VARIABLE}=1"
+            )
         self.rank = rank
         self.size = size
         address = _address_of(job)

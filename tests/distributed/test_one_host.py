@@ -7,13 +7,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hosts import two_hosts
 from support import COMMAND, Job, cli, mpirun, needs_horovod, needs_mpirun, run
 
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
-
-__all__ = ["two_hosts"]
 
 pytestmark = pytest.mark.slow
 
