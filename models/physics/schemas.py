@@ -1,28 +1,49 @@
-"""The detectors' layouts. Columns 0 to 5 always mean element type, pt, eta, sin phi, cos phi and energy."""
+"""The detectors that MLPF knows, and what their elements and particles look like."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-_CLIC_CLASSES = ("none", "charged_hadron", "neutral_hadron", "photon", "electron", "muon")
+from dataclasses import dataclass
 
 
-class Schema(NamedTuple):
+@dataclass(frozen=True)
+class Schema:
+    """The layout of one detector's data.
+
+    Attributes:
+        name: What `model.schema` calls it.
+        features: The number of columns of an element. The first six are the same everywhere; see `columns`.
+        element_types: The number of element types, including 0, which marks padding.
+        classes: The names of the particle classes. Class 0 means that the element gives no particle.
+    """
+
+    name: str
     features: int
-    # Including 0, which marks padding.
     element_types: int
     classes: tuple[str, ...]
 
 
+_CLIC_CLASSES = ("none", "charged_hadron", "neutral_hadron", "photon", "electron", "muon")
+_CMS_CLASSES = (
+    "none",
+    "charged_hadron",
+    "neutral_hadron",
+    "hf_hadronic",
+    "hf_electromagnetic",
+    "photon",
+    "electron",
+    "muon",
+)
+
 SCHEMAS = {
-    "clic": Schema(17, 3, _CLIC_CLASSES),
-    "clic_hits": Schema(15, 3, _CLIC_CLASSES),
-    "delphes": Schema(12, 3, _CLIC_CLASSES),
-    "cms": Schema(42, 12, (*_CLIC_CLASSES[:3], "hf_hadronic", "hf_electromagnetic", *_CLIC_CLASSES[3:])),
+    "clic": Schema("clic", features=17, element_types=3, classes=_CLIC_CLASSES),
+    "clic_hits": Schema("clic_hits", features=15, element_types=3, classes=_CLIC_CLASSES),
+    "delphes": Schema("delphes", features=12, element_types=3, classes=_CLIC_CLASSES),
+    "cms": Schema("cms", features=42, element_types=12, classes=_CMS_CLASSES),
 }
 
 
 def schema_named(name: str) -> Schema:
+    """Return the schema called `name`, or raise a ValueError that lists the choices."""
     if name not in SCHEMAS:
         raise ValueError(f"schema should be one of {', '.join(SCHEMAS)}, not {name!r}")
     return SCHEMAS[name]

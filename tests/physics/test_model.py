@@ -9,7 +9,7 @@ from scipy.special import erf, expit, log_softmax
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.models import GnnDense, ParticleTransformer, create_model
-from tf_examples.models.physics.inputs import Directions
+from tf_examples.models.physics.geometry import Directions
 from tf_examples.tasks.particle_flow.config import ParticleLoss, Term
 from tf_examples.tasks.particle_flow.events.detector import at_calorimeter, unit
 from tf_examples.tasks.particle_flow.events.source import Expected, SyntheticEvents
