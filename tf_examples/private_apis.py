@@ -10,6 +10,10 @@ import tensorflow as tf
 from keras.src.backend.common.global_state import set_global_attribute
 from keras.src.layers.convolutional import base_conv
 from tensorflow.python.eager.context import context
+from tensorflow.python.eager.record import could_possibly_record
+from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.saved_model.save_context import in_save_context
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
@@ -50,6 +54,33 @@ def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
 def add_keras_2_convolution_class() -> None:
     """Give Keras an empty class in the place of one from Keras 2, which Habana's package patches on import."""
     vars(base_conv).setdefault("Conv", type("Conv", (), {}))
+
+
+def is_recording_gradients() -> bool:
+    """Return whether a gradient tape is watching the operations that are being run or traced."""
+    return could_possibly_record()
+
+
+def needs_input_gradient(op: tf.Operation, position: int) -> bool:
+    """Inside a gradient function, return whether the tape will use the gradient of that input of `op`."""
+    # A tape passes a stand-in for the op, which has this attribute. `tf.gradients` passes the op itself.
+    skipped = getattr(op, "skip_input_indices", None) or ()
+    return position not in skipped
+
+
+def is_tracing_for_xla() -> bool:
+    """Return whether the graph that is being traced will be compiled by XLA."""
+    return GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
+
+
+def is_saving_model() -> bool:
+    """Return whether `tf.saved_model.save` is at work on this thread."""
+    return in_save_context()
+
+
+def uses_onednn() -> bool:
+    """Return whether TensorFlow gives its CPU operations to oneDNN."""
+    return IsMklEnabled()
 
 
 def session_config() -> tf.compat.v1.ConfigProto:

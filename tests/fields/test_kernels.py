@@ -12,7 +12,7 @@ from support import run
 
 import tf_examples
 from tf_examples.files import default_cache_dir
-from tf_examples.kernels import fields, native
+from tf_examples.kernels import native, tiling
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import FusedMLP, HashGrid, create_model
 from tf_examples.models.fields.grid import Levels, corner_rows
@@ -36,8 +36,8 @@ ORACLES = {
 @pytest.fixture(params=[pytest.param("native", marks=needs_compiler), "tiled", "plain"])
 def on_path(request, monkeypatch):
     monkeypatch.setenv(native.SWITCH_VARIABLE, "on" if request.param == "native" else "off")
-    monkeypatch.setattr(fields, "TILE_ROWS", 128)
-    monkeypatch.setattr(fields, "MOST_UNTILED_ROWS", -1)
+    monkeypatch.setattr(tiling, "TILE_ROWS", 128)
+    monkeypatch.setattr(tiling, "MOST_UNTILED_ROWS", -1)
 
     def swap(layer):
         if request.param != "plain":

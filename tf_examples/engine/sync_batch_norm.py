@@ -1,4 +1,4 @@
-"""Batch norm over all replicas, through the strategy's own sum, so that it works under Horovod too."""
+"""Batch norm over all replicas. It uses the strategy's own sum, so that it works under Horovod too."""
 
 from __future__ import annotations
 
@@ -6,20 +6,57 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_statistics
-from tf_examples.kernels.swap import all_layers
+from tf_examples.kernels.overrides import plain_call, set_replacement
+from tf_examples.private_apis import all_layers
 
+# The mirrored strategy traces each replica on a thread of its own.
 _replica = threading.local()
+
+
+class _Statistics(NamedTuple):
+    """Of one replica: `count` is [1], and the others are [channels]. For all replicas, each has a leading axis."""
+
+    count: tf.Tensor
+    mean: tf.Tensor
+    squared_deviations: tf.Tensor
+
+
+def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bool:
+    """Make a model's batch-norm layers take their training statistics over all replicas.
+
+    This comes before any fast path, whether that is swapped in earlier or later. From now on the model must be trained
+    inside `contributing`.
+
+    Args:
+        model: It is changed in place.
+        strategy: Adds up the replicas' statistics.
+        every_layer: Whether to cover all batch-norm layers, or only those built with `synchronized=True`.
+
+    Returns:
+        Whether there were any such layers.
+    """
+    batch_norms = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)]
+    chosen = [layer for layer in batch_norms if every_layer or layer.synchronized]
+    for layer in chosen:
+        set_replacement(layer, functools.partial(_synchronised_call, layer, strategy))
+    return bool(chosen)
 
 
 @contextlib.contextmanager
 def contributing(present: tf.Tensor) -> Iterator[None]:
-    """`present` is 0 while this replica holds only a padding row, which must stay out of the statistics."""
+    """Return the context for one replica's forward pass.
+
+    Args:
+        present: A float32 scalar. It is 1, or 0 if the replica holds only a padding row, which must stay out of the
+            statistics.
+    """
     _replica.present = present
     try:
         yield
@@ -27,16 +64,7 @@ def contributing(present: tf.Tensor) -> Iterator[None]:
         del _replica.present
 
 
-def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bool:
-    """Covers every batch-norm layer, or just those built with `synchronized=True`. Returns whether there were any."""
-    layers = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)]
-    chosen = [layer for layer in layers if every_layer or layer.synchronized]
-    for layer in chosen:
-        layer.call = functools.partial(_call, layer, strategy)
-    return bool(chosen)
-
-
-def _call(
+def _synchronised_call(
     layer: keras.layers.BatchNormalization,
     strategy: Strategy,
     inputs: tf.Tensor,
@@ -44,24 +72,38 @@ def _call(
     mask: tf.Tensor | None = None,
 ) -> tf.Tensor:
     if not (training and layer.trainable):
-        return type(layer).call(layer, inputs, training=training, mask=mask)
+        return plain_call(layer)(inputs, training=training, mask=mask)
     x = keras.ops.moveaxis(tf.cast(inputs, tf.float32), layer.axis, -1)
-    axes = list(range(x.shape.rank - 1))
-    weight = tf.ones_like(x[..., :1]) if mask is None else tf.cast(mask, tf.float32)[..., None]
-    weight *= _replica.present
-    count = tf.reduce_sum(weight)
-    own_mean = tf.math.divide_no_nan(tf.reduce_sum(x * weight, axes), count)
-    own_squares = tf.reduce_sum(tf.square(x - own_mean) * weight, axes)
-
-    # Each replica fills its own row, so one sum brings all of them everywhere, and they combine without cancellation.
-    row = tf.concat([[count], own_mean, own_squares], 0)
-    (rows,) = strategy.all_sum([tf.one_hot(strategy.replica_id(), strategy.replicas)[:, None] * row])
-    counts, means, squares = tf.split(rows, [1, x.shape[-1], x.shape[-1]], axis=1)
-    total = tf.reduce_sum(counts)
-    mean = tf.math.divide_no_nan(tf.reduce_sum(counts * means, 0), total)
-    variance = tf.math.divide_no_nan(tf.reduce_sum(squares + counts * tf.square(means - mean), 0), total)
-
+    own = _own_statistics(x, mask)
+    mean, variance = _mean_and_variance(_gather(own, strategy))
     update_moving_statistics(layer, mean, variance)
     scale, offset = scale_and_offset(layer)
     outputs = (x - mean) * (scale * tf.math.rsqrt(variance + layer.epsilon)) + offset
     return tf.cast(keras.ops.moveaxis(outputs, -1, layer.axis), layer.compute_dtype)
+
+
+def _own_statistics(x: tf.Tensor, mask: tf.Tensor | None) -> _Statistics:
+    weight = tf.ones_like(x[..., :1]) if mask is None else tf.cast(mask, tf.float32)[..., None]
+    weight *= _replica.present
+    axes = list(range(x.shape.rank - 1))
+    count = tf.reduce_sum(weight)
+    mean = tf.math.divide_no_nan(tf.reduce_sum(x * weight, axes), count)
+    squared_deviations = tf.reduce_sum(tf.square(x - mean) * weight, axes)
+    return _Statistics(tf.reshape(count, [1]), mean, squared_deviations)
+
+
+def _gather(own: _Statistics, strategy: Strategy) -> _Statistics:
+    """Each replica fills its own row of a table of zeros, so that a single sum brings every row to every replica."""
+    is_own_row = tf.one_hot(strategy.replica_id(), strategy.replicas)[:, None]
+    (table,) = strategy.all_sum([is_own_row * tf.concat(list(own), 0)])
+    widths = [field.shape[0] for field in own]
+    return _Statistics(*tf.split(table, widths, axis=1))
+
+
+def _mean_and_variance(replicas: _Statistics) -> tuple[tf.Tensor, tf.Tensor]:
+    """Combining deviations, and not raw squares, keeps the variance accurate under a large mean."""
+    count = tf.reduce_sum(replicas.count)
+    mean = tf.math.divide_no_nan(tf.reduce_sum(replicas.count * replicas.mean, 0), count)
+    between_replicas = replicas.count * tf.square(replicas.mean - mean)
+    variance = tf.math.divide_no_nan(tf.reduce_sum(replicas.squared_deviations + between_replicas, 0), count)
+    return mean, variance

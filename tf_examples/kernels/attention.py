@@ -1,68 +1,97 @@
-"""Attention in one native op, for training on CPU."""
+"""The fast path of attention, for training on a CPU. Its op, in `csrc/dense_attention.h`, stores no scores."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
 
 from tf_examples.kernels import native
 from tf_examples.kernels.dense import next_seed
-from tf_examples.kernels.derivatives import second_gradients, wants_input_gradient
-from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.derivatives import second_gradients
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.models.layers.attention import Attention
+from tf_examples.private_apis import is_recording_gradients, needs_input_gradient
 
-# Swaps the axes of heads and of length.
-_SWAP = (0, 2, 1, 3)
+# The op works on whole vectors of this many floats.
+_HEAD_SIZE_MULTIPLE = 16
+# From the layer's [batch, heads, length, size] to the op's [batch, length, heads, size].
+_LENGTH_BEFORE_HEADS = (0, 2, 1, 3)
+# The position of the bias among the op's inputs.
+_BIAS_INPUT = 3
+_UNUSED_SEED = (0, 0)
 
 
 def fast_attention(layer: Attention, target: Target) -> FastPath | None:
-    if layer.size % 16 or layer.compute_dtype != "float32" or not (ops := native.load("dense", target)):
+    """Return the fast path of a float32 attention layer whose head size is a multiple of 16."""
+    if layer.size % _HEAD_SIZE_MULTIPLE or layer.compute_dtype != "float32":
         return None
-    plain = layer.call
+    ops = native.load("dense", target)
+    if not ops:
+        return None
 
-    def call(x: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: Any = None, training: bool | None = None) -> Any:
+    def call(
+        x: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor | None = None, training: bool | None = None
+    ) -> tf.Tensor:
         # Decoding has one query a step, which does not repay copying the keys.
-        if not could_possibly_record():
-            return plain(x, keys, values, bias, training=training)
-        batch, length, rate = tf.shape(x)[0], tf.shape(x)[1], layer.dropout.rate if training else 0
+        if not is_recording_gradients():
+            return plain_call(layer)(x, keys, values, bias, training=training)
+        batch = tf.shape(x)[0]
+        length = tf.shape(x)[1]
         queries = tf.reshape(layer.query(x), [batch, length, layer.heads, layer.size])
-        bias = tf.zeros([1, 1, 1, tf.shape(keys)[2]]) + (0 if bias is None else bias)
-        seed = next_seed(layer.dropout) if rate else [0, 0]
+        # The op always takes a bias, with four axes and a value for each key.
+        no_bias = tf.zeros([1, 1, 1, tf.shape(keys)[2]])
+        bias = no_bias if bias is None else no_bias + bias
+        rate = layer.dropout.rate if training else 0
+        seed = next_seed(layer.dropout) if rate else _UNUSED_SEED
         # The graph optimiser cancels these against the transposes that made the keys and values.
-        seen = [tf.transpose(each, _SWAP) for each in (keys, values)]
-        mixed = ops.examples_attention(queries, *seen, bias, seed, scale=layer.scale, rate=rate)
-        return layer.out(tf.reshape(mixed, [batch, length, layer.heads * layer.size]))
+        keys = tf.transpose(keys, _LENGTH_BEFORE_HEADS)
+        values = tf.transpose(values, _LENGTH_BEFORE_HEADS)
+        attended = ops.examples_attention(queries, keys, values, bias, seed, scale=layer.scale, rate=rate)
+        return layer.out(tf.reshape(attended, [batch, length, layer.heads * layer.size]))
 
     return FastPath("native attention", call)
 
 
-def _summed_like(bias: tf.Tensor, of_scores: tf.Tensor) -> tf.Tensor:
-    axes = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(bias), s1=tf.shape(of_scores))[0]
-    return tf.reshape(tf.reduce_sum(of_scores, axes), tf.shape(bias))
-
-
 @tf.RegisterGradient("ExamplesAttention")
-def _gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
-    learns_bias, settings = wants_input_gradient(op, 3), {name: op.get_attr(name) for name in ("scale", "rate")}
-    *found, of_scores = native.loaded("dense").examples_attention_grad(
-        *op.inputs, dy, of_scores=learns_bias, **settings
+def _gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
+    queries, keys, values, bias, seed = op.inputs
+    # Most biases are masks. Only a learned one needs the gradient of every score, which is large.
+    learns_bias = needs_input_gradient(op, _BIAS_INPUT)
+    dqueries, dkeys, dvalues, dscores = native.loaded("dense").examples_attention_grad(
+        queries,
+        keys,
+        values,
+        bias,
+        seed,
+        dy,
+        of_scores=learns_bias,
+        scale=op.get_attr("scale"),
+        rate=op.get_attr("rate"),
     )
-    return [*found, _summed_like(op.inputs[3], of_scores) if learns_bias else None, None]
+    dbias = _bias_gradient(bias, dscores) if learns_bias else None
+    return [dqueries, dkeys, dvalues, dbias, None]
 
 
 @tf.RegisterGradient("ExamplesAttentionGrad")
-def _second_gradient(op: Any, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
+def _second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
     queries, keys, values, bias, seed, dy = op.inputs
 
-    def plain(q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, added: tf.Tensor) -> tf.Tensor:
-        weights = tf.nn.softmax(tf.einsum("bqhd,bkhd->bhqk", q, k) * op.get_attr("scale") + added)
-        dropped = native.loaded("dense").examples_dropout(weights, seed, rate=op.get_attr("rate"))
-        return tf.einsum("bhqk,bkhd->bqhd", dropped, v)
+    def attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        scores = tf.einsum("bqhd,bkhd->bhqk", queries, keys) * op.get_attr("scale") + bias
+        weights = native.loaded("dense").examples_dropout(tf.nn.softmax(scores), seed, rate=op.get_attr("rate"))
+        return tf.einsum("bhqk,bkhd->bqhd", weights, values)
 
-    shape = tf.shape(queries)
-    spread = tf.broadcast_to(bias, [shape[0], shape[2], shape[1], tf.shape(keys)[1]])
-    used = [*upstream[:3], upstream[3] if op.get_attr("of_scores") else None]
-    *found, of_scores, of_dy = second_gradients(plain, [queries, keys, values, spread], dy, used)
-    return [*found, _summed_like(bias, of_scores), None, of_dy]
+    # The gradient op's last output has the shape of the scores, and is empty unless it was asked for.
+    batch, query_count, heads, _ = tf.unstack(tf.shape(queries), num=4)
+    bias_of_each_score = tf.broadcast_to(bias, [batch, heads, query_count, tf.shape(keys)[1]])
+    if not op.get_attr("of_scores"):
+        upstream = (*upstream[:_BIAS_INPUT], None)
+    inputs = [queries, keys, values, bias_of_each_score]
+    dqueries, dkeys, dvalues, dscores, ddy = second_gradients(attention, inputs, dy, upstream)
+    return [dqueries, dkeys, dvalues, _bias_gradient(bias, dscores), None, ddy]
+
+
+def _bias_gradient(bias: tf.Tensor, dscores: tf.Tensor) -> tf.Tensor:
+    """Sums the scores' gradient over the axes along which the bias was broadcast."""
+    axes, _ = tf.raw_ops.BroadcastGradientArgs(s0=tf.shape(bias), s1=tf.shape(dscores))
+    return tf.reshape(tf.reduce_sum(dscores, axes), tf.shape(bias))

@@ -1,132 +1,190 @@
-"""Batch normalisation in one op: our own on CPU, else TensorFlow's fused one, which Keras 3 no longer uses."""
+"""Fast paths for batch norm, for the ReLU that follows it, and for instance norm.
+
+On a CPU they use the ops of `csrc/convnet_batch_norm.h`. Elsewhere batch norm uses TensorFlow's fused op, which Keras 3
+no longer calls.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_examples.kernels import native
 from tf_examples.kernels.derivatives import second_gradients
-from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.native import Ops, Target
+from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.models.layers.normalization import InstanceNorm
 
-Moments = tuple[tf.Tensor, tf.Tensor, tf.Tensor]
+# The op `ExamplesNormalize` clips its outputs to 0..cap, unless the cap is 0.
+_NO_RELU = 0
+_RELU_CAPS = {keras.activations.relu: math.inf, keras.activations.relu6: 6.0}
+
+
+class _Normalized(NamedTuple):
+    outputs: tf.Tensor
+    mean: tf.Tensor
+    variance: tf.Tensor
 
 
 def scale_and_offset(layer: keras.layers.BatchNormalization) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the layer's gamma and beta, each [channels]. Ones or zeros stand in for one that it does not have."""
     shape = layer.moving_mean.shape
-    return (
-        tf.convert_to_tensor(layer.gamma) if layer.scale else tf.ones(shape),
-        tf.convert_to_tensor(layer.beta) if layer.center else tf.zeros(shape),
-    )
+    scale = tf.convert_to_tensor(layer.gamma) if layer.scale else tf.ones(shape)
+    offset = tf.convert_to_tensor(layer.beta) if layer.center else tf.zeros(shape)
+    return scale, offset
 
 
 def update_moving_statistics(layer: keras.layers.BatchNormalization, mean: tf.Tensor, variance: tf.Tensor) -> None:
+    """Move the layer's averages towards a batch's mean and biased variance, each [channels], as Keras does."""
     for moving, measured in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
         moving.assign(tf.convert_to_tensor(moving) * layer.momentum + measured * (1 - layer.momentum))
 
 
-def fused_batch_norm(layer: keras.layers.BatchNormalization, target: Target) -> FastPath | None:
+def fast_batch_norm(layer: keras.layers.BatchNormalization, target: Target) -> FastPath | None:
+    """Return the fast path of a batch norm over the last axis. It serves in training, and where there is no mask."""
     rank = layer.input_spec.ndim
-    if layer.synchronized or getattr(layer, "renorm", False) or layer.variable_dtype != "float32":
+    # Older releases of Keras have no batch renormalisation.
+    is_usual = not layer.synchronized and not getattr(layer, "renorm", False)
+    if not is_usual or layer.axis not in (-1, rank - 1) or layer.variable_dtype != "float32":
         return None
-    if layer.axis not in (-1, rank - 1):
-        return None
-    normalise: Callable[..., Moments]
-    if ops := native.load("convnet", target):
-        name, normalise = "native batch norm", functools.partial(_natively, ops)
-    elif rank == 4:
-        name, normalise = "fused batch norm", _with_tensorflow
-    else:
-        return None
-    plain = layer.call
+    ops = native.load("convnet", target)
+    if ops:
+        return _batch_norm_path("native batch norm", layer, functools.partial(_normalize_natively, ops))
+    if rank == 4:
+        return _batch_norm_path("fused batch norm", layer, _normalize_with_tensorflow)
+    return None
 
+
+def _batch_norm_path(
+    name: str, layer: keras.layers.BatchNormalization, normalize: Callable[..., _Normalized]
+) -> FastPath:
     def call(inputs: tf.Tensor, training: bool | None = None, mask: tf.Tensor | None = None) -> tf.Tensor:
         if mask is not None or not (training and layer.trainable):
-            return plain(inputs, training=training, mask=mask)
-        outputs, mean, variance = normalise(inputs, *scale_and_offset(layer), layer.epsilon)
-        update_moving_statistics(layer, mean, variance)
-        return tf.cast(outputs, layer.compute_dtype)
+            return plain_call(layer)(inputs, training=training, mask=mask)
+        scale, offset = scale_and_offset(layer)
+        normalized = normalize(inputs, scale, offset, layer.epsilon)
+        update_moving_statistics(layer, normalized.mean, normalized.variance)
+        return tf.cast(normalized.outputs, layer.compute_dtype)
 
     return FastPath(name, call)
 
 
+def _normalize_natively(ops: Ops, x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> _Normalized:
+    x = tf.cast(x, tf.float32)
+    mean, variance = ops.examples_moments(x)
+    outputs = ops.examples_normalize(x, scale, offset, mean, variance, shortcut=[], epsilon=epsilon, cap=_NO_RELU)
+    return _Normalized(outputs, mean, variance)
+
+
+def _normalize_with_tensorflow(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> _Normalized:
+    unused = tf.constant([])
+    fused = tf.raw_ops.FusedBatchNormV3(x=x, scale=scale, offset=offset, mean=unused, variance=unused, epsilon=epsilon)
+    # The op reports the unbiased variance, and Keras tracks the biased one.
+    count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]), tf.float32)
+    return _Normalized(fused.y, fused.batch_mean, fused.batch_variance * ((count - 1) / count))
+
+
 def fast_instance_norm(layer: InstanceNorm, target: Target) -> FastPath | None:
-    if layer.variable_dtype != "float32" or not (ops := native.load("convnet", target)):
+    """Return the fast path of instance norm, which is batch norm on each example alone. It needs a known batch size."""
+    if layer.variable_dtype != "float32":
         return None
-    plain = layer.call
+    ops = native.load("convnet", target)
+    if not ops:
+        return None
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        """Batch norm on each example alone."""
         if inputs.shape[0] is None:
-            return plain(inputs)
-        each = [_natively(ops, x, layer.gamma.value, layer.beta.value, layer.epsilon)[0] for x in tf.unstack(inputs)]
-        return tf.cast(tf.stack(each), inputs.dtype)
+            return plain_call(layer)(inputs)
+        outputs = []
+        for example in tf.unstack(inputs):
+            normalized = _normalize_natively(ops, example, layer.gamma.value, layer.beta.value, layer.epsilon)
+            outputs.append(normalized.outputs)
+        return tf.cast(tf.stack(outputs), inputs.dtype)
 
     return FastPath("native instance norm", call)
 
 
-def _with_tensorflow(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> Moments:
-    nothing = tf.constant([])
-    outputs, mean, variance, *_ = tf.raw_ops.FusedBatchNormV3(
-        x=x, scale=scale, offset=offset, mean=nothing, variance=nothing, epsilon=epsilon
-    )
-    # The op reports the unbiased variance; Keras tracks the biased one.
-    count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]), tf.float32)
-    return outputs, mean, variance * ((count - 1) / count)
+def fast_activation(layer: keras.layers.Activation, target: Target) -> FastPath | None:
+    """Return the fast path of a ReLU or ReLU6, which takes over the batch norm and the shortcut before it.
 
-
-def _natively(ops: Any, x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> Moments:
-    """The moments get no gradient of their own: that of the second op accounts for them."""
-    x = tf.cast(x, tf.float32)
-    mean, variance = ops.examples_moments(x)
-    return ops.examples_normalize(x, scale, offset, mean, variance, [], epsilon=epsilon, cap=0), mean, variance
-
-
-def fused_activation(layer: keras.layers.Activation, target: Target) -> FastPath | None:
-    """While tracing, a ReLU takes over the batch norm and the addition before it. What they made is then pruned."""
-    cap = {keras.activations.relu: math.inf, keras.activations.relu6: 6.0}.get(layer.activation)
-    if not cap or not (ops := native.load("convnet", target)):
+    While a graph is traced, the path looks at the ops that made its input. If it finds `batch_norm(x)` or
+    `batch_norm(x) + shortcut`, it computes all of that again in one op. TensorFlow prunes the unused first version.
+    """
+    cap = _RELU_CAPS.get(layer.activation)
+    if cap is None:
         return None
-    plain = layer.call
+    ops = native.load("convnet", target)
+    if not ops:
+        return None
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        if tf.is_symbolic_tensor(inputs):
-            terms = list(inputs.op.inputs) if inputs.op.type == "AddV2" and cap == math.inf else [inputs]
-            same_shape = all(term.shape[1:].is_fully_defined() and term.shape == inputs.shape for term in terms)
-            for place, op in reversed(list(enumerate(term.op for term in terms))):
-                if op.type == "ExamplesNormalize" and not op.get_attr("cap") and (same_shape or len(terms) == 1):
-                    shortcut = terms[:place] + terms[place + 1 :]
-                    return ops.examples_normalize(*op.inputs, shortcut, epsilon=op.get_attr("epsilon"), cap=cap)
-        return plain(inputs)
+        found = _find_batch_norm(inputs, allow_shortcut=cap == math.inf)
+        if found is None:
+            return plain_call(layer)(inputs)
+        batch_norm, shortcuts = found
+        return ops.examples_normalize(*batch_norm.inputs, shortcuts, epsilon=batch_norm.get_attr("epsilon"), cap=cap)
 
     return FastPath("ReLU inside batch norm", call)
 
 
+def _find_batch_norm(tensor: tf.Tensor, allow_shortcut: bool) -> tuple[tf.Operation, list[tf.Tensor]] | None:
+    """Returns the native batch norm that `tensor` comes from, and a list of the one shortcut or none added to it."""
+    if not tf.is_symbolic_tensor(tensor):
+        return None
+    if _is_batch_norm_without_relu(tensor.op):
+        return tensor.op, []
+    if not allow_shortcut or tensor.op.type != "AddV2":
+        return None
+    left, right = tensor.op.inputs
+    # The op does not broadcast.
+    if not all(term.shape[1:].is_fully_defined() and term.shape == tensor.shape for term in (left, right)):
+        return None
+    if _is_batch_norm_without_relu(right.op):
+        return right.op, [left]
+    if _is_batch_norm_without_relu(left.op):
+        return left.op, [right]
+    return None
+
+
+def _is_batch_norm_without_relu(op: tf.Operation) -> bool:
+    return op.type == "ExamplesNormalize" and op.get_attr("cap") == _NO_RELU
+
+
+# The gradient of `ExamplesNormalize` accounts for the way in which the mean and the variance depend on x.
 tf.no_gradient("ExamplesMoments")
 
 
 @tf.RegisterGradient("ExamplesNormalize")
-def _gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
-    has_shortcut, ops = len(op.inputs) > 5, native.loaded("convnet")
-    dy = tf.raw_ops.ReluGrad(gradients=dy, features=op.outputs[0]) if has_shortcut else dy
-    cap = 0 if has_shortcut else op.get_attr("cap")
-    found = ops.examples_normalize_grad(*op.inputs[:5], dy, epsilon=op.get_attr("epsilon"), cap=cap)
-    return [*found, None, None, *[dy] * has_shortcut]
+def _gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
+    x, scale, offset, mean, variance, *shortcuts = op.inputs
+    cap = op.get_attr("cap")
+    if shortcuts:
+        # The shortcut needs the gradient from before the ReLU too, so that is a step of its own.
+        dy = tf.raw_ops.ReluGrad(gradients=dy, features=op.outputs[0])
+        cap = _NO_RELU
+    dx, dscale, doffset = native.loaded("convnet").examples_normalize_grad(
+        x, scale, offset, mean, variance, dy, epsilon=op.get_attr("epsilon"), cap=cap
+    )
+    dshortcuts = [dy for _ in shortcuts]
+    return [dx, dscale, doffset, None, None, *dshortcuts]
 
 
 @tf.RegisterGradient("ExamplesNormalizeGrad")
-def _second_gradient(op: Any, *upstream: tf.Tensor) -> list[tf.Tensor | None]:
-    def plain(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
+def _second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
+    cap = op.get_attr("cap")
+
+    def batch_norm(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
         axes = list(range(x.shape.rank - 1))
         centred = x - tf.reduce_mean(x, axes)
-        y = centred * tf.math.rsqrt(tf.reduce_mean(centred**2, axes) + op.get_attr("epsilon")) * scale + offset
-        return tf.clip_by_value(y, 0, op.get_attr("cap")) if op.get_attr("cap") else y
+        variance = tf.reduce_mean(centred**2, axes)
+        outputs = centred * tf.math.rsqrt(variance + op.get_attr("epsilon")) * scale + offset
+        return outputs if cap == _NO_RELU else tf.clip_by_value(outputs, 0, cap)
 
-    *of_inputs, of_dy = second_gradients(plain, op.inputs[:3], op.inputs[5], upstream)
-    return [*of_inputs, None, None, of_dy]
+    x, scale, offset, _mean, _variance, dy = op.inputs
+    dx, dscale, doffset, ddy = second_gradients(batch_norm, [x, scale, offset], dy, upstream)
+    return [dx, dscale, doffset, None, None, ddy]

@@ -1,53 +1,49 @@
-"""Derivatives of native ops beyond the first, which go through the same mathematics in plain ops."""
+"""Second derivatives of native ops, which go through the same mathematics in plain TensorFlow ops.
+
+Throughout this package, `dy` is the gradient of the loss with respect to an op's output, and `dx` that with respect to
+its input `x`. A gradient op has gradients too. Those that arrive at its outputs are called `upstream`.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework import op_def_registry
-
-from tf_examples.kernels import native
 
 Function = Callable[..., tf.Tensor]
 
 
-def wants_input_gradient(op: Any, number: int = 0) -> bool:
-    """Whether the tape needs the gradient of that input of the op."""
-    return number not in (getattr(op, "skip_input_indices", None) or ())
-
-
 def gradients(function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor) -> list[tf.Tensor]:
+    """Return the dense gradient of each of `inputs`, given the gradient `dy` of `function(*inputs)`."""
     with tf.GradientTape() as tape:
         tape.watch(inputs)
         outputs = function(*inputs)
-    return [tf.convert_to_tensor(each) for each in tape.gradient(outputs, inputs, dy, "zero")]
+    found = tape.gradient(outputs, inputs, output_gradients=dy, unconnected_gradients="zero")
+    return [tf.convert_to_tensor(gradient) for gradient in found]
 
 
 def second_gradients(
     function: Function, inputs: Sequence[tf.Tensor], dy: tf.Tensor, upstream: Sequence[tf.Tensor | None]
 ) -> list[tf.Tensor]:
-    """For `inputs` and `dy`, given the gradient of each of the first gradients that is used."""
-    sources = [tf.identity(tensor) for tensor in (*inputs, dy)]
+    """Differentiate `gradients(function, inputs, dy)`.
+
+    Args:
+        function: What the native op computes, in plain ops.
+        inputs: Its arguments.
+        dy: The gradient of its output.
+        upstream: For each input, the gradient of its first gradient, or None where that is not used.
+
+    Returns:
+        The gradient of each of `inputs`, and then that of `dy`.
+    """
+    # With copies, the tape tells the arguments apart even where one was computed from another.
+    inputs = [tf.identity(tensor) for tensor in inputs]
+    dy = tf.identity(dy)
     with tf.GradientTape() as tape:
-        tape.watch(sources)
-        first = gradients(function, sources[:-1], sources[-1])
-        total = tf.add_n([tf.reduce_sum(a * b) for a, b in zip(first, upstream, strict=True) if b is not None])
-    return tape.gradient(total, sources, unconnected_gradients="zero")
-
-
-def register_pair(library: str, name: str, attribute: str, plain: Function) -> None:
-    """For an op whose gradient is `<name>Grad` of its inputs and dy. `plain` takes the attribute, then the inputs."""
-
-    @tf.RegisterGradient(name)
-    def first(op: Any, dy: tf.Tensor) -> Any:
-        inputs = dict(zip((spec.name for spec in op_def_registry.get(name).input_arg), op.inputs, strict=True))
-        return getattr(native.loaded(library), f"{name}Grad")(**inputs, dy=dy, **{attribute: op.get_attr(attribute)})
-
-    @tf.RegisterGradient(f"{name}Grad")
-    def second(op: Any, *upstream: tf.Tensor) -> list[tf.Tensor]:
-        return second_gradients(
-            functools.partial(plain, op.get_attr(attribute)), op.inputs[:-1], op.inputs[-1], upstream
-        )
+        tape.watch([*inputs, dy])
+        terms = []
+        for first, weight in zip(gradients(function, inputs, dy), upstream, strict=True):
+            if weight is not None:
+                terms.append(tf.reduce_sum(first * weight))
+        total = tf.add_n(terms)
+    return tape.gradient(total, [*inputs, dy], unconnected_gradients="zero")

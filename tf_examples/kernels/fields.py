@@ -1,129 +1,159 @@
-"""Fast paths for `FusedMLP` and `HashGrid`. Derivatives beyond the first go through the layers' plain mathematics."""
+"""Fast paths for `FusedMLP` and `HashGrid`. Their ops are in `csrc/fields_mlp.h` and `csrc/fields_grid.h`.
+
+Both layers exist for their speed, so a run's plan names the path even where it is the plain one.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from tf_examples.kernels import native
-from tf_examples.kernels.derivatives import Function, gradients, second_gradients, wants_input_gradient
-from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.derivatives import Function, gradients, second_gradients
+from tf_examples.kernels.native import Ops, Target
+from tf_examples.kernels.overrides import FastPath, plain_call
+from tf_examples.kernels.tiling import tiled
 from tf_examples.models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
 from tf_examples.models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
+from tf_examples.private_apis import needs_input_gradient
 
-_ACTIVATION_ATTRIBUTES = ("activation", "output_activation")
-# Tiles repeat the forward pass, so they pay only for batches whose activations would fill the memory.
-TILE_ROWS, MOST_UNTILED_ROWS = 1 << 14, 1 << 18
+# The ops know an activation by its position in this list.
+_ACTIVATION_NAMES = list(ACTIVATIONS)
 
 
-def fast_mlp(layer: FusedMLP, target: Target) -> FastPath | None:
+def fast_mlp(layer: FusedMLP, target: Target) -> FastPath:
+    """Return the native MLP. On a CPU without a compiler, return plain ops that work in tiles."""
     if not target.on_cpu or layer.variable_dtype != "float32":
-        return FastPath("MLP in plain ops", layer.call)
-    names = (layer.activation, layer.output_activation)
-    if ops := native.load("fields", target):
-        numbers = dict(zip(_ACTIVATION_ATTRIBUTES, map(list(ACTIVATIONS).index, names), strict=True))
-        name, function = "native MLP", lambda x, bias, *kernels: ops.examples_mlp(x, bias, kernels, **numbers)
-    else:
-        name, function = "MLP in plain ops, tiled when large", tiled(_plain_mlp(*names))
+        return FastPath("MLP in plain ops", plain_call(layer))
+    ops = native.load("fields", target)
+    if ops:
+        return _mlp_path("native MLP", layer, _native_mlp(ops, layer.activation, layer.output_activation))
+    in_tiles = tiled(_plain_mlp(layer.activation, layer.output_activation))
+    return _mlp_path("MLP in plain ops, tiled when large", layer, in_tiles)
 
+
+def _mlp_path(name: str, layer: FusedMLP, function: Function) -> FastPath:
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        weights = [tf.cast(weight, tf.float32) for weight in (layer.bias, *layer.kernels)]
-        return _over_last_axis(layer, inputs, lambda rows: function(rows, *weights))
+        bias = tf.cast(layer.bias, tf.float32)
+        kernels = [tf.cast(kernel, tf.float32) for kernel in layer.kernels]
+        rows = function(_as_rows(inputs), bias, *kernels)
+        return _as_outputs(layer, inputs, rows)
 
     return FastPath(name, call)
 
 
-def fast_grid(layer: HashGrid, target: Target) -> FastPath | None:
-    if not (ops := native.load("fields", target)):
-        return FastPath("hash grid in plain ops", layer.call)
-    attributes = {name: list(values) for name, values in zip(Levels._fields, layer.layout, strict=True)}
-    lookup = functools.partial(ops.examples_grid, **attributes, interpolation=INTERPOLATIONS.index(layer.interpolation))
+def _native_mlp(ops: Ops, activation: str, output_activation: str) -> Function:
+    def function(x: tf.Tensor, bias: tf.Tensor, *kernels: tf.Tensor) -> tf.Tensor:
+        return ops.examples_mlp(
+            x,
+            bias,
+            kernels,
+            activation=_ACTIVATION_NAMES.index(activation),
+            output_activation=_ACTIVATION_NAMES.index(output_activation),
+        )
+
+    return function
+
+
+def _plain_mlp(activation: str, output_activation: str) -> Function:
+    def function(x: tf.Tensor, bias: tf.Tensor, *kernels: tf.Tensor) -> tf.Tensor:
+        return mlp(x, bias, kernels, activation, output_activation)
+
+    return function
+
+
+@tf.RegisterGradient("ExamplesMlp")
+def _mlp_gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
+    x, bias, *kernels = op.inputs
+    needs_dx = needs_input_gradient(op, 0)
+    dx, dbias, dkernels = native.loaded("fields").examples_mlp_grad(
+        x,
+        bias,
+        kernels,
+        dy,
+        activation=op.get_attr("activation"),
+        output_activation=op.get_attr("output_activation"),
+        input_gradient=needs_dx,
+    )
+    return [dx if needs_dx else None, dbias, *dkernels]
+
+
+@tf.RegisterGradient("ExamplesMlpGrad")
+def _mlp_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor]:
+    activation = _ACTIVATION_NAMES[op.get_attr("activation")]
+    output_activation = _ACTIVATION_NAMES[op.get_attr("output_activation")]
+    if not op.get_attr("input_gradient"):
+        upstream = (None, *upstream[1:])
+    *inputs, dy = op.inputs
+    return second_gradients(_plain_mlp(activation, output_activation), inputs, dy, upstream)
+
+
+def fast_grid(layer: HashGrid, target: Target) -> FastPath:
+    """Return the native hash grid, or the layer's own ops where that cannot be had."""
+    ops = native.load("fields", target)
+    if not ops:
+        return FastPath("hash grid in plain ops", plain_call(layer))
+    attributes = _grid_attributes(layer.layout, layer.interpolation)
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        return _over_last_axis(layer, inputs, lambda rows: lookup(rows, tf.convert_to_tensor(layer.table)))
+        rows = ops.examples_grid(_as_rows(inputs), tf.convert_to_tensor(layer.table), **attributes)
+        return _as_outputs(layer, inputs, rows)
 
     return FastPath("native hash grid", call)
 
 
-def _over_last_axis(layer: FusedMLP | HashGrid, inputs: tf.Tensor, function: Function) -> tf.Tensor:
-    shape = layer.compute_output_shape(inputs.shape)
-    outputs = function(tf.reshape(tf.cast(inputs, tf.float32), [-1, inputs.shape[-1]]))
-    outputs = tf.reshape(outputs, tf.concat([tf.shape(inputs)[:-1], shape[-1:]], 0))
-    outputs.set_shape(shape)
-    return tf.cast(outputs, layer.compute_dtype)
+def _grid_attributes(levels: Levels, interpolation: str) -> dict[str, Any]:
+    return {
+        "scales": list(levels.scales),
+        "resolutions": list(levels.resolutions),
+        "rows": list(levels.rows),
+        "hashed": list(levels.hashed),
+        "interpolation": INTERPOLATIONS.index(interpolation),
+    }
 
 
-def _plain_mlp(activation: str, output_activation: str) -> Function:
-    return lambda x, bias, *kernels: mlp(x, bias, kernels, activation, output_activation)
-
-
-def tiled(function: Function) -> Function:
-    """`function` of rows and weights, a tile of rows at a time where the batch is known to be large."""
-
-    def each_tile(
-        work: Callable[..., list[tf.Tensor]], rows: list[tf.Tensor], sums: list[tf.Tensor]
-    ) -> list[tf.Tensor]:
-        """Joins the first result of `work` over tiles, and adds up the others."""
-        count = tf.maximum(1, (tf.shape(rows[0])[0] + TILE_ROWS - 1) // TILE_ROWS)
-
-        def step(number: tf.Tensor, joined: tf.TensorArray, sums: list[tf.Tensor]) -> tuple[Any, ...]:
-            tile, *parts = work(*(tensor[number * TILE_ROWS : (number + 1) * TILE_ROWS] for tensor in rows))
-            return number + 1, joined.write(number, tile), [a + b for a, b in zip(sums, parts, strict=True)]
-
-        start = (0, tf.TensorArray(tf.float32, count, infer_shape=False), sums)
-        _, joined, sums = tf.while_loop(lambda number, *_: number < count, step, start)
-        return [tf.stop_gradient(tensor) for tensor in (joined.concat(), *sums)]
-
-    @tf.custom_gradient
-    def backward(dy: tf.Tensor, x: tf.Tensor, *weights: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., Any]]:
-        def gradient(*upstream: tf.Tensor) -> list[tf.Tensor]:
-            *of_inputs, of_dy = second_gradients(function, [x, *weights], dy, upstream)
-            return [of_dy, *of_inputs]
-
-        zeros = [tf.zeros_like(weight) for weight in weights]
-        dx, *sums = each_tile(lambda tile, part: gradients(function, [tile, *weights], part), [x, dy], zeros)
-        return [tf.reshape(dx, tf.shape(x)), *sums], gradient
-
-    @tf.custom_gradient
-    def forward(x: tf.Tensor, *weights: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
-        (y,) = each_tile(lambda tile: [function(tile, *weights)], [x], [])
-        return tf.ensure_shape(y, [x.shape[0], weights[-1].shape[1]]), lambda dy: backward(dy, x, *weights)
-
-    return lambda x, *weights: (forward if (x.shape[0] or 0) > MOST_UNTILED_ROWS else function)(x, *weights)
-
-
-@tf.RegisterGradient("ExamplesMlp")
-def _mlp_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
-    x, bias, *kernels = op.inputs
-    attributes, wanted = {name: op.get_attr(name) for name in _ACTIVATION_ATTRIBUTES}, wants_input_gradient(op)
-    ops = native.loaded("fields")
-    dx, dbias, dkernels = ops.examples_mlp_grad(x, bias, kernels, dy, **attributes, input_gradient=wanted)
-    return [dx if wanted else None, dbias, *dkernels]
-
-
-@tf.RegisterGradient("ExamplesMlpGrad")
-def _mlp_second_gradient(op: Any, of_dx: tf.Tensor, *others: tf.Tensor) -> list[tf.Tensor]:
-    function = _plain_mlp(*(list(ACTIVATIONS)[op.get_attr(name)] for name in _ACTIVATION_ATTRIBUTES))
-    upstream = [of_dx if op.get_attr("input_gradient") else None, *others]
-    return second_gradients(function, op.inputs[:-1], op.inputs[-1], upstream)
-
-
-def _plain_grid(op: Any) -> Function:
-    levels = Levels(*map(op.get_attr, Levels._fields))
-    return lambda x, table: grid_lookup(x, table, levels, INTERPOLATIONS[op.get_attr("interpolation")])
+def _grid_settings(op: tf.Operation) -> tuple[Levels, str]:
+    """The reverse of `_grid_attributes`."""
+    levels = Levels(
+        scales=op.get_attr("scales"),
+        resolutions=op.get_attr("resolutions"),
+        rows=op.get_attr("rows"),
+        hashed=op.get_attr("hashed"),
+    )
+    return levels, INTERPOLATIONS[op.get_attr("interpolation")]
 
 
 @tf.RegisterGradient("ExamplesGrid")
-def _grid_gradient(op: Any, dy: tf.Tensor) -> list[tf.Tensor | None]:
+def _grid_gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
     x, table = op.inputs
-    attributes = {name: op.get_attr(name) for name in (*Levels._fields, "interpolation")}
-    dx = gradients(lambda points: _plain_grid(op)(points, table), [x], dy)[0] if wants_input_gradient(op) else None
-    return [dx, native.loaded("fields").examples_grid_scatter(x, table, dy, **attributes)]
+    levels, interpolation = _grid_settings(op)
+    dx = None
+    # Few losses need the gradient of the points, so it has no native op.
+    if needs_input_gradient(op, 0):
+        lookup = functools.partial(grid_lookup, table=table, levels=levels, interpolation=interpolation)
+        (dx,) = gradients(lookup, [x], dy)
+    dtable = native.loaded("fields").examples_grid_scatter(x, table, dy, **_grid_attributes(levels, interpolation))
+    return [dx, dtable]
 
 
 @tf.RegisterGradient("ExamplesGridScatter")
-def _grid_second_gradient(op: Any, upstream: tf.Tensor) -> list[tf.Tensor]:
-    return second_gradients(_plain_grid(op), op.inputs[:2], op.inputs[2], [None, upstream])
+def _grid_second_gradient(op: tf.Operation, upstream: tf.Tensor) -> list[tf.Tensor]:
+    x, table, dy = op.inputs
+    levels, interpolation = _grid_settings(op)
+    lookup = functools.partial(grid_lookup, levels=levels, interpolation=interpolation)
+    return second_gradients(lookup, [x, table], dy, [None, upstream])
+
+
+def _as_rows(inputs: tf.Tensor) -> tf.Tensor:
+    """The ops take a float32 matrix, and the layers take any leading axes."""
+    return tf.reshape(tf.cast(inputs, tf.float32), [-1, inputs.shape[-1]])
+
+
+def _as_outputs(layer: FusedMLP | HashGrid, inputs: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+    """Gives `rows` the leading axes of `inputs`, and the layer's type."""
+    static_shape = layer.compute_output_shape(inputs.shape)
+    outputs = tf.reshape(rows, tf.concat([tf.shape(inputs)[:-1], static_shape[-1:]], 0))
+    outputs.set_shape(static_shape)
+    return tf.cast(outputs, layer.compute_dtype)

@@ -1,4 +1,4 @@
-"""Compiles C++ ops on first use, against the installed TensorFlow and for this processor."""
+"""Compiles the C++ ops on first use, against the installed TensorFlow and for this processor."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,80 +29,48 @@ SWITCH_VARIABLE = "TF_EXAMPLES_KERNELS"
 # Further compiler flags.
 FLAGS_VARIABLE = "TF_EXAMPLES_KERNEL_FLAGS"
 
-# An op can be registered only once in a process, whichever cache it came from.
-_loaded: dict[str, Any] = {}
+_COMPILERS = ("g++", "clang++", "c++")
+_FLAGS = ("-shared", "-fPIC", "-O3", "-DNDEBUG", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-w")
+_OWN_INCLUDE = re.compile(r'#include "(\w+\.h)"')
+
+# A library's ops, as TensorFlow loads them: the op `ExamplesGelu` is the function `examples_gelu`.
+Ops = Any
+
+# An op can be registered only once in a process, whichever cache it came from. None means that loading failed.
+_loaded: dict[str, Ops | None] = {}
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a model will run."""
+    """Where a model will run.
+
+    Attributes:
+        on_cpu: Whether it runs on the processor. The native ops run nowhere else.
+        cache_dir: Where compiled libraries are kept.
+    """
 
     on_cpu: bool
     cache_dir: Path
 
 
-@dataclass(frozen=True)
-class FastPath:
-    # For the run's plan.
-    name: str
-    call: Callable[..., Any]
-
-
 class Unavailable(Exception):
-    """The op cannot be built here, for the reason in the message."""
+    """A library cannot be built here, for the reason in the message."""
 
 
-@functools.cache
-def compiler() -> list[str] | None:
-    for command in filter(None, [os.environ.get("CXX"), "g++", "clang++", "c++"]):
-        words = shlex.split(command)
-        if shutil.which(words[0]):
-            return words
-        if command == os.environ.get("CXX"):
-            break
-    return None
+def load(name: str, target: Target) -> Ops | None:
+    """Load a library of ops, and compile it first if need be. A failure is a warning, which is given once.
 
+    Args:
+        name: One of `LIBRARIES`.
+        target: Where the ops would run.
 
-def build(name: str, cache_dir: Path) -> Path:
-    """The library made from `csrc/<name>.cc`. Ranks that start together compile it once."""
-    source = SOURCES / f"{name}.cc"
-    tune = ["-march=native", "-mprefer-vector-width=512"] if platform.machine() == "x86_64" else ["-mcpu=native"]
-    flags = ["-shared", "-fPIC", "-O3", "-DNDEBUG", "-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math", "-w"]
-    flags += [*tune, *shlex.split(os.environ.get(FLAGS_VARIABLE, ""))]
-    identity = repr((tf.__version__, tf.__git_version__, platform.machine(), sorted(processor_features()), flags))
-    contents = _with_includes(source)
-    path = cache_dir / "kernels" / f"{name}-{hashlib.sha256(identity.encode() + contents).hexdigest()[:16]}.so"
-    if path.exists():
-        return path
-    if not (command := compiler()):
-        raise Unavailable("no C++ compiler was found")
-    try:
-        with locked(path.parent, path.stem):
-            if not path.exists():
-                say(f"compiling the {name} kernels for this processor, once")
-                remove_partial_files(path.parent, path.name)
-                with written_aside(path) as scratch:
-                    tensorflow = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
-                    _compile([*command, *flags, str(source), "-o", str(scratch), *tensorflow])
-    except (OSError, UsageError) as error:
-        raise Unavailable(str(error)) from error
-    return path
+    Returns:
+        The ops, or None where TensorFlow's own ops have to do.
 
-
-def _with_includes(path: Path) -> bytes:
-    text = path.read_bytes()
-    return text + b"".join(_with_includes(SOURCES / name) for name in re.findall(r'#include "(\w+\.h)"', text.decode()))
-
-
-def _compile(command: list[str]) -> None:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"status {done.returncode}"]
-        raise Unavailable(f"{command[0]} failed: {next((line for line in lines if 'error' in line), lines[-1])}")
-
-
-def load(name: str, target: Target) -> Any | None:
-    """The ops of library `name`, or None where TensorFlow's own ops have to do."""
+    Example:
+        >>> ops = load("dense", Target(on_cpu=True, cache_dir=default_cache_dir()))
+        >>> ops.examples_gelu(x, approximate=False)
+    """
     if not target.on_cpu or os.environ.get(SWITCH_VARIABLE) == "off":
         return None
     if name not in _loaded:
@@ -115,6 +82,81 @@ def load(name: str, target: Target) -> Any | None:
     return _loaded[name]
 
 
-def loaded(name: str) -> Any:
-    """The ops that `load` returned, for gradient functions."""
+def loaded(name: str) -> Ops:
+    """Return the ops that `load` returned earlier. This is for gradient functions, which have no `Target`."""
     return _loaded[name]
+
+
+@functools.cache
+def compiler() -> list[str] | None:
+    """Return the command that runs the C++ compiler, or None. If `CXX` is set, no other compiler is tried."""
+    chosen = os.environ.get("CXX")
+    candidates = [chosen] if chosen else list(_COMPILERS)
+    for candidate in candidates:
+        command = shlex.split(candidate)
+        if shutil.which(command[0]):
+            return command
+    return None
+
+
+def build(name: str, cache_dir: Path) -> Path:
+    """Return the path of the library made from `csrc/<name>.cc`. Ranks that start together compile it once.
+
+    Raises:
+        Unavailable: If it is not in the cache, and cannot be compiled.
+    """
+    source = SOURCES / f"{name}.cc"
+    flags = _compiler_flags()
+    library = cache_dir / "kernels" / f"{name}-{_fingerprint(source, flags)}.so"
+    if library.exists():
+        return library
+    command = compiler()
+    if not command:
+        raise Unavailable("no C++ compiler was found")
+    try:
+        with locked(library.parent, library.stem):
+            # Another rank may have made it while this one waited for the lock.
+            if not library.exists():
+                say(f"compiling the {name} kernels for this processor, once")
+                _compile([*command, *flags], source, library)
+    except (OSError, UsageError) as error:
+        raise Unavailable(str(error)) from error
+    return library
+
+
+def _compiler_flags() -> list[str]:
+    is_x86 = platform.machine() == "x86_64"
+    for_this_processor = ["-march=native", "-mprefer-vector-width=512"] if is_x86 else ["-mcpu=native"]
+    from_user = shlex.split(os.environ.get(FLAGS_VARIABLE, ""))
+    return [*_FLAGS, *for_this_processor, *from_user]
+
+
+def _fingerprint(source: Path, flags: list[str]) -> str:
+    """Changes with anything that the library depends on, so that different machines can share one cache."""
+    setting = (tf.__version__, tf.__git_version__, platform.machine(), sorted(processor_features()), flags)
+    digest = hashlib.sha256(repr(setting).encode() + _with_includes(source))
+    return digest.hexdigest()[:16]
+
+
+def _with_includes(path: Path) -> bytes:
+    text = path.read_bytes()
+    headers = _OWN_INCLUDE.findall(text.decode())
+    return text + b"".join(_with_includes(SOURCES / header) for header in headers)
+
+
+def _compile(command: list[str], source: Path, library: Path) -> None:
+    tensorflow_flags = [*tf.sysconfig.get_compile_flags(), *tf.sysconfig.get_link_flags()]
+    remove_partial_files(library.parent, library.name)
+    with written_aside(library) as scratch:
+        whole_command = [*command, str(source), "-o", str(scratch), *tensorflow_flags]
+        process = subprocess.run(whole_command, capture_output=True, text=True, errors="replace", check=False)
+        if process.returncode:
+            raise Unavailable(f"{command[0]} failed: {_first_error(process)}")
+
+
+def _first_error(process: subprocess.CompletedProcess[str]) -> str:
+    lines = process.stderr.strip().splitlines()
+    for line in lines:
+        if "error" in line:
+            return line
+    return lines[-1] if lines else f"status {process.returncode}"

@@ -20,10 +20,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
-from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from tf_examples.distributed.topology import processor_features
+from tf_examples.private_apis import is_recording_gradients, uses_onednn
 
 # Through these variables, and with these values, a user keeps oneDNN from using AVX-512.
 _LIMIT_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
@@ -36,7 +35,7 @@ Sizes = Sequence[int]
 def lacks_vector_code() -> bool:
     """Whether TensorFlow uses oneDNN on an x86 processor, and without AVX-512."""
     features = processor_features()
-    if not IsMklEnabled() or "sse2" not in features:
+    if not uses_onednn() or "sse2" not in features:
         return False
     is_limited = any(os.environ.get(variable, "").upper() in _NARROW_LIMITS for variable in _LIMIT_VARIABLES)
     return is_limited or "avx512bw" not in features
@@ -46,7 +45,7 @@ def is_slow(images: tf.TensorShape, window: Sizes, padding: str, dilations: Size
     """Whether a plain convolution over inputs of this shape, or a gradient of it, may reach the reference code."""
     if _may_be_one_image(images):
         return True
-    return could_possibly_record() and (max(dilations) > 1 or _has_slow_padding(images, window, padding))
+    return is_recording_gradients() and (max(dilations) > 1 or _has_slow_padding(images, window, padding))
 
 
 def convolve(x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, padding: str, dilations: Sizes) -> tf.Tensor:
@@ -54,7 +53,7 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, padding: str, dila
     window = kernel.shape[:-2]
     if max(dilations) > 1:
         return _dilated(convolve, x, kernel, strides, padding, dilations)
-    if could_possibly_record() and _has_slow_padding(x.shape, window, padding):
+    if is_recording_gradients() and _has_slow_padding(x.shape, window, padding):
         x = _pad_same(x, window, strides)
         padding = "valid"
     if not _may_be_one_image(x.shape):
@@ -103,7 +102,7 @@ def convolve_depthwise(x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, padding:
         rows = convolve_depthwise(tf.expand_dims(x, 1), tf.expand_dims(kernel, 0), [strides[0]] * 2, padding, [1, 1])
         return tf.squeeze(rows, 1)
     has_vector_code = window == (3, 3) and kernel.shape[-1] == 1 and not _is_smaller(x.shape, window)
-    if has_vector_code or not could_possibly_record():
+    if has_vector_code or not is_recording_gradients():
         return tf.nn.depthwise_conv2d(x, kernel, [1, *strides, 1], padding.upper())
     if padding == "same":
         x = _pad_same(x, window, strides)

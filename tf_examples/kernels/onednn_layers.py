@@ -9,7 +9,8 @@ import keras
 import tensorflow as tf
 
 from tf_examples.kernels import onednn
-from tf_examples.kernels.native import FastPath, Target
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.models.layers.convolution import GroupedConv2D
 
 # Computes a layer's outputs, before its bias, from the inputs and the kernel. Both are float32.
@@ -66,7 +67,7 @@ def rearranged_convolution(layer: keras.Layer, target: Target) -> FastPath | Non
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         if layer.compute_dtype == "float32" and not _is_slow(layer, inputs):
-            return type(layer).call(layer, inputs)
+            return plain_call(layer)(inputs)
         return through_float32(layer, product, inputs, layer.kernel)
 
     return FastPath(_NAME, call)
@@ -85,7 +86,7 @@ def rearranged_transposed_convolution(layer: keras.Layer, target: Target) -> Fas
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         if layer.compute_dtype == "float32" and not _is_slow(layer, inputs):
-            return type(layer).call(layer, inputs)
+            return plain_call(layer)(inputs)
         return through_float32(layer, product, inputs, layer.kernel)
 
     return FastPath(_NAME, call)

@@ -1,105 +1,108 @@
-"""Puts the fast paths into a model."""
+"""Lists the layers that have a fast path, and puts those paths into a model."""
 
 from __future__ import annotations
 
-import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
-from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
-from tensorflow.python.saved_model.save_context import in_save_context
 
 from tf_examples.files import default_cache_dir
-from tf_examples.kernels.attention import fast_attention
-from tf_examples.kernels.batch_norm import fast_instance_norm, fused_activation, fused_batch_norm
-from tf_examples.kernels.convolution import fast_convolution, fast_depthwise, fast_transposed_convolution
-from tf_examples.kernels.dense import fast_dropout, fast_gelu, fast_layer_norm
-from tf_examples.kernels.fields import fast_grid, fast_mlp
-from tf_examples.kernels.native import FastPath, Target
-from tf_examples.kernels.onednn_layers import (
-    rearranged_convolution,
-    rearranged_depthwise,
-    rearranged_separable,
-    rearranged_transposed_convolution,
-)
-from tf_examples.kernels.pixels import fast_cropping, fast_rescaling
+from tf_examples.kernels import attention, batch_norm, convolution, dense, fields, onednn_layers, overrides, pixels
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.overrides import FastPath
 from tf_examples.models.fields import FusedMLP, HashGrid
 from tf_examples.models.layers.attention import Attention, Nonlinearity
 from tf_examples.models.layers.convolution import GroupedConv2D
 from tf_examples.models.layers.normalization import InstanceNorm
+from tf_examples.private_apis import all_layers
 
-# Exact layer class -> a function that returns a faster `call` for a built layer, or None.
+# For each class, a function that returns a built layer's fast path, or None where the layer's settings allow none.
+# A subclass has no fast path unless it is listed too, since it may compute something else.
 FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
-    keras.layers.BatchNormalization: fused_batch_norm,
-    keras.layers.Conv1D: rearranged_convolution,
-    keras.layers.Conv2D: fast_convolution,
-    keras.layers.Conv3D: fast_convolution,
-    keras.layers.Conv1DTranspose: rearranged_transposed_convolution,
-    keras.layers.Conv2DTranspose: fast_transposed_convolution,
-    keras.layers.Conv3DTranspose: fast_transposed_convolution,
-    keras.layers.Cropping2D: fast_cropping,
-    keras.layers.Rescaling: fast_rescaling,
-    keras.layers.DepthwiseConv1D: rearranged_depthwise,
-    keras.layers.DepthwiseConv2D: fast_depthwise,
-    keras.layers.SeparableConv1D: rearranged_separable,
-    keras.layers.SeparableConv2D: rearranged_separable,
-    keras.layers.Activation: fused_activation,
-    keras.layers.LayerNormalization: fast_layer_norm,
-    keras.layers.Dropout: fast_dropout,
-    Attention: fast_attention,
-    Nonlinearity: fast_gelu,
-    GroupedConv2D: fast_convolution,
-    InstanceNorm: fast_instance_norm,
-    FusedMLP: fast_mlp,
-    HashGrid: fast_grid,
+    keras.layers.Conv1D: onednn_layers.rearranged_convolution,
+    keras.layers.Conv2D: convolution.fast_convolution,
+    keras.layers.Conv3D: convolution.fast_convolution,
+    GroupedConv2D: convolution.fast_convolution,
+    keras.layers.Conv1DTranspose: onednn_layers.rearranged_transposed_convolution,
+    keras.layers.Conv2DTranspose: convolution.fast_transposed_convolution,
+    keras.layers.Conv3DTranspose: convolution.fast_transposed_convolution,
+    keras.layers.DepthwiseConv1D: onednn_layers.rearranged_depthwise,
+    keras.layers.DepthwiseConv2D: convolution.fast_depthwise,
+    keras.layers.SeparableConv1D: onednn_layers.rearranged_separable,
+    keras.layers.SeparableConv2D: onednn_layers.rearranged_separable,
+    keras.layers.BatchNormalization: batch_norm.fast_batch_norm,
+    keras.layers.Activation: batch_norm.fast_activation,
+    InstanceNorm: batch_norm.fast_instance_norm,
+    keras.layers.Cropping2D: pixels.fast_cropping,
+    keras.layers.Rescaling: pixels.fast_rescaling,
+    keras.layers.LayerNormalization: dense.fast_layer_norm,
+    keras.layers.Dropout: dense.fast_dropout,
+    Nonlinearity: dense.fast_gelu,
+    Attention: attention.fast_attention,
+    FusedMLP: fields.fast_mlp,
+    HashGrid: fields.fast_grid,
 }
-
-_exporting = contextvars.ContextVar("exporting", default=False)
-
-
-def all_layers(model: keras.Layer) -> list[keras.Layer]:
-    return list(model._flatten_layers())
 
 
 def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
-    """Returns the names of the paths now in use."""
-    used = set()
+    """Give each built layer of a model its fast path, if it has one.
+
+    Args:
+        model: A model or a single layer. It is changed in place.
+        target: Where it will run.
+
+    Returns:
+        The names of the fast paths that are now in use, sorted.
+    """
+    names = set()
     for layer in all_layers(model):
-        choose = FAST_PATHS.get(type(layer))
-        if choose and layer.built and "call" not in vars(layer) and (path := choose(layer, target)):
-            layer.call = _unless_portable(path.call, layer.call)
-            used.add(path.name)
-    return sorted(used)
+        _swap_in(layer, target)
+        path = overrides.fast_path_in_use(layer)
+        if path:
+            names.add(path.name)
+    return sorted(names)
 
 
-def _unless_portable(fast: Callable[..., Any], plain: Callable[..., Any]) -> Callable[..., Any]:
-    """XLA cannot compile our ops, and an exported graph must load without them."""
-
-    @tf.autograph.experimental.do_not_convert
-    @functools.wraps(plain)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        portable = _exporting.get() or in_save_context() or GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
-        return (plain if portable else fast)(*arguments, **keywords)
-
-    return call
+def _swap_in(layer: keras.Layer, target: Target) -> None:
+    choose_path = FAST_PATHS.get(type(layer))
+    if choose_path is None or not layer.built or overrides.is_overridden(layer):
+        return
+    path = choose_path(layer, target)
+    if path:
+        overrides.set_fast_path(layer, path)
 
 
 def accelerate(model: keras.Model) -> keras.Model:
-    """Speed up a built model in place, for plain `fit`. On other Keras back ends it does nothing."""
-    if keras.backend.backend() == "tensorflow":
-        on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
-        swap_in_fast_paths(model, Target(on_cpu, default_cache_dir()))
-        if isinstance(model, keras.Model):
-            model.export = functools.partial(_export_plainly, model)
+    """Speed up a built model for Keras's own `fit`, `evaluate` and `predict`. `train` does this by itself.
+
+    The weights and the results stay the same, up to rounding and to the masks that dropout draws. `model.save` and
+    `model.export` write the plain model, which loads without this package's ops. On the JAX and PyTorch back ends this
+    function does nothing.
+
+    Args:
+        model: A model whose layers are built. It is changed in place.
+
+    Returns:
+        The same model.
+
+    Example:
+        >>> model = tf_examples.accelerate(tf_examples.models.ResNet50())
+        >>> model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        >>> model.fit(images, labels)
+    """
+    if keras.backend.backend() != "tensorflow":
+        return model
+    on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+    swap_in_fast_paths(model, Target(on_cpu, default_cache_dir()))
+    if isinstance(model, keras.Model):
+        model.export = functools.partial(_export_plain_model, model)
     return model
 
 
-def _export_plainly(model: keras.Model, *arguments: Any, **keywords: Any) -> Any:
-    token = _exporting.set(True)
-    try:
+def _export_plain_model(model: keras.Model, *arguments: Any, **keywords: Any) -> Any:
+    """Keras traces the model before TensorFlow starts to save it, so the layers cannot tell by themselves."""
+    with overrides.without_fast_paths():
         return type(model).export(model, *arguments, **keywords)
-    finally:
-        _exporting.reset(token)

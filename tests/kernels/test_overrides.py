@@ -1,0 +1,83 @@
+"""What a layer computes when it has a fast path, a replacement, or both."""
+
+import inspect
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.distributed.world import World
+from tf_examples.engine.sync_batch_norm import contributing, synchronise
+from tf_examples.files import default_cache_dir
+from tf_examples.kernels import overrides
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.swap import swap_in_fast_paths
+
+
+def traced_ops(function, *arguments):
+    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
+    return [op.type for op in graph.get_operations()]
+
+
+def test_the_order_of_synchronising_and_swapping_makes_no_difference(monkeypatch):
+    monkeypatch.setenv("TF_EXAMPLES_KERNELS", "off")
+    images = tf.random.stateless_normal((2, 3, 3, 4), [0, 0])
+
+    def swap(layer):
+        swap_in_fast_paths(layer, Target(True, default_cache_dir()))
+
+    def sync(layer):
+        assert synchronise(layer, Strategy(World(), ["/CPU:0"]), every_layer=True)
+
+    def ops_after(*changes):
+        layer = keras.layers.BatchNormalization()
+        layer.build(images.shape)
+        for change in changes:
+            change(layer)
+        with contributing(tf.ones([])):
+            return traced_ops(lambda x: layer(x, training=True), images)
+
+    assert "FusedBatchNormV3" in ops_after(swap)
+    assert "FusedBatchNormV3" not in ops_after(sync)
+    assert ops_after(swap, sync) == ops_after(sync, swap) == ops_after(sync)
+
+
+@pytest.fixture
+def marked_layer():
+    """An identity layer whose fast path adds one, so that a test can tell which of the two ran."""
+    layer = keras.layers.Identity()
+    overrides.set_fast_path(layer, overrides.FastPath("marked", lambda inputs: inputs + 1))
+    return layer
+
+
+def test_portable_graphs_get_no_fast_path(marked_layer):
+    zero = tf.zeros([1])
+    assert marked_layer(zero) == 1
+    assert tf.function(marked_layer)(zero) == 1
+    assert tf.function(marked_layer, jit_compile=True)(zero) == 0
+    with overrides.without_fast_paths():
+        assert marked_layer(zero) == 0
+
+
+def test_a_replacement_applies_in_portable_graphs_too(marked_layer):
+    overrides.set_replacement(marked_layer, lambda inputs: inputs + 2)
+    with overrides.without_fast_paths():
+        assert marked_layer(tf.zeros([1])) == 2
+    assert overrides.fast_path_in_use(marked_layer) is None
+    assert overrides.plain_call(marked_layer)(tf.zeros([1])) == 0
+
+
+def test_keras_still_sees_the_signature_of_the_call(marked_layer):
+    assert inspect.signature(marked_layer.call) == inspect.signature(keras.layers.Identity().call)
+
+
+def test_swapping_twice_names_the_same_paths_and_leaves_a_users_own_call():
+    ours = keras.layers.Cropping2D(1)
+    theirs = keras.layers.Cropping2D(1)
+    model = keras.Sequential([keras.Input((6, 6, 1)), ours, theirs])
+    theirs.call = np.negative
+    for _ in range(2):
+        assert swap_in_fast_paths(model, Target(True, default_cache_dir())) == ["cropping by a slice"]
+    assert theirs.call is np.negative

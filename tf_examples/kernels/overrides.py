@@ -1,0 +1,109 @@
+"""The one way in which this package changes what a built layer does when it is called.
+
+A layer has two slots, and the first one that applies is used. The order in which they were filled makes no difference.
+
+1. A *replacement* changes the result on purpose, as batch norm over all replicas does. It always applies.
+2. A *fast path* gives the same result sooner. It applies unless the graph must be portable: XLA cannot compile our ops,
+   and a saved model has to load without them.
+
+Where neither applies, the layer's class does the work. No override wraps another: to fall back, it uses `plain_call`.
+The slots are set on the layer object and are no part of its configuration, so saving does not see them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_examples import private_apis
+
+# Takes the arguments of a layer's `call`, without the layer.
+Call = Callable[..., Any]
+
+_wants_portable_graph = contextvars.ContextVar("wants_portable_graph", default=False)
+
+
+@dataclass(frozen=True)
+class FastPath:
+    """A quicker `call` for one layer.
+
+    Attributes:
+        name: What a run's plan calls it.
+        call: Takes the arguments of the layer's own `call`, and gives the same result up to rounding.
+    """
+
+    name: str
+    call: Call
+
+
+class _Overrides:
+    """Stands in for a layer's `call` method, and holds the two slots."""
+
+    def __init__(self, layer: keras.Layer) -> None:
+        self.plain = plain_call(layer)
+        self.replacement: Call | None = None
+        self.fast_path: FastPath | None = None
+        # Keras reads the signature of `call`.
+        functools.update_wrapper(self, self.plain)
+
+    @tf.autograph.experimental.do_not_convert
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self.replacement:
+            return self.replacement(*arguments, **keywords)
+        if self.fast_path and not _graph_must_be_portable():
+            return self.fast_path.call(*arguments, **keywords)
+        return self.plain(*arguments, **keywords)
+
+
+def plain_call(layer: keras.Layer) -> Call:
+    """Return the `call` method that the layer's class defines, whatever overrides it."""
+    return type(layer).call.__get__(layer)
+
+
+def set_replacement(layer: keras.Layer, call: Call) -> None:
+    """Make `layer` compute `call` from now on, in place of its own method and of any fast path."""
+    _overrides_of(layer).replacement = call
+
+
+def set_fast_path(layer: keras.Layer, path: FastPath) -> None:
+    """Make `layer` use `path` wherever it has no replacement, and the graph need not be portable."""
+    _overrides_of(layer).fast_path = path
+
+
+def is_overridden(layer: keras.Layer) -> bool:
+    """Return whether this layer object has a `call` of its own, be it from this module or from a user."""
+    return "call" in vars(layer)
+
+
+def fast_path_in_use(layer: keras.Layer) -> FastPath | None:
+    """Return the layer's fast path, unless it has none or a replacement comes first."""
+    if isinstance(layer.call, _Overrides) and not layer.call.replacement:
+        return layer.call.fast_path
+    return None
+
+
+@contextlib.contextmanager
+def without_fast_paths() -> Iterator[None]:
+    """Return a context in which no layer uses its fast path, so that what is traced holds standard ops only."""
+    token = _wants_portable_graph.set(True)
+    try:
+        yield
+    finally:
+        _wants_portable_graph.reset(token)
+
+
+def _overrides_of(layer: keras.Layer) -> _Overrides:
+    if not isinstance(layer.call, _Overrides):
+        layer.call = _Overrides(layer)
+    return layer.call
+
+
+def _graph_must_be_portable() -> bool:
+    return _wants_portable_graph.get() or private_apis.is_saving_model() or private_apis.is_tracing_for_xla()
