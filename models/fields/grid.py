@@ -1,4 +1,8 @@
-"""The multi-resolution hash grid (Müller et al., 2022), with tiny-cuda-nn's layout."""
+"""The multi-resolution hash grid (Müller et al., 2022), with tiny-cuda-nn's layout.
+
+Each level is a grid over the unit square or cube, finer than the one before. Every corner of a grid has its learned
+features in one table that the levels share. A point's features are blended from the corners of the cell around it.
+"""
 
 from __future__ import annotations
 
@@ -13,16 +17,29 @@ from keras import ops
 
 from ..registry import serializable
 
-PRIMES = (1, 2654435761, 805459861)
-# The native kernel numbers these by position.
+# The native kernel knows these by their position.
 INTERPOLATIONS = ("nearest", "linear", "smoothstep")
 GRID_TYPES = ("hash", "dense", "tiled")
-MAX_TABLE_VALUES = 2**31 - 1
-_FARTHEST_CELL = 2.0**30
+
+# The hash multiplies each coordinate by one of these.
+_PRIMES = (1, 2654435761, 805459861)
+# tiny-cuda-nn pads each level to a multiple of this many rows.
+_ROW_MULTIPLE = 8
+_INITIAL_RANGE = 1e-4
+# These limits keep every cell and every index within 32 bits.
+_MAX_TABLE_VALUES = 2**31 - 1
+_MAX_BITS = 30
 
 
 class Levels(NamedTuple):
-    """Each field has an entry for each level."""
+    """The layout of a grid. Each field has an entry for each level.
+
+    Attributes:
+        scales: What a coordinate is multiplied by to count in cells.
+        resolutions: The number of corners along an axis.
+        rows: The number of rows that the level has in the table.
+        hashed: 1 if corners find their rows by a hash, and 0 if by their position.
+    """
 
     scales: Sequence[float]
     resolutions: Sequence[int]
@@ -30,46 +47,26 @@ class Levels(NamedTuple):
     hashed: Sequence[int]
 
 
-def _as_int32(values: Any) -> np.ndarray:
-    """Arithmetic is in wrapping 32-bit integers, the only kind that every back end has."""
-    return np.asarray(values, np.int64).astype(np.int32)
-
-
-def corner_rows(corners: Any, levels: Levels) -> Any:
-    """From int32 corners [..., levels, corners, axes] to their rows within each level."""
-    axes = corners.shape[-1]
-    steps = [
-        PRIMES[:axes] if hashed else [resolution**axis % 2**32 for axis in range(axes)]
-        for resolution, hashed in zip(levels.resolutions, levels.hashed, strict=True)
-    ]
-    mixed, *others = ops.unstack(corners * _as_int32(steps)[:, None], axis=-1)
-    summed = mixed
-    for term in others:
-        mixed, summed = ops.bitwise_xor(mixed, term), summed + term
-    index = ops.where(np.array(levels.hashed, bool)[:, None], mixed, summed)
-    # A negative index stands for one 2^32 higher.
-    rows, wrap = _as_int32(levels.rows)[:, None], _as_int32([2**32 % rows for rows in levels.rows])[:, None]
-    return ops.mod(ops.where(index < 0, index + wrap, index), rows)
-
-
-def grid_lookup(x: Any, table: Any, levels: Levels, interpolation: str) -> Any:
-    """From points [n, axes] to features [n, levels * features]."""
-    position = x[:, None, None, :] * np.array(levels.scales, np.float32)[:, None, None] + 0.5
-    whole = ops.stop_gradient(ops.floor(position))
-    fraction = position - whole
-    if interpolation != "linear":
-        fraction = 0 * fraction if interpolation == "nearest" else fraction * fraction * (3 - 2 * fraction)
-    offsets = np.array(list(itertools.product((0, 1), repeat=x.shape[-1])), np.int32)
-    cells = ops.cast(ops.where(ops.abs(whole) < _FARTHEST_CELL, whole, 0.0), "int32")
-    rows = corner_rows(cells + offsets, levels) + _as_int32(np.cumsum([0, *levels.rows[:-1]]))[:, None]
-    weights: Any = math.prod(ops.unstack(ops.where(offsets == 1, fraction, 1 - fraction), axis=-1))
-    blended = ops.sum(ops.take(table, rows, axis=0) * weights[..., None], axis=2)
-    return ops.reshape(blended, (-1, len(levels.rows) * table.shape[1]))
-
-
 @serializable
 class HashGrid(keras.Layer):
-    """Encodes 2-D or 3-D points in [0, 1] as `levels * features` learned values. It always computes in float32."""
+    """Encodes 2-D or 3-D points in [0, 1] as learned features, from [..., 2 or 3] to [..., levels * features].
+
+    It always computes in float32.
+
+    Args:
+        levels: The number of grids.
+        features: The number of learned values at each corner.
+        log2_table_size: A level of a hashed grid has at most 2 to this power rows.
+        base_resolution: The number of corners along an axis of the coarsest level.
+        growth: How many times finer each level is than the one before.
+        interpolation: How a cell's corners are blended: `nearest`, `linear` or `smoothstep`.
+        grid_type: How a level with many corners is stored. With `hash`, corners share rows by a hash. With `dense`,
+            each has its own row. With `tiled`, the coarsest level's number of rows is used over and over.
+
+    Example:
+        >>> HashGrid(levels=8, features=2, log2_table_size=15)(np.random.rand(100, 2)).shape
+        (100, 16)
+    """
 
     def __init__(
         self,
@@ -82,35 +79,129 @@ class HashGrid(keras.Layer):
         grid_type: str = "hash",
         **kwargs: Any,
     ) -> None:
-        super().__init__(**{**kwargs, "dtype": "float32"})
-        self.levels, self.features, self.log2_table_size = levels, features, log2_table_size
-        self.base_resolution, self.growth = base_resolution, growth
-        self.interpolation, self.grid_type = interpolation.lower(), grid_type.lower()
+        kwargs["dtype"] = "float32"
+        super().__init__(**kwargs)
+        self.levels = levels
+        self.features = features
+        self.log2_table_size = log2_table_size
+        self.base_resolution = base_resolution
+        self.growth = growth
+        self.interpolation = interpolation.lower()
+        self.grid_type = grid_type.lower()
         if self.interpolation not in INTERPOLATIONS or self.grid_type not in GRID_TYPES:
             raise ValueError(f"interpolation is one of {INTERPOLATIONS}, and grid_type one of {GRID_TYPES}")
-        if not (min(levels, features, base_resolution, growth) >= 1 and 0 <= log2_table_size <= 30):
-            raise ValueError("levels, features, base_resolution and growth start at 1; log2_table_size is 0 to 30")
-        if math.log2(base_resolution) + (levels - 1) * math.log2(growth) >= 30:
-            raise ValueError("the finest level's resolution should be below 2^30")
+        if not (min(levels, features, base_resolution, growth) >= 1 and 0 <= log2_table_size <= _MAX_BITS):
+            raise ValueError(
+                f"levels, features, base_resolution and growth start at 1; log2_table_size is 0 to {_MAX_BITS}"
+            )
+        finest_resolution_bits = math.log2(base_resolution) + (levels - 1) * math.log2(growth)
+        if finest_resolution_bits >= _MAX_BITS:
+            raise ValueError(f"the finest level's resolution should be below 2^{_MAX_BITS}")
 
     def build(self, input_shape: Sequence[int]) -> None:
-        if (axes := input_shape[-1]) not in (2, 3):
+        """Lay the levels out for points with this many axes, and create their table."""
+        axes = input_shape[-1]
+        if axes not in (2, 3):
             raise ValueError(f"HashGrid takes 2-D or 3-D points, not {axes}-D")
-        scales = [self.base_resolution * self.growth**level - 1 for level in range(self.levels)]
-        resolutions = [math.ceil(scale) + 1 for scale in scales]
-        cap = {"hash": 2**self.log2_table_size, "tiled": self.base_resolution**axes}.get(self.grid_type, math.inf)
-        rows = [min(-(-(resolution**axes) // 8) * 8, cap) for resolution in resolutions]
-        if sum(rows) * self.features > MAX_TABLE_VALUES:
-            raise ValueError(f"the table would have more than the limit of {MAX_TABLE_VALUES:,} values")
-        hashed = [int(self.grid_type == "hash" and resolution**axes > cap) for resolution in resolutions]
-        self.layout = Levels(scales, resolutions, rows, hashed)
-        initializer = keras.initializers.RandomUniform(-1e-4, 1e-4)
-        self.table = self.add_weight((sum(rows), self.features), initializer, name="table")
+        self.layout = self._lay_out(axes)
+        table_shape = (sum(self.layout.rows), self.features)
+        if math.prod(table_shape) > _MAX_TABLE_VALUES:
+            raise ValueError(f"the table would have more than the limit of {_MAX_TABLE_VALUES:,} values")
+        initializer = keras.initializers.RandomUniform(-_INITIAL_RANGE, _INITIAL_RANGE)
+        self.table = self.add_weight(table_shape, initializer, name="table")
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: axes})
 
+    def _lay_out(self, axes: int) -> Levels:
+        row_limits: dict[str, Any] = {
+            "hash": 2**self.log2_table_size,
+            "dense": math.inf,
+            "tiled": self.base_resolution**axes,
+        }
+        most_rows = row_limits[self.grid_type]
+        scales = [self.base_resolution * self.growth**level - 1 for level in range(self.levels)]
+        resolutions = [math.ceil(scale) + 1 for scale in scales]
+        rows = []
+        hashed = []
+        for resolution in resolutions:
+            corners = resolution**axes
+            padding = -corners % _ROW_MULTIPLE
+            rows.append(min(corners + padding, most_rows))
+            hashed.append(int(self.grid_type == "hash" and corners > most_rows))
+        return Levels(scales, resolutions, rows, hashed)
+
     def call(self, inputs: Any) -> Any:
-        encoded = grid_lookup(ops.reshape(inputs, (-1, inputs.shape[-1])), self.table, self.layout, self.interpolation)
+        """Encode the points along the last axis of `inputs`."""
+        points = ops.reshape(inputs, (-1, inputs.shape[-1]))
+        encoded = grid_lookup(points, self.table, self.layout, self.interpolation)
         return ops.reshape(encoded, (*ops.shape(inputs)[:-1], self.levels * self.features))
 
     def compute_output_shape(self, input_shape: Sequence[int | None]) -> tuple[int | None, ...]:
+        """Return `input_shape` with `levels * features` as its last size."""
         return (*input_shape[:-1], self.levels * self.features)
+
+
+def grid_lookup(x: Any, table: Any, levels: Levels, interpolation: str) -> Any:
+    """Compute what `HashGrid` does, from its table.
+
+    Args:
+        x: Points, [n, axes].
+        table: The rows of all levels, one level after another, [rows, features].
+        levels: The layout of the table.
+        interpolation: One of `INTERPOLATIONS`.
+
+    Returns:
+        [n, levels * features].
+    """
+    # From here on, tensors broadcast to [n, levels, corners of a cell, axes].
+    scales = np.array(levels.scales, np.float32)[:, None, None]
+    position = x[:, None, None, :] * scales + 0.5
+    whole = ops.stop_gradient(ops.floor(position))
+    fraction = _eased(position - whole, interpolation)
+    corner_offsets = np.array(list(itertools.product((0, 1), repeat=x.shape[-1])), np.int32)
+
+    # A wild coordinate reads cell 0, so that it stays inside the table. One that is not finite still gives NaN.
+    cell = ops.cast(ops.where(ops.abs(whole) < float(2**_MAX_BITS), whole, 0.0), "int32")
+    first_rows = _as_int32(np.cumsum([0, *levels.rows[:-1]]))[:, None]
+    rows = corner_rows(cell + corner_offsets, levels) + first_rows
+
+    weight_by_axis = ops.where(corner_offsets == 1, fraction, 1 - fraction)
+    weights: Any = math.prod(ops.unstack(weight_by_axis, axis=-1))
+    blended = ops.sum(ops.take(table, rows, axis=0) * weights[..., None], axis=2)
+    return ops.reshape(blended, (-1, len(levels.rows) * table.shape[1]))
+
+
+def corner_rows(corners: Any, levels: Levels) -> Any:
+    """Return each corner's row within its level, from int32 [..., levels, corners, axes] to [..., levels, corners]."""
+    axes = corners.shape[-1]
+    factors: list[Sequence[int]] = []
+    for resolution, hashed in zip(levels.resolutions, levels.hashed, strict=True):
+        strides = [resolution**axis % 2**32 for axis in range(axes)]
+        factors.append(_PRIMES[:axes] if hashed else strides)
+    terms = ops.unstack(corners * _as_int32(factors)[:, None], axis=-1)
+
+    hashed_index = terms[0]
+    dense_index = terms[0]
+    for term in terms[1:]:
+        hashed_index = ops.bitwise_xor(hashed_index, term)
+        dense_index = dense_index + term
+    index = ops.where(np.array(levels.hashed, bool)[:, None], hashed_index, dense_index)
+
+    # The original's index is unsigned, so a negative one here stands for one that is 2^32 higher.
+    correction = _as_int32([2**32 % rows for rows in levels.rows])[:, None]
+    index = ops.where(index < 0, index + correction, index)
+    return ops.mod(index, _as_int32(levels.rows)[:, None])
+
+
+def _eased(fraction: Any, interpolation: str) -> Any:
+    """From a point's place within its cell, in 0..1, to the weight of the far corner."""
+    if interpolation == "nearest":
+        # A product, and not zeros, so that NaN passes through and the points have a gradient.
+        return 0 * fraction
+    if interpolation == "smoothstep":
+        return fraction * fraction * (3 - 2 * fraction)
+    return fraction
+
+
+def _as_int32(values: Any) -> np.ndarray:
+    """Indices are computed in 32-bit integers that wrap around, the only kind that every back end has."""
+    return np.asarray(values, np.int64).astype(np.int32)
