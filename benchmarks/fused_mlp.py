@@ -10,40 +10,99 @@ from __future__ import annotations
 
 import argparse
 import functools
+import itertools
 import statistics
 import sys
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from turns import KEEP_MEMORY, MATRIX_FLOP, Contender, Step, matrix_product, serve, start_like_the_engine
 
 OURS = "tf-examples"
-LEAST_SHARE, LEAST_THREAD_GAIN = 0.75, 1.8
+ONE_THREAD = "one thread"
+TUNED_PYTORCH = "PyTorch+malloc"
+
+# The targets: a share of the large matrix product's rate, and the gain of all threads over one.
+LEAST_SHARE = 0.75
+LEAST_THREAD_GAIN = 1.8
+
+SWEEP_POWERS = range(10, 22)
+SECONDS_A_TURN = 0.1
+
+
+class Setup(NamedTuple):
+    """A contender: the `kind` of step that it runs, and its environment variables."""
+
+    kind: str
+    env: Mapping[str, str] = {}
+
+
+USUAL_SETUPS = {
+    OURS: Setup(OURS),
+    "Keras": Setup("keras"),
+    "PyTorch": Setup("pytorch"),
+    TUNED_PYTORCH: Setup("pytorch", KEEP_MEMORY),
+    ONE_THREAD: Setup(OURS, {"TF_NUM_INTRAOP_THREADS": "1"}),
+}
+PLAIN_SETUPS = {
+    "no compiler": Setup(OURS, {"TF_EXAMPLES_KERNELS": "off"}),
+    "XLA": Setup("xla"),
+    "untiled": Setup("plain"),
+}
 
 
 class Case(NamedTuple):
+    """One network at one batch size."""
+
     name: str
     batch: int
-    sizes: list[int]
+    inputs: int
+    width: int
+    hidden_layers: int
+    outputs: int
     training: bool
+    in_sweep: bool = False
 
     @property
-    def flop(self) -> float:
-        return (6 if self.training else 2) * self.batch * float(np.dot(self.sizes[:-1], self.sizes[1:]))
+    def sizes(self) -> list[int]:
+        """The number of values in the inputs, in each hidden layer, and in the outputs."""
+        hidden_sizes = [self.width] * self.hidden_layers
+        return [self.inputs, *hidden_sizes, self.outputs]
+
+    @property
+    def flop(self) -> int:
+        """The arithmetic of one step. Each weight costs a multiplication and an addition for each row and pass."""
+        weights = sum(inputs * outputs for inputs, outputs in itertools.pairwise(self.sizes))
+        passes = 3 if self.training else 1
+        return 2 * passes * self.batch * weights
+
+
+class Result(NamedTuple):
+    """Each contender's speed on one case, in GFLOP/s."""
+
+    case: Case
+    rates: dict[str, float]
 
 
 def cases(width: int, training: bool) -> list[Case]:
-    named = {
-        "function approximation": (17, width, 11, width),
-        "image compression": (22, width, 2, 1),
-        "NeRF": (20, width, 4, 4),
-        "physics-informed": (17, 3, 5, 3),
-    }
-    named |= {f"2^{power}": (power, width, 4, width) for power in range(10, 22)}
-    return [Case(name, 2**p, [i, *[width] * hidden, o], training) for name, (p, i, hidden, o) in named.items()]
+    """Return tiny-dpcpp-nn's four named cases, and then its sweep of batch sizes."""
+    case = functools.partial(Case, width=width, training=training)
+    named = [
+        case("function approximation", batch=2**17, inputs=width, hidden_layers=11, outputs=width),
+        case("image compression", batch=2**22, inputs=width, hidden_layers=2, outputs=1),
+        case("NeRF", batch=2**20, inputs=width, hidden_layers=4, outputs=4),
+        case("physics-informed", batch=2**17, inputs=3, hidden_layers=5, outputs=3),
+    ]
+    sweep = [
+        case(f"2^{power}", batch=2**power, inputs=width, hidden_layers=4, outputs=width, in_sweep=True)
+        for power in SWEEP_POWERS
+    ]
+    return named + sweep
 
 
 def keras_step(kind: str, case: Case) -> Step:
+    """Return a step of Dense layers if `kind` is `keras`, and else of a FusedMLP."""
     import keras
     import tensorflow as tf
 
@@ -51,11 +110,11 @@ def keras_step(kind: str, case: Case) -> Step:
     from tf_examples.models import FusedMLP
 
     if kind == "keras":
-        layers = [keras.layers.Dense(size, "relu", use_bias=False) for size in case.sizes[1:-1]]
-        layers.append(keras.layers.Dense(case.sizes[-1], use_bias=False))
+        layers = [keras.layers.Dense(case.width, "relu", use_bias=False) for _ in range(case.hidden_layers)]
+        layers.append(keras.layers.Dense(case.outputs, use_bias=False))
     else:
-        layers = [FusedMLP(case.sizes[-1], case.sizes[1], len(case.sizes) - 2)]
-    model = keras.Sequential([keras.Input(case.sizes[:1]), *layers])
+        layers = [FusedMLP(case.outputs, case.width, case.hidden_layers)]
+    model = keras.Sequential([keras.Input([case.inputs]), *layers])
     if kind == OURS:
         tf_examples.accelerate(model)
 
@@ -67,16 +126,22 @@ def keras_step(kind: str, case: Case) -> Step:
             y = model(x)
         return y, tape.gradient(y, model.trainable_variables, dy)
 
-    inputs = [tf.fill([case.batch, size], 0.1) for size in (case.sizes[0], case.sizes[-1])]
-    return functools.partial(run.get_concrete_function(*inputs), *inputs)
+    x = tf.fill([case.batch, case.inputs], 0.1)
+    dy = tf.fill([case.batch, case.outputs], 0.1)
+    return functools.partial(run.get_concrete_function(x, dy), x, dy)
 
 
 def pytorch_step(case: Case) -> Step:
+    """Return a step of PyTorch's Linear layers."""
     import torch
 
-    linears = [torch.nn.Linear(*pair, bias=False) for pair in zip(case.sizes, case.sizes[1:], strict=False)]
-    model = torch.nn.Sequential(*[part for linear in linears for part in (linear, torch.nn.ReLU(inplace=True))][:-1])
-    x, dy = (torch.full([case.batch, size], 0.1) for size in (case.sizes[0], case.sizes[-1]))
+    layers = []
+    for inputs, outputs in itertools.pairwise(case.sizes):
+        layers += [torch.nn.Linear(inputs, outputs, bias=False), torch.nn.ReLU(inplace=True)]
+    # No ReLU follows the last layer.
+    model = torch.nn.Sequential(*layers[:-1])
+    x = torch.full([case.batch, case.inputs], 0.1)
+    dy = torch.full([case.batch, case.outputs], 0.1)
 
     def step() -> None:
         with torch.set_grad_enabled(case.training):
@@ -88,75 +153,86 @@ def pytorch_step(case: Case) -> Step:
     return step
 
 
-def prepare(kind: str, case: list[Any] | None) -> Step:
-    if case is None:
+def prepare(kind: str, case_fields: list[Any] | None) -> Step:
+    """In a contender's process, return the step for a case that came as JSON. None asks for the matrix product."""
+    if case_fields is None:
         return matrix_product(kind)
-    return pytorch_step(Case(*case)) if kind == "pytorch" else keras_step(kind, Case(*case))
+    case = Case(*case_fields)
+    return pytorch_step(case) if kind == "pytorch" else keras_step(kind, case)
 
 
-def plot(results: list[tuple[Case, dict[str, float]]], limit: float, path: str) -> None:
+def measure(contenders: Mapping[str, Contender], case: Case | None, rounds: int) -> dict[str, float]:
+    """Return each contender's median GFLOP/s on a case, or on the large matrix product for None."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            seconds[name].append(contender.time(case, SECONDS_A_TURN)["seconds"])
+    flop = case.flop if case else MATRIX_FLOP
+    return {name: flop / statistics.median(times) / 1e9 for name, times in seconds.items()}
+
+
+def compare(options: argparse.Namespace) -> tuple[list[Result], float]:
+    """Time every contender on every case, and print a table. Returns the results and the matrix product's rate."""
+    setups = USUAL_SETUPS | PLAIN_SETUPS if options.plain_paths else USUAL_SETUPS
+    contenders = {name: Contender(__file__, [f"--contender={setup.kind}"], setup.env) for name, setup in setups.items()}
+    libraries = {name: contenders[name] for name in (OURS, TUNED_PYTORCH)}
+    matrix_rate = max(measure(libraries, None, options.rounds).values())
+    print(f"large matrix product: {matrix_rate:.0f} GFLOP/s")
+    print(f"{'GFLOP/s':<34}{'share':>6}", *(f"{name:>14}" for name in contenders))
+
+    results = []
+    for mode, training in (("train", True), ("infer", False)):
+        for case in cases(options.width, training)[: options.cases]:
+            rates = measure(contenders, case, options.rounds)
+            results.append(Result(case, rates))
+            title = f"{mode} {case.name}"
+            cells = [f"{rate:14.0f}" for rate in rates.values()]
+            print(f"{title:<34}{rates[OURS] / matrix_rate:6.0%}", *cells, flush=True)
+    for contender in contenders.values():
+        contender.close()
+    return results, matrix_rate
+
+
+def summarise(results: Sequence[Result], matrix_rate: float) -> bool:
+    """Print the geometric means over the named training cases, and return whether they meet the targets."""
+    named = [result.rates for result in results if result.case.training and not result.case.in_sweep]
+    share = statistics.geometric_mean(rates[OURS] / matrix_rate for rates in named)
+    gains = {}
+    for name in named[0]:
+        if name != OURS:
+            gains[name] = statistics.geometric_mean(rates[OURS] / rates[name] for rates in named)
+    comparisons = "; ".join(f"{gain:.2f}x {name}" for name, gain in gains.items())
+    print(f"training, over the named cases: {share:.0%} of the matrix rate; {comparisons}")
+    return share >= LEAST_SHARE and gains[ONE_THREAD] >= LEAST_THREAD_GAIN
+
+
+def plot(results: Sequence[Result], matrix_rate: float, path: str) -> None:
+    """Draw the named cases as bars and the sweep as lines, with training above and inference below."""
     from matplotlib.figure import Figure
 
+    names = list(results[0].rates)
+    bar_width = 0.8 / len(names)
     figure = Figure((13, 8), layout="constrained")
     for (bars, lines), training in zip(figure.subplots(2, 2, sharey=True), (True, False), strict=True):
-        rows = [row for row in results if row[0].training == training]
-        named, sweep = rows[:4], rows[4:]
-        places = np.arange(len(named))
-        for number, name in enumerate(names := list(rows[0][1])):
-            bars.bar(places + 0.8 * number / len(names), [rates[name] for _, rates in named], 0.8 / len(names))
-            lines.semilogx(
-                [case.batch for case, _ in sweep], [rates[name] for _, rates in sweep], "o-", base=2, label=name
-            )
-        bars.set_xticks(places + 0.3, [case.name for case, _ in named])
-        bars.set_ylabel(f"{'training' if training else 'inference'}, GFLOP/s")
+        in_mode = [result for result in results if result.case.training == training]
+        named = [result for result in in_mode if not result.case.in_sweep]
+        sweep = [result for result in in_mode if result.case.in_sweep]
+        positions = np.arange(len(named))
+        batches = [result.case.batch for result in sweep]
+        for number, name in enumerate(names):
+            bars.bar(positions + number * bar_width, [result.rates[name] for result in named], bar_width)
+            lines.semilogx(batches, [result.rates[name] for result in sweep], "o-", base=2, label=name)
+        bars.set_xticks(positions + bar_width * (len(names) - 1) / 2, [result.case.name for result in named])
+        bars.set_ylabel("training, GFLOP/s" if training else "inference, GFLOP/s")
         lines.set_xlabel("batch")
         for axes in (bars, lines):
-            axes.axhline(limit, color="grey", linestyle="--", label="large matrix product")
+            axes.axhline(matrix_rate, color="grey", linestyle="--", label="large matrix product")
     lines.legend()
     figure.savefig(path, dpi=100)
 
 
-def compare(options: argparse.Namespace) -> bool:
-    kinds = {
-        OURS: (OURS, {}),
-        "Keras": ("keras", {}),
-        "PyTorch": ("pytorch", {}),
-        "PyTorch+malloc": ("pytorch", KEEP_MEMORY),
-    }
-    kinds |= {"one thread": (OURS, {"TF_NUM_INTRAOP_THREADS": "1"})}
-    if options.plain_paths:
-        kinds |= {"no compiler": (OURS, {"TF_EXAMPLES_KERNELS": "off"}), "XLA": ("xla", {}), "untiled": ("plain", {})}
-    contenders = {name: Contender(__file__, [f"--contender={kind}"], env) for name, (kind, env) in kinds.items()}
-
-    def rates_of(case: Case | None, names: list[str]) -> dict[str, float]:
-        rounds = [[contenders[name].time(case, 0.1)["seconds"] for name in names] for _ in range(options.rounds)]
-        medians = map(statistics.median, zip(*rounds, strict=True))
-        return {name: (case.flop if case else MATRIX_FLOP) / s / 1e9 for name, s in zip(names, medians, strict=True)}
-
-    limit = max(rates_of(None, [OURS, "PyTorch+malloc"]).values())
-    print(f"large matrix product: {limit:.0f} GFLOP/s\n{'GFLOP/s':<34}{'share':>6}", *(f"{name:>14}" for name in kinds))
-    results = []
-    for training in (True, False):
-        for case in cases(options.width, training)[: options.cases]:
-            results.append((case, rates := rates_of(case, list(kinds))))
-            title = f"{'train' if training else 'infer'} {case.name}"
-            print(f"{title:<34}{rates[OURS] / limit:6.0%}", *(f"{rate:14.0f}" for rate in rates.values()), flush=True)
-    for contender in contenders.values():
-        contender.close()
-    if options.plot:
-        plot(results, limit, options.plot)
-    named = [rates for case, rates in results[:4] if case.training]
-    gains = {name: statistics.geometric_mean(rates[OURS] / rates[name] for rates in named) for name in list(kinds)[1:]}
-    share = statistics.geometric_mean(rates[OURS] / limit for rates in named)
-    print(
-        f"training, over the named cases: {share:.0%} of the matrix rate",
-        *(f"{g:.2f}x {n}" for n, g in gains.items()),
-        sep="; ",
-    )
-    return share >= LEAST_SHARE and gains["one thread"] >= LEAST_THREAD_GAIN
-
-
 def main() -> None:
+    """Run the comparison, or with `--contender` be one of its processes."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--rounds", type=int, default=3)
@@ -169,9 +245,15 @@ def main() -> None:
         if options.contender not in ("keras", "pytorch"):
             start_like_the_engine()
         serve(functools.partial(prepare, options.contender))
-    passed = compare(options)
-    print("pass" if passed else f"FAIL: the targets are {LEAST_SHARE:.0%}, and {LEAST_THREAD_GAIN}x one thread")
-    sys.exit(0 if passed else 1)
+        return
+
+    results, matrix_rate = compare(options)
+    if options.plot:
+        plot(results, matrix_rate, options.plot)
+    if not summarise(results, matrix_rate):
+        print(f"FAIL: the targets are {LEAST_SHARE:.0%}, and {LEAST_THREAD_GAIN}x one thread")
+        sys.exit(1)
+    print("pass")
 
 
 if __name__ == "__main__":
