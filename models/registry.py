@@ -12,19 +12,26 @@ import keras
 from .weights import load_weights
 
 Constructor = Callable[..., keras.Model]
+# A Hugging Face name, a folder, a weights file or a run folder. None means random weights.
 Weights = str | os.PathLike[str] | None
-C = TypeVar("C", bound=Constructor)
+ConstructorT = TypeVar("ConstructorT", bound=Constructor)
 
 _CONSTRUCTORS: dict[str, Constructor] = {}
 
-# For layers. Keras records their arguments by itself, as long as those are plain values.
+# A decorator that lets Keras load a layer class from a `.keras` file. Keras records the layer's arguments by itself,
+# as long as those are plain values.
 serializable = keras.saving.register_keras_serializable("tf_examples")
 
 
-def register(*names: str) -> Callable[[C], C]:
-    """Make a constructor available to `create_model` under each of `names`."""
+def register(*names: str) -> Callable[[ConstructorT], ConstructorT]:
+    """Return a decorator that makes a constructor available to `create_model` under each of `names`.
 
-    def add(constructor: C) -> C:
+    Example:
+        >>> @register("resnet50", "resnet")
+        ... def ResNet50(num_classes=1000, weights=None): ...
+    """
+
+    def add(constructor: ConstructorT) -> ConstructorT:
         for name in names:
             if name in _CONSTRUCTORS:
                 raise ValueError(f"two models are called {name!r}")
@@ -35,11 +42,12 @@ def register(*names: str) -> Callable[[C], C]:
 
 
 def list_models() -> list[str]:
-    """Every name that `create_model` accepts."""
+    """Return every name that `create_model` accepts, sorted."""
     return sorted(_CONSTRUCTORS)
 
 
 def get_constructor(name: str) -> Constructor:
+    """Return the constructor that is registered as `name`, or raise ValueError with the nearest names."""
     if name not in _CONSTRUCTORS:
         nearest = difflib.get_close_matches(name, _CONSTRUCTORS, n=3) or list_models()
         raise ValueError(f"unknown model {name!r}; try {', '.join(nearest)}")
@@ -47,12 +55,24 @@ def get_constructor(name: str) -> Constructor:
 
 
 def create_model(name: str, *, weights: Weights = None, **options: Any) -> keras.Model:
-    """Build a preset (`resnet50`) or a family's usual member (`resnet`)."""
+    """Build a model by its name.
+
+    Args:
+        name: A preset such as `resnet50`, or a family such as `resnet`, which stands for its usual member.
+        weights: A Hugging Face name, a folder, a weights file or a run folder. None gives random weights.
+        **options: Further arguments of that model's constructor, such as `num_classes`.
+
+    Returns:
+        A plain `keras.Model`.
+
+    Example:
+        >>> model = create_model("resnet50", num_classes=5, weights="microsoft/resnet-50")
+    """
     return get_constructor(name)(weights=weights, **options)
 
 
 def with_weights(model: keras.Model, weights: Weights) -> keras.Model:
-    """The last line of every constructor: load `weights` if there are any."""
+    """Load `weights` into `model` if there are any, and return the model. A constructor ends with this."""
     if weights is not None:
         load_weights(model, weights)
     return model

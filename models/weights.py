@@ -1,4 +1,4 @@
-"""Loads stored weights into a built model."""
+"""Loads the weights that Keras or a run has stored into a built model."""
 
 from __future__ import annotations
 
@@ -6,33 +6,44 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import keras
-from keras.src.saving import saving_lib
 
 from .convert.locate import PICKLE_SUFFIXES, Source, locate, one_line
 from .convert.locate import WeightsError as WeightsError
+from .private_keras import load_weights_except
 
 RUN_WEIGHTS = "model.weights.h5"
 
 
 def weights_file(source: Source) -> Path:
-    """The file that `source` names, or the weights of the run folder that it names."""
+    """Return the file that `source` names, or the weights file of the run folder that it names."""
     path = locate(source)
-    if path.suffix in PICKLE_SUFFIXES and path.is_file():
+    if path.is_dir():
+        run_weights = path / RUN_WEIGHTS
+        if not run_weights.is_file():
+            raise WeightsError(f"no weights at {run_weights}")
+        return run_weights
+    if path.suffix in PICKLE_SUFFIXES:
         raise WeightsError(f"{path} is taken for a pickle, which can run code; convert it to safetensors")
-    if path.is_dir() and not (path := path / RUN_WEIGHTS).is_file():
-        raise WeightsError(f"no weights at {path}")
     return path
 
 
 def load_weights(model: keras.Model, source: Source, skip: Sequence[keras.Layer] = ()) -> None:
-    """Load a run folder, a `.weights.h5` file or a `.keras` file. Every tensor outside `skip` must fit."""
+    """Load stored weights into `model`.
+
+    Args:
+        model: A built model.
+        source: A run folder, a `.weights.h5` file or a `.keras` file.
+        skip: Layers that keep the weights they have. Every other tensor must fit.
+
+    Raises:
+        WeightsError: If the file is missing or damaged, or belongs to another architecture.
+    """
     path = weights_file(source)
     if not path.name.endswith((".weights.h5", ".keras")):
         raise WeightsError(f"{path} is not a run folder, a .weights.h5 file or a .keras file")
     try:
         if skip:
-            # The public function takes `objects_to_skip` for one of the two formats only.
-            saving_lib.load_weights_only(model, path, objects_to_skip=skip)
+            load_weights_except(model, path, skip)
         else:
             model.load_weights(path)
     except (ValueError, OSError, KeyError) as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -17,21 +18,35 @@ from keras import layers
 from .locate import WeightsError, one_line
 
 _MAX_SETTINGS_BYTES = 16 << 20
+# PyTorch's names for a layer's tensors, in the order of the Keras layer's `weights`.
+_TENSOR_NAMES = ("weight", "bias", "running_mean", "running_var")
+_MATCHES_NOTHING = "$^"
 
 
 def is_hub_layout(path: Path) -> bool:
+    """Return whether `path` is a safetensors file, or a folder with a `config.json`."""
     return path.suffix == ".safetensors" or (path.is_dir() and (path / "config.json").is_file())
 
 
 def read_settings(weights: Path, name: str = "config.json") -> dict[str, Any]:
-    """A JSON or YAML file beside the weights. Empty if there is none."""
-    path = (weights if weights.is_dir() else weights.parent) / name
+    """Read a JSON or YAML file that comes with a checkpoint.
+
+    Args:
+        weights: The checkpoint's folder, or a file in it.
+        name: The name of the settings file.
+
+    Returns:
+        The settings, which are empty if there is no such file.
+    """
+    folder = weights if weights.is_dir() else weights.parent
+    path = folder / name
     if not path.is_file():
         return {}
     try:
         if path.stat().st_size > _MAX_SETTINGS_BYTES:
-            raise ValueError("it is larger than the limit of 16 MB")
-        settings = (json.loads if path.suffix == ".json" else yaml.safe_load)(path.read_bytes())
+            raise ValueError(f"it is larger than the limit of {_MAX_SETTINGS_BYTES >> 20} MB")
+        content = path.read_bytes()
+        settings = json.loads(content) if path.suffix == ".json" else yaml.safe_load(content)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise WeightsError(f"cannot read {path}: {one_line(error)}") from error
     if not isinstance(settings, dict):
@@ -40,43 +55,63 @@ def read_settings(weights: Path, name: str = "config.json") -> dict[str, Any]:
 
 
 def run_arguments(weights: Path) -> dict[str, Any]:
-    """The constructor's arguments in the run that `weights` is, or is in."""
+    """Return the constructor's arguments in the run that `weights` is, or is in. They are empty outside a run."""
     return read_settings(weights, "config.yaml").get("model") or {}
 
 
 class Tensors:
-    """Tensors by name, read when taken. `finish` refuses any that were not."""
+    """A checkpoint's tensors by name. Each is read when it is taken, and can be taken once.
+
+    Args:
+        origin: The checkpoint, for messages.
+        readers: For each name, a function that reads the tensor.
+
+    Example:
+        >>> tensors = Tensors.open(folder)
+        >>> tensors.fill(model.get_layer("stem_conv"), "conv1")
+        >>> tensors.finish()  # refuses the tensors that nothing took
+    """
 
     def __init__(self, origin: Path, readers: Mapping[str, Callable[[], np.ndarray]]) -> None:
-        self.origin, self._unused = origin, dict(readers)
+        self.origin = origin
+        self._unused = dict(readers)
 
     @classmethod
     def open(cls, path: Path, rename: Callable[[str], str] = str) -> Tensors:
+        """Open a safetensors file, or a folder of them. `rename` maps each stored name to the one to use."""
         files = [path] if path.is_file() else sorted(path.glob("model*.safetensors"))
         if not files:
             raise WeightsError(f"{path} has no model.safetensors; pickled weights are never loaded, so convert them")
-        readers: dict[str, Any] = {}
+        readers = {}
         for file in files:
             try:
                 opened = safetensors.safe_open(file, "numpy")
             except (safetensors.SafetensorError, OSError) as error:
                 raise WeightsError(f"{file} is damaged: {one_line(error)}") from error
-            names = opened.keys()
-            readers |= {rename(name): lambda opened=opened, name=name: opened.get_tensor(name) for name in names}
+            stored_names = opened.keys()
+            for name in stored_names:
+                readers[rename(name)] = functools.partial(opened.get_tensor, name)
         return cls(path, readers)
 
     def __contains__(self, name: str) -> bool:
         return name in self._unused
 
     def shape(self, name: str) -> tuple[int, ...] | None:
-        return self._unused[name]().shape if name in self else None
+        """Return a tensor's shape without taking it, or None if there is no such tensor."""
+        if name not in self:
+            return None
+        read = self._unused[name]
+        return read().shape
 
     def take(self, name: str) -> np.ndarray:
+        """Return a tensor as float32, and count it as used."""
         if name not in self:
             raise WeightsError(f"{self.origin} lacks the tensor {name}; is it another architecture?")
-        return self._unused.pop(name)().astype(np.float32)
+        read = self._unused.pop(name)
+        return read().astype(np.float32)
 
     def assign(self, variable: keras.Variable, name: str, convert: Callable[[np.ndarray], Any] = np.asarray) -> None:
+        """Take a tensor, pass it through `convert`, and store it in `variable`, whose shape it must have."""
         value = convert(self.take(name))
         if tuple(value.shape) != tuple(variable.shape):
             raise WeightsError(
@@ -85,18 +120,23 @@ class Tensors:
         variable.assign(value)
 
     def fill(self, layer: keras.Layer, prefix: str) -> None:
-        """A convolution, a dense layer, an embedding or a normalisation."""
+        """Fill a convolution, a dense layer, an embedding or a normalisation from the PyTorch module `prefix`."""
         has_kernel = isinstance(layer, layers.Conv2D | layers.Dense)
-        for variable, suffix in zip(layer.weights, ("weight", "bias", "running_mean", "running_var"), strict=False):
-            self.assign(variable, f"{prefix}.{suffix}", _channels_last if has_kernel else np.asarray)
+        convert = _with_keras_axes if has_kernel else np.asarray
+        for variable, tensor_name in zip(layer.weights, _TENSOR_NAMES, strict=False):
+            self.assign(variable, f"{prefix}.{tensor_name}", convert)
 
-    def finish(self, spare: str = "$^") -> None:
-        """`spare` matches the tensors that need not be used."""
-        if left := [name for name in self._unused if not re.search(spare, name)]:
+    def finish(self, spare: str = _MATCHES_NOTHING) -> None:
+        """Refuse the tensors that were not taken, except those whose names the pattern `spare` matches."""
+        left = [name for name in self._unused if not re.search(spare, name)]
+        if left:
             raise WeightsError(
                 f"{self.origin} has {len(left)} unused tensor(s), such as {min(left)}; is it a larger model?"
             )
 
 
-def _channels_last(kernel: np.ndarray) -> np.ndarray:
-    return kernel.transpose(2, 3, 1, 0) if kernel.ndim == 4 else kernel.T
+def _with_keras_axes(kernel: np.ndarray) -> np.ndarray:
+    """From PyTorch's [outputs, inputs, ...] to Keras's [..., inputs, outputs]."""
+    if kernel.ndim == 4:
+        return kernel.transpose(2, 3, 1, 0)
+    return kernel.T

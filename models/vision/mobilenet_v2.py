@@ -1,63 +1,27 @@
-"""MobileNet V2 (Sandler et al., 2018), and the inverted residual block that EfficientNet shares."""
+"""MobileNet V2 (Sandler et al., 2018)."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 import keras
-from keras import KerasTensor, layers
 
 from ..convert.vision import load_classifier
-from ..layers.convolution import ImageShape, classifier_head, normalize
+from ..layers.convolution import HALF_RANGE, ImageShape, classifier_head, normalize
+from ..layers.inverted_residual import inverted_residual, mobile_conv, rounded_channels
 from ..registry import Weights, register
 
-# Expansion, channels, blocks, first stride.
-_STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
-
-
-def rounded_channels(count: float) -> int:
-    """To a multiple of 8, losing at most a tenth."""
-    rounded = max(8, int(count + 4) // 8 * 8)
-    return rounded + 8 * (rounded < 0.9 * count)
-
-
-def mobile_conv(
-    x: KerasTensor, filters: int | None, kernel: int, stride: int, activation: str | None, momentum: float, name: str
-) -> KerasTensor:
-    """Convolution, batch norm and activation, with TensorFlow's own padding. Without `filters` it is depthwise."""
-    options = {"strides": stride, "padding": "same", "use_bias": False, "name": f"{name}_conv"}
-    if filters:
-        x = layers.Conv2D(filters, kernel, kernel_initializer="he_normal", **options)(x)
-    else:
-        x = layers.DepthwiseConv2D(
-            kernel, depthwise_initializer=keras.initializers.RandomNormal(stddev=1 / kernel), **options
-        )(x)
-    x = layers.BatchNormalization(momentum=momentum, name=f"{name}_bn")(x)
-    return layers.Activation(activation, name=f"{name}_{activation}")(x) if activation else x
-
-
-def inverted_residual(
-    x: KerasTensor,
-    filters: int,
-    expansion: int,
-    kernel: int,
-    stride: int,
-    activation: str,
-    momentum: float,
-    name: str,
-    squeeze: float = 0.0,
-) -> KerasTensor:
-    y, channels = x, x.shape[-1]
-    if expansion > 1:
-        y = mobile_conv(y, expansion * channels, 1, 1, activation, momentum, f"{name}_expand")
-    y = mobile_conv(y, None, kernel, stride, activation, momentum, f"{name}_depthwise")
-    if squeeze:
-        gate = layers.GlobalAveragePooling2D(keepdims=True, name=f"{name}_squeeze")(y)
-        gate = layers.Conv2D(max(1, int(channels * squeeze)), 1, activation=activation, name=f"{name}_reduce")(gate)
-        gate = layers.Conv2D(y.shape[-1], 1, activation="sigmoid", name=f"{name}_gate")(gate)
-        y = layers.Multiply(name=f"{name}_excite")([y, gate])
-    y = mobile_conv(y, filters, 1, 1, None, momentum, f"{name}_project")
-    return layers.Add(name=f"{name}_add")([x, y]) if stride == 1 and channels == filters else y
+_STEM_WIDTH = 32
+# Expansion, channels, blocks, and the first block's stride. A recipe gives `model.stages` in this form.
+_STAGES = (
+    (1, 16, 1, 1),
+    (6, 24, 2, 2),
+    (6, 32, 3, 2),
+    (6, 64, 4, 2),
+    (6, 96, 3, 1),
+    (6, 160, 3, 2),
+    (6, 320, 1, 1),
+)
 
 
 @register("mobilenet_v2")
@@ -73,22 +37,42 @@ def MobileNetV2(
     dropout: float = 0.2,
     momentum: float = 0.9,
 ) -> keras.Model:
-    """RGB in 0..255 to float32 logits. A stage is (expansion, channels, blocks, first stride)."""
+    """Build MobileNet V2.
+
+    Args:
+        num_classes: The number of logits. If a checkpoint has another number, the head stays new.
+        weights: A keras.applications file, a run folder, or a Keras weights file.
+        input_shape: [height, width, 3]. A side that is None may be of any length.
+        alpha: Multiplies the channels of every layer.
+        stages: For each stage its expansion, its channels, its number of blocks, and its first block's stride.
+        stem_stride: The first convolution's stride. 1 suits small images.
+        last_width: The last convolution's channels, which an `alpha` below 1 does not lessen.
+        dropout: The rate of dropout before the head.
+        momentum: That of the batch norms.
+
+    Returns:
+        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
+
+    Example:
+        >>> model = MobileNetV2(num_classes=5, alpha=0.5)
+    """
     images = keras.Input(tuple(input_shape), name="images")
-    x = mobile_conv(
-        normalize(images, [127.5] * 3, [127.5] * 3),
-        rounded_channels(32 * alpha),
-        3,
-        stem_stride,
-        "relu6",
-        momentum,
-        "stem",
-    )
+    x = normalize(images, mean=HALF_RANGE, std=HALF_RANGE)
+    stem_filters = rounded_channels(_STEM_WIDTH * alpha)
+    x = mobile_conv(x, stem_filters, 3, stride=stem_stride, activation="relu6", momentum=momentum, name="stem")
     for stage, (expansion, channels, blocks, stride) in enumerate(stages, 1):
-        for block in range(blocks):
-            name = f"stage{stage}_block{block + 1}"
+        for block in range(1, blocks + 1):
             x = inverted_residual(
-                x, rounded_channels(channels * alpha), expansion, 3, 1 if block else stride, "relu6", momentum, name
+                x,
+                rounded_channels(channels * alpha),
+                expansion=expansion,
+                kernel=3,
+                stride=stride if block == 1 else 1,
+                activation="relu6",
+                momentum=momentum,
+                name=f"stage{stage}_block{block}",
             )
-    x = mobile_conv(x, rounded_channels(last_width * max(1.0, alpha)), 1, 1, "relu6", momentum, "last")
-    return load_classifier(keras.Model(images, classifier_head(x, num_classes, dropout), name="mobilenet_v2"), weights)
+    last_filters = rounded_channels(last_width * max(1.0, alpha))
+    x = mobile_conv(x, last_filters, 1, activation="relu6", momentum=momentum, name="last")
+    logits = classifier_head(x, num_classes, dropout)
+    return load_classifier(keras.Model(images, logits, name="mobilenet_v2"), weights)

@@ -1,0 +1,105 @@
+"""Tells from a checkpoint's `config.json` which model and task load it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from .locate import Source, WeightsError, locate
+from .tensors import read_settings
+
+# timm's `architecture` -> our preset.
+_TIMM_MODELS = {
+    "resnet18": "resnet18",
+    "resnet34": "resnet34",
+    "resnet50": "resnet50",
+    "resnet101": "resnet101",
+    "resnet152": "resnet152",
+    "resnext50_32x4d": "resnext50",
+    "resnext101_32x4d": "resnext101",
+}
+
+# Our preset -> the values that transformers' config has for it.
+_RESNET_STEM = {"model_type": "resnet", "embedding_size": 64}
+_VIT_BASE = {"model_type": "vit", "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
+_VIT_LARGE = {"model_type": "vit", "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
+_IMAGE_MODELS: dict[str, dict[str, Any]] = {
+    "resnet18": {**_RESNET_STEM, "layer_type": "basic", "depths": [2, 2, 2, 2]},
+    "resnet34": {**_RESNET_STEM, "layer_type": "basic", "depths": [3, 4, 6, 3]},
+    "resnet50": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 4, 6, 3]},
+    "resnet101": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 4, 23, 3]},
+    "resnet152": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 8, 36, 3]},
+    "vit_b16": {**_VIT_BASE, "patch_size": 16},
+    "vit_b32": {**_VIT_BASE, "patch_size": 32},
+    "vit_l16": {**_VIT_LARGE, "patch_size": 16},
+    "vit_l32": {**_VIT_LARGE, "patch_size": 32},
+}
+
+# These families take their size from the checkpoint, and are called what transformers calls them.
+_TEXT_ENCODERS = ("bert", "distilbert", "albert", "electra", "roberta")
+# The end of a class name in `architectures` -> our task.
+_ENCODER_TASKS = {
+    "ForSequenceClassification": "classification",
+    "ForQuestionAnswering": "question_answering",
+    "ForMaskedLM": "pretraining",
+    "ForPreTraining": "pretraining",
+}
+
+
+class CheckpointKind(NamedTuple):
+    """The values of `--model` and `--task` that load a checkpoint."""
+
+    model: str
+    task: str
+
+
+def identify_checkpoint(source: Source) -> CheckpointKind:
+    """Tell which model and task a checkpoint of transformers or timm is for.
+
+    Args:
+        source: A Hugging Face name, or a folder in the hub's layout.
+
+    Returns:
+        The values of `--model` and `--task`.
+
+    Raises:
+        WeightsError: If the checkpoint cannot be found, or its `config.json` does not tell.
+
+    Example:
+        >>> identify_checkpoint("timm/resnet18.a1_in1k")
+        CheckpointKind(model='resnet18', task='classification')
+    """
+    config = read_settings(locate(source))
+    if not config:
+        raise _cannot_tell(source, "it has no config.json")
+    model_type = config.get("model_type")
+    if model_type == "t5":
+        return CheckpointKind("t5", "text_to_text")
+    if model_type in _TEXT_ENCODERS:
+        return CheckpointKind(model_type, _encoder_task(config, source))
+    return CheckpointKind(_image_model(config, source), "classification")
+
+
+def _encoder_task(config: Mapping[str, Any], source: Source) -> str:
+    architectures = str(config.get("architectures") or "no architectures")
+    for ending, task in _ENCODER_TASKS.items():
+        if ending in architectures:
+            return task
+    raise _cannot_tell(source, f"it is a {config['model_type']} with {architectures}, which says no task of ours")
+
+
+def _image_model(config: Mapping[str, Any], source: Source) -> str:
+    timm_architecture = str(config.get("architecture", ""))
+    if timm_architecture in _TIMM_MODELS:
+        return _TIMM_MODELS[timm_architecture]
+    for preset, values in _IMAGE_MODELS.items():
+        if all(config.get(key) == value for key, value in values.items()):
+            return preset
+    described = timm_architecture or config.get("model_type")
+    if not described:
+        raise _cannot_tell(source, "its config.json names no architecture")
+    raise _cannot_tell(source, f"no preset matches this {described}")
+
+
+def _cannot_tell(source: Source, reason: str) -> WeightsError:
+    return WeightsError(f"cannot tell what loads {source}: {reason}; name the model and the task yourself")
