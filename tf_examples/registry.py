@@ -126,6 +126,10 @@ LOGGERS.add("mlflow", "loggers.mlflow:MlflowLogger", "loggers.settings:MlflowSet
 # Each is a `data.readers.Reader`. Those of one kind are tried in this order.
 READERS = Registry("reader")
 # Labelled images.
+READERS.add("tfds_images", "data.classification.tfds_images:READER", kind="labelled_images")
+READERS.add("cifar10", "data.classification.cifar:READER", kind="labelled_images")
+READERS.add("imagenet_records", "data.classification.records:READER", kind="labelled_images")
+READERS.add("class_folders", "data.classification.folders:READER", kind="labelled_images")
 
 # Images with boxes.
 

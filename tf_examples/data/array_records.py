@@ -12,10 +12,11 @@ import numpy as np
 
 from tf_examples.errors import UsageError, import_extra
 
-_OPEN_FILES = 256
+_MAX_OPEN_FILES = 256
+_RANDOM_ACCESS_OPTIONS = "readahead_buffer_size:0"
 
 
-def _open(path: Path, options: str) -> Any:
+def _open(path: Path, options: str = "") -> Any:
     module = import_extra("array_record.python.array_record_module", "tfds")
     try:
         reader = module.ArrayRecordReader(str(path), options)
@@ -27,8 +28,8 @@ def _open(path: Path, options: str) -> Any:
 
 
 def scan(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Every record with its number."""
-    reader = _open(path, "")
+    """Yield each record's number and contents. A damaged record is an error that names it."""
+    reader = _open(path)
     for number in range(reader.num_records()):
         try:
             yield number, reader.read()
@@ -37,13 +38,20 @@ def scan(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 class Readers:
-    """Reads records by file and number, and keeps the most recently used files open."""
+    """Reads the records of several files in any order, and keeps the most recently used files open."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._reader = functools.lru_cache(_OPEN_FILES)(lambda file: _open(paths[file], "readahead_buffer_size:0"))
+        self._paths = paths
+        self._reader_of = functools.lru_cache(_MAX_OPEN_FILES)(self._open_file)
         self._lock = threading.Lock()
 
     def read(self, files: np.ndarray, numbers: np.ndarray) -> list[bytes]:
+        """Return one record for each position in `paths` (`files`, [n]) and number in that file (`numbers`, [n])."""
+        records = []
         with self._lock:
-            pairs = zip(files.tolist(), numbers.tolist(), strict=True)
-            return [self._reader(file).read([number])[0] for file, number in pairs]
+            for file, number in zip(files.tolist(), numbers.tolist(), strict=True):
+                records += self._reader_of(file).read([number])
+        return records
+
+    def _open_file(self, file: int) -> Any:
+        return _open(self._paths[file], _RANDOM_ACCESS_OPTIONS)

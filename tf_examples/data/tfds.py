@@ -17,27 +17,36 @@ INFO_FILE = "dataset_info.json"
 
 
 def import_tfds() -> ModuleType:
+    """Import `tensorflow_datasets`, with its probes of cloud storage and the cloud metadata address turned off."""
     os.environ["NO_GCE_CHECK"] = "true"
     tfds = import_extra("tensorflow_datasets", "tfds")
+    # The library has no public switch for this.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     return tfds
 
 
 def prepared_folder(folder: Path, depth: int = 3) -> Path | None:
-    """The newest version of the one prepared data set at or below `folder`."""
+    """Return the newest version of the one data set that is prepared in `folder` or up to `depth` levels below it."""
     for level in range(depth + 1):
-        if found := [
-            file.parent for file in folder.glob("*/" * level + INFO_FILE) if "incomplete" not in file.parent.name
-        ]:
-            if len(parents := sorted({path.parent for path in found})) > 1:
-                raise UsageError(
-                    f"{folder} holds several data sets, {parents[0]} and {parents[1]}; choose with --dataset"
-                )
-            return max(found, key=lambda path: [int(part) for part in path.name.split(".") if part.isdecimal()])
+        info_files = folder.glob("*/" * level + INFO_FILE)
+        versions = [file.parent for file in info_files if "incomplete" not in file.parent.name]
+        if not versions:
+            continue
+        data_sets = sorted({version.parent for version in versions})
+        if len(data_sets) > 1:
+            raise UsageError(
+                f"{folder} holds several data sets, {data_sets[0]} and {data_sets[1]}; choose with --dataset"
+            )
+        return max(versions, key=_version_numbers)
     return None
 
 
+def _version_numbers(folder: Path) -> list[int]:
+    return [int(part) for part in folder.name.split(".") if part.isdecimal()]
+
+
 def root_folder(data_dir: str | None) -> Path:
+    """Return the folder that data sets are prepared in: `data_dir`, else `TFDS_DATA_DIR`, else the library's own."""
     root = data_dir or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets"
     if "://" in root:
         raise UsageError(f"TFDS_DATA_DIR={root} is a URL; copy or mount the data, and give its local path")
@@ -45,32 +54,44 @@ def root_folder(data_dir: str | None) -> Path:
 
 
 def folder_of(name: str, data_dir: str | None, cache_dir: Path) -> Path:
-    """Where `name[/config][:version]` is prepared. Only without `data_dir` is it downloaded, if it is missing."""
+    """Return the folder in which a data set is prepared.
+
+    Args:
+        name: `name[/config][:version]`.
+        data_dir: Where to look. Only without it is a missing data set downloaded.
+        cache_dir: Holds the lock that lets one rank download while the others wait.
+    """
     root = root_folder(data_dir)
-    if found := prepared_folder(root / name.replace(":", "/"), depth=2):
-        return found
+    prepared = prepared_folder(root / name.replace(":", "/"), depth=2)
+    if prepared:
+        return prepared
     if data_dir:
         raise UsageError(f"--dataset={name} is not prepared in {data_dir}; leave --data_dir out to download it")
+    return _download(name, root, cache_dir)
+
+
+def _download(name: str, root: Path, cache_dir: Path) -> Path:
     tfds = import_tfds()
+    unversioned_name, _, version = name.partition(":")
+    builder_name, _, config = unversioned_name.partition("/")
     # Asked for a name it does not know, the library would search its cloud index.
     known = tfds.list_builders(with_community_datasets=False)
-    path, _, version = name.partition(":")
-    base, _, config = path.partition("/")
-    if base not in known:
-        raise UsageError(f"--dataset: no data set is called {base}; {suggest(base, [*known, 'digits', 'synthetic'])}")
-    with locked(cache_dir, f"tfds-{base}"), contextlib.redirect_stdout(sys.stderr):
+    if builder_name not in known:
+        hint = suggest(builder_name, [*known, "digits", "synthetic"])
+        raise UsageError(f"--dataset: no data set is called {builder_name}; {hint}")
+    with locked(cache_dir, f"tfds-{builder_name}"), contextlib.redirect_stdout(sys.stderr):
         try:
-            kind = tfds.builder_cls(base)
-            builder = kind(data_dir=root, config=config or None, version=version or None)
+            builder_class = tfds.builder_cls(builder_name)
+            builder = builder_class(data_dir=root, config=config or None, version=version or None)
             say(f"preparing {name} in {builder.data_dir}")
             builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-        except Exception as error:
+        except Exception as error:  # each data set's own code runs here
             raise UsageError(f"--dataset={name} could not be prepared: {error}") from error
     return Path(builder.data_dir)
 
 
 def read_info(folder: Path) -> Any:
-    """The `DatasetInfo` of a prepared folder."""
+    """Return the `DatasetInfo` of a prepared folder."""
     tfds = import_tfds()
     try:
         return tfds.builder_from_directory(folder).info
@@ -79,4 +100,7 @@ def read_info(folder: Path) -> Any:
 
 
 def split_files(info: Any, split: str | None) -> list[Path]:
-    return [Path(path) for path in info.splits[split].filepaths] if split else []
+    """Return the record files of one split of a `DatasetInfo`, or none if `split` is None."""
+    if not split:
+        return []
+    return [Path(path) for path in info.splits[split].filepaths]

@@ -1,4 +1,4 @@
-"""Works out which format labelled images are in, from their contents."""
+"""Finds the splits of labelled images, and chooses the reader for their format."""
 
 from __future__ import annotations
 
@@ -6,107 +6,121 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_examples.config.recipe import DataSection
-from tf_examples.data import tfds, tfrecords
+from tf_examples.data import tfds
 from tf_examples.data.classification import cifar
-from tf_examples.data.classification.folders import read_folders
-from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index, numbered
-from tf_examples.data.classification.records import RecordLayout, read_records
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
+from tf_examples.data.classification.records import is_record_file
 from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word
 from tf_examples.errors import UsageError
+from tf_examples.registry import READERS
 
-Files = Sequence[Path]
-IMAGENET_CLASSES = 1000
+READER_KIND = "labelled_images"
+# It takes the paths that no reader recognises, and says what it had hoped to find.
+_DEFAULT_READER = "class_folders"
+# A folder with more entries than this is taken for class folders, and not searched in depth.
+_MAX_ENTRIES_TO_SEARCH = 8
+
+Paths = Sequence[Path]
 
 
-def open_labelled_images(where: DataSection, wanted: ReadOptions) -> LabelledImages:
-    if where.dataset:
-        return _read_tfds(tfds.folder_of(where.dataset, where.dir, wanted.cache_dir), wanted)
-    train: Files = []
-    evaluation: Files = []
-    if where.dir and not (where.train and where.eval):
-        folder = existing(where.dir, "--data_dir")
-        if folder.is_dir() and (prepared := prepared_tfds(folder)):
-            return _read_tfds(prepared, wanted)
-        train, evaluation = _find_splits(folder) if folder.is_dir() else ([folder], [])
-    train = matching(where.train) if where.train else train
-    evaluation = matching(where.eval) if where.eval else evaluation
-    if evaluation and not wanted.training:
-        train = []
-    train, evaluation = _record_files(train) or train, _record_files(evaluation) or evaluation
-    formats = {_format_of(paths) for paths in (train, evaluation) if paths}
+def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledImages:
+    """Find, check and index the labelled images that a recipe's `data` section names.
+
+    The first reader of the kind `labelled_images` that recognises every path of a split is called as
+    `read(train, evaluation, options) -> LabelledImages`. `train` and `evaluation` list the files or folders of each
+    split, and one of them may be empty.
+
+    Example:
+        >>> images = open_labelled_images(DataSection(dir="flowers"), ReadOptions(Path("cache")))
+        >>> images.class_names
+        ['daisy', 'rose']
+    """
+    train, evaluation = _split_paths(where, options)
+    formats = sorted({_format_of(paths) for paths in (train, evaluation) if paths})
     if len(formats) > 1:
-        raise UsageError(f"{train[0]} and {evaluation[0]} are in different formats ({' and '.join(sorted(formats))})")
-    if formats == {"CIFAR-10"}:
-        return cifar.read_cifar(train, evaluation, wanted)
-    if formats == {"TFRecord"}:
-        count = wanted.num_classes
-        names = names_by_index(wanted.classes, count) if wanted.classes else numbered(count or IMAGENET_CLASSES)
-        layout = RecordLayout("image/encoded", "image/class/label", wanted.first_label)
-        return read_records(train, evaluation, wanted, layout, names)
-    return read_folders(train, evaluation, wanted)
+        raise UsageError(f"{train[0]} and {evaluation[0]} are in different formats ({' and '.join(formats)})")
+    reader = READERS[formats[0] if formats else _DEFAULT_READER].implementation
+    return reader.read(train, evaluation, options)
 
 
 def prepared_tfds(folder: Path) -> Path | None:
+    """Return the version folder of the TensorFlow Datasets set in or below `folder`, if there is one."""
     # The search lists every folder it passes, so it stops where a class folder could start.
     inside = entries(folder)
-    return tfds.prepared_folder(folder, depth=3 if len(inside) <= 8 and not _split_folders(inside) else 1)
+    may_hold_classes = len(inside) > _MAX_ENTRIES_TO_SEARCH or bool(_split_folders(inside))
+    return tfds.prepared_folder(folder, depth=1 if may_hold_classes else 3)
 
 
-def _split_folders(paths: Files) -> dict[str, Path]:
-    return {path.name: path for path in paths if path.is_dir() and split_word(path.name) == path.name.lower()}
+def _format_of(paths: Paths) -> str:
+    """The name of the reader for one split."""
+    for entry in READERS.entries(READER_KIND):
+        reader = entry.implementation
+        if all(reader.recognizes(path) for path in paths):
+            return entry.name
+    return _DEFAULT_READER
 
 
-def _find_splits(folder: Path) -> tuple[Files, Files]:
-    if any(batches := cifar.find_batches(folder)):
-        return batches
+def _split_paths(where: DataSection, options: ReadOptions) -> tuple[Paths, Paths]:
+    """The paths of the training split and of the evaluation split. A TFDS folder knows its own splits."""
+    if where.dataset:
+        return [tfds.folder_of(where.dataset, where.dir, options.cache_dir)], []
+    train: Paths = []
+    evaluation: Paths = []
+    if where.dir and not (where.train and where.eval):
+        path = existing(where.dir, "--data_dir")
+        if path.is_dir():
+            prepared = prepared_tfds(path)
+            if prepared:
+                return [prepared], []
+            train, evaluation = _splits_in_folder(path)
+        else:
+            train = [path]
+    if where.train:
+        train = matching(where.train)
+    if where.eval:
+        evaluation = matching(where.eval)
+    if evaluation and not options.training:
+        train = []
+    return _record_files(train) or train, _record_files(evaluation) or evaluation
+
+
+def _splits_in_folder(folder: Path) -> tuple[Paths, Paths]:
+    train_batches, test_batches = cifar.find_batches(folder)
+    if train_batches or test_batches:
+        return train_batches, test_batches
+
     inside = entries(folder)
-    named: dict[str, Files] = {name: [path] for name, path in _split_folders(inside).items()}
-    if not named and (records := _record_files([folder])):
-        words = [split_word(path.name) or "train" for path in records]
-        named = {word: [path for path, its in zip(records, words, strict=True) if its == word] for word in words}
-    train, evaluation = pick_splits(named, folder)
-    # A class may be called `test` or `train`. A split folder holds class folders or records.
-    others = [path for path in inside if path.is_dir() and path.name not in named]
-    if not named or (others and not any(_holds_a_split(paths[0]) for paths in named.values())):
+    splits = _split_folders(inside) or _records_by_split(folder)
+    train_name, evaluation_name = pick_splits(splits, folder)
+    # A class may be called `test` or `train`. It then lies beside other folders, and holds only images.
+    has_other_folders = any(path.is_dir() and path.name not in splits for path in inside)
+    are_classes = has_other_folders and not any(_holds_a_split(paths[0]) for paths in splits.values())
+    if not splits or are_classes:
         return [folder], []
-    return named.get(train or "", []), named.get(evaluation or "", [])
+    train = splits[train_name] if train_name else []
+    evaluation = splits[evaluation_name] if evaluation_name else []
+    return train, evaluation
+
+
+def _split_folders(paths: Paths) -> dict[str, list[Path]]:
+    """The folders that are called nothing but a split's name, by that name."""
+    return {path.name: [path] for path in paths if path.is_dir() and split_word(path.name) == path.name.lower()}
+
+
+def _records_by_split(folder: Path) -> dict[str, list[Path]]:
+    splits: dict[str, list[Path]] = {}
+    for path in _record_files([folder]):
+        splits.setdefault(split_word(path.name) or "train", []).append(path)
+    return splits
 
 
 def _holds_a_split(path: Path) -> bool:
+    """Whether `path` is a record file, or a folder of class folders or of record files."""
     return path.is_file() or any(entry.is_dir() for entry in entries(path)) or bool(_record_files([path]))
 
 
-def _record_files(paths: Files) -> list[Path]:
-    """The TFRecord files among `paths` or directly in the one folder. A shard counts even if its start is damaged."""
-    files = entries(paths[0]) if len(paths) == 1 and paths[0].is_dir() else paths
-    return [path for path in files if path.is_file() and (tfrecords.is_tfrecord(path) or tfrecords.is_shard_name(path))]
-
-
-def _format_of(paths: Files) -> str:
-    if all(cifar.is_batch(path) for path in paths):
-        return "CIFAR-10"
-    return "TFRecord" if paths[0].is_file() and _record_files(paths[:1]) else "class folders"
-
-
-def _read_tfds(folder: Path, wanted: ReadOptions) -> LabelledImages:
-    info = tfds.read_info(folder)
-    kinds = tfds.import_tfds().features
-    features = dict(info.features.items())
-    keys = [
-        [key for key in (*(info.supervised_keys or ()), *features) if isinstance(features.get(str(key)), kind)]
-        for kind in (kinds.Image, kinds.ClassLabel)
-    ]
-    if not all(keys):
-        raise UsageError(f"{folder} should have an image and a class label; it has {', '.join(features)}")
-    image_key, label_key = keys[0][0], keys[1][0]
-    file_format = info.file_format.value if info.file_format else "tfrecord"
-    if file_format not in ("tfrecord", "array_record"):
-        raise UsageError(f"{folder} is stored as {file_format}; prepare it as tfrecord or array_record")
-    train, evaluation = pick_splits(info.splits, folder)
-    return read_records(
-        tfds.split_files(info, train if wanted.training or not evaluation else None),
-        tfds.split_files(info, evaluation),
-        wanted,
-        RecordLayout(image_key, label_key, 0, is_array_record=file_format == "array_record"),
-        list(features[label_key].names),
-    )
+def _record_files(paths: Paths) -> list[Path]:
+    """The TFRecord files among `paths`, or directly in it if it is one folder."""
+    is_one_folder = len(paths) == 1 and paths[0].is_dir()
+    candidates = entries(paths[0]) if is_one_folder else paths
+    return [path for path in candidates if is_record_file(path)]

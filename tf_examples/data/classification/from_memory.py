@@ -3,43 +3,61 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
 from tf_examples.data.classification.labelled import LabelledImages, numbered
 from tf_examples.data.classification.labels_file import MAX_CLASSES
 from tf_examples.data.in_memory import first_rows, read_through
-from tf_examples.data.source import Columns, Source, Splits, Stream
+from tf_examples.data.source import Arrays, Columns, Source, Splits, Stream
 from tf_examples.errors import UsageError
 
 # How much of an endless stream is read to learn the number of classes.
 _ENDLESS_BATCHES = 40
 
 
-def read_given(splits: Splits, num_classes: int | None) -> LabelledImages:
-    """Without `num_classes`, every label is read once."""
-    highest = 0
-    for source in filter(None, (splits.train, splits.eval)):
-        if num_classes is None or isinstance(source, Columns):
-            highest = max(highest, _highest_label(source, num_classes or MAX_CLASSES))
+def read_from_memory(splits: Splits, num_classes: int | None) -> LabelledImages:
+    """Check a caller's labels, and learn the number of classes and the shape of the inputs.
+
+    Args:
+        splits: Sources whose rows have `x` (or several `x/...`) and `y`, which is an index or a one-hot vector.
+        num_classes: If this is None, every label is read once. Otherwise only those that are in memory are checked.
+    """
+    highest_label = 0
+    for source in (splits.train, splits.eval):
+        if source and (num_classes is None or isinstance(source, Columns)):
+            highest_label = max(highest_label, _highest_label(source, num_classes or MAX_CLASSES))
+    class_names = numbered(num_classes or highest_label + 1)
+
     inputs = first_rows(splits.train or splits.eval).get("x")
     shape = None if inputs is None else inputs.shape[1:]
-    return LabelledImages(splits.train, splits.eval, numbered(num_classes or highest + 1), shape=shape)
+    return LabelledImages(splits.train, splits.eval, class_names, shape=shape)
 
 
 def _highest_label(source: Source | Stream, limit: int) -> int:
-    batches = iter([source.columns]) if isinstance(source, Columns) else read_through(source)
-    if isinstance(source, Stream) and source.length is None:
-        batches = itertools.islice(batches, _ENDLESS_BATCHES)
-    highest = seen = 0
-    for batch in batches:
+    highest = 0
+    seen = 0
+    for batch in _batches(source):
         labels = batch["y"].reshape(len(batch["y"]), -1)
-        if labels.shape[1] > 1:  # one-hot
+        is_one_hot = labels.shape[1] > 1
+        if is_one_hot:
             return labels.shape[1] - 1
-        if len(wrong := np.flatnonzero((labels < 0) | (labels >= limit) | (labels != np.round(labels)))):
+        wrong_rows = np.flatnonzero((labels < 0) | (labels >= limit) | (labels != np.round(labels)))
+        if len(wrong_rows):
+            row = wrong_rows[0]
             raise UsageError(
-                f"data: example {seen + wrong[0]} has the label {labels[wrong[0], 0]}, which is not a whole number "
+                f"data: example {seen + row} has the label {labels[row, 0]}, which is not a whole number "
                 f"in 0..{limit - 1}. For regression, pass a loss"
             )
-        highest, seen = max(highest, int(labels.max())), seen + len(labels)
+        highest = max(highest, int(labels.max()))
+        seen += len(labels)
     return highest
+
+
+def _batches(source: Source | Stream) -> Iterable[Arrays]:
+    if isinstance(source, Columns):
+        return [source.columns]
+    if isinstance(source, Stream) and source.length is None:
+        return itertools.islice(read_through(source), _ENDLESS_BATCHES)
+    return read_through(source)

@@ -2,56 +2,85 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import tensorflow as tf
 
 from tf_examples.data.images import Window, cropped
 from tf_examples.data.source import Source, Stream
 
-# From an example and, optionally, a Window.
-Decoder = Callable[..., tf.Tensor]
-
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """How labelled images are to be read.
+
+    Attributes:
+        cache_dir: Where an index of the files may be kept.
+        training: False when only evaluating. A training split is then left unread, if there is another split.
+        classes: The index of each class name, where a labels file or an earlier run has fixed it.
+        num_classes: The number of classes, where it is known beforehand.
+        first_label: The label of the first class in ImageNet-style records.
+        skip_bad: Whether images that do not decode are left out. Otherwise they are an error.
+    """
+
     cache_dir: Path
-    # False when only evaluating: a training split is then left unread, if there is another.
     training: bool = True
-    # Class name -> index, where a labels file or an earlier run has fixed it.
     classes: Mapping[str, int] | None = None
     num_classes: int | None = None
     first_label: int = 1
     skip_bad: bool = False
 
 
+class Decoder(Protocol):
+    """Turns one row of a source into pixels, in a graph."""
+
+    def __call__(self, example: Mapping[str, tf.Tensor], window: Window | None = None) -> tf.Tensor:
+        """Return the part of the example's image that `window` chooses, or all of it without a window."""
+
+
 def stored_pixels(example: Mapping[str, tf.Tensor], window: Window | None = None) -> tf.Tensor:
+    """Decode an example whose `x` holds the pixels already."""
     return cropped(example["x"], window)
 
 
 @dataclass(frozen=True)
 class LabelledImages:
-    """Each source's rows have the class index as `y`, and whatever `decode` turns into an image."""
+    """What a reader found. Each source's rows have the class index as `y`, and whatever `decode` needs.
+
+    Attributes:
+        train: The training split. Data that has no splits is all here.
+        eval: The evaluation split.
+        class_names: The name of each class, by index.
+        decode: Turns a row into pixels.
+        shape: The shape of `x`, where the rows hold pixels of one shape. None where they must be decoded one by one.
+        can_flip: False for digits and the like, whose mirror image is not of the same class.
+        skipped: How many bad images were left out.
+    """
 
     train: Source | Stream | None
     eval: Source | Stream | None
     class_names: list[str]
     decode: Decoder = stored_pixels
-    # Where all images have one shape.
     shape: tuple[int, ...] | None = None
-    # False for digits and the like, whose mirror image is not of the same class.
     can_flip: bool = True
     skipped: int = 0
 
 
 def numbered(count: int) -> list[str]:
+    """Return the names of `count` classes that have only numbers: "0", "1", and so on."""
     return [str(index) for index in range(count)]
 
 
 def names_by_index(classes: Mapping[str, int], count: int | None = None) -> list[str]:
-    names = numbered(max(count or 0, max(classes.values()) + 1))
+    """Turn a mapping from names to indices into a list of at least `count` names.
+
+    An index that has several names gets the first of them, and one that has none is named by its number.
+    """
+    highest_index = max(classes.values())
+    names = numbered(max(count or 0, highest_index + 1))
     for name, index in reversed(list(classes.items())):
         names[index] = name
     return names

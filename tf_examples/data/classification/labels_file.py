@@ -12,67 +12,124 @@ from tf_examples.errors import UsageError
 from tf_examples.files import read_text
 
 MAX_CLASSES = 1_000_000
+
+# Each class's name and index, in the file's order.
+Pairs = list[tuple[str, int]]
+
+# A spreadsheet may have written 3 as 3.0 or 3,0.
 _INDEX = re.compile(r"\d+(?:[.,]0+)?")
+_SEPARATORS = "\t;,|: "
+# A line of nothing but these is empty. The last two are a no-break space and the end-of-file mark of DOS.
+_FILLER = ' \t,;"\xa0\x1a'
+_COMMENT_STARTS = ("#", "sep=")
+_MAX_HEADER_LINES = 2
 _HEADINGS = {"name", "names", "class", "classes", "label", "labels", "wnid", "synset", "category", "class_name"}
+_WORDNET_ID = re.compile(r"n\d{8}\b")
 
 
 def read_labels(path: Path) -> dict[str, int]:
-    """JSON (a list, name -> index, or index -> name), or lines of `name`, `name index` or `index name`."""
+    """Read the file that `--labels` names.
+
+    Args:
+        path: JSON (a list of names, names to indices, or indices to names), or lines of `name`, `name index` or
+            `index name` with any usual separator.
+
+    Returns:
+        The index of each class name. Several names may share an index.
+    """
     text = read_text(path)
-    pairs = _from_json(text, path) if text.lstrip().startswith(("{", "[")) else _from_lines(text, path)
+    is_json = text.lstrip().startswith(("{", "["))
+    pairs = _from_json(text, path) if is_json else _from_lines(text, path)
     classes: dict[str, int] = {}
     for name, index in pairs:
         if not 0 <= index < MAX_CLASSES:
             raise UsageError(f"{path}: the index {index} of {name} is outside 0..{MAX_CLASSES - 1}")
-        if classes.setdefault(name, index) != index:
+        if name in classes and classes[name] != index:
             raise UsageError(f"{path}: {name} is both class {classes[name]} and class {index}")
+        classes[name] = index
     if not classes:
         raise UsageError(f"{path} names no class")
     return classes
 
 
-def _from_json(text: str, path: Path) -> list[tuple[str, int]]:
+def _is_index(text: str) -> bool:
+    return bool(_INDEX.fullmatch(text))
+
+
+def _parse_index(text: str) -> int:
+    return int(re.split("[.,]", text)[0])
+
+
+def _from_json(text: str, path: Path) -> Pairs:
     try:
-        # As pairs, so that a name given twice is noticed.
-        items: list[Any] = json.loads(text, object_pairs_hook=list)
-        if text.lstrip().startswith("["):
-            if any(isinstance(name, list) for name in items):
-                raise ValueError("the list should hold plain names")
-            return [(str(name), index) for index, name in enumerate(items)]
-        if all(_INDEX.fullmatch(str(value)) for _, value in items):
-            return [(name, _index(str(value))) for name, value in items]
-        # Keras's imagenet_class_index.json has [wnid, name] for each index.
-        return [(str(value[0] if isinstance(value, list) else value), int(key)) for key, value in items]
+        # An object becomes a list of its items, so that a name given twice is noticed.
+        items = json.loads(text, object_pairs_hook=list)
+        return _from_json_list(items) if text.lstrip().startswith("[") else _from_json_object(items)
     except (ValueError, IndexError, RecursionError) as error:
         raise UsageError(f"{path} should be a JSON list of names, or map names and indices: {error}") from error
 
 
-def _index(text: str) -> int:
-    return int(re.split("[.,]", text)[0])
+def _from_json_list(names: list[Any]) -> Pairs:
+    if any(isinstance(name, list) for name in names):
+        raise ValueError("the list should hold plain names")
+    return [(str(name), index) for index, name in enumerate(names)]
 
 
-def _from_lines(text: str, path: Path) -> list[tuple[str, int]]:
-    lines = {
-        number: line.strip()
-        for number, line in enumerate(text.split("\n"), 1)
-        if line.strip(' \t,;"\xa0\x1a') and not line.lstrip().lower().startswith(("#", "sep="))
-    }
-    tables = [{number: _cells(line, separator) for number, line in lines.items()} for separator in "\t;,|: "]
-    for table in tables:
-        for index_column in (1, 0):
-            rows = [number for number, cells in table.items() if _has_index(cells, index_column)]
-            if len(rows) * 2 <= len(table) and not (rows and len(table) - len(rows) <= 2 and rows[0] != min(table)):
-                continue
-            # What comes before the first row is a title or a header. After it, every line must be a row.
-            if strays := [number for number in table if number > rows[0] and number not in rows]:
-                raise UsageError(f"{path}, line {strays[0]}: expected a name and an index, not {lines[strays[0]]!r}")
-            return [(table[number][1 - index_column], _index(table[number][index_column])) for number in rows]
-    names = [line.strip('"') for line in lines.values()]
+def _from_json_object(items: list[tuple[str, Any]]) -> Pairs:
+    if all(_is_index(str(value)) for _, value in items):
+        return [(name, _parse_index(str(value))) for name, value in items]
+    pairs = []
+    for key, value in items:
+        # Keras's imagenet_class_index.json has [WordNet id, name] for each index.
+        name = value[0] if isinstance(value, list) else value
+        pairs.append((str(name), int(key)))
+    return pairs
+
+
+def _from_lines(text: str, path: Path) -> Pairs:
+    lines = {}
+    for number, line in enumerate(text.split("\n"), 1):
+        is_comment = line.lstrip().lower().startswith(_COMMENT_STARTS)
+        if line.strip(_FILLER) and not is_comment:
+            lines[number] = line.strip()
+
+    for separator in _SEPARATORS:
+        table = {number: _cells(line, separator) for number, line in lines.items()}
+        for name_column, index_column in ((0, 1), (1, 0)):
+            rows = {}
+            for number, cells in table.items():
+                if len(cells) > 1 and _is_index(cells[index_column]):
+                    rows[number] = (cells[name_column], _parse_index(cells[index_column]))
+            if _is_table(rows, lines):
+                _refuse_stray_lines(rows, lines, path)
+                return list(rows.values())
+    return _from_plain_names(list(lines.values()))
+
+
+def _is_table(rows: dict[int, tuple[str, int]], lines: dict[int, str]) -> bool:
+    """Whether most lines are rows, or all are but for a short header. Both are keyed by line number."""
+    if 2 * len(rows) > len(lines):
+        return True
+    has_header = bool(rows) and min(rows) > min(lines)
+    return has_header and len(lines) - len(rows) <= _MAX_HEADER_LINES
+
+
+def _refuse_stray_lines(rows: dict[int, tuple[str, int]], lines: dict[int, str], path: Path) -> None:
+    """What comes before the first row is a title or a header. After it, every line must be a row."""
+    first_row = min(rows)
+    strays = [number for number in lines if number > first_row and number not in rows]
+    if strays:
+        raise UsageError(f"{path}, line {strays[0]}: expected a name and an index, not {lines[strays[0]]!r}")
+
+
+def _from_plain_names(lines: list[str]) -> Pairs:
+    names = [line.strip('"') for line in lines]
     if names and names[0].lower() in _HEADINGS:
         del names[0]
     # ImageNet's synset lists put a description after each id.
-    if all(re.match(r"n\d{8}\b", name) for name in names):
-        names = [name[:9] for name in names]
+    wordnet_ids = [_WORDNET_ID.match(name) for name in names]
+    if all(wordnet_ids):
+        names = [match[0] for match in wordnet_ids if match]
     return [(name, index) for index, name in enumerate(names)]
 
 
@@ -84,11 +141,9 @@ def _cells(line: str, separator: str) -> list[str]:
     except csv.Error:
         return []
     cells = [cell.strip() for cell in cells if cell.strip()]
-    if separator == " " and len(cells) > 2 and not _INDEX.fullmatch(cells[1]):
-        # A name with spaces in it, after or before its index.
-        return [cells[0], " ".join(cells[1:])] if _INDEX.fullmatch(cells[0]) else [" ".join(cells[:-1]), cells[-1]]
-    return cells
-
-
-def _has_index(cells: list[str], column: int) -> bool:
-    return len(cells) > 1 and bool(_INDEX.fullmatch(cells[column]))
+    name_has_spaces = separator == " " and len(cells) > 2 and not _is_index(cells[1])
+    if not name_has_spaces:
+        return cells
+    if _is_index(cells[0]):
+        return [cells[0], " ".join(cells[1:])]
+    return [" ".join(cells[:-1]), cells[-1]]

@@ -4,120 +4,184 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf.message import DecodeError
 
 from tf_examples.console import progress_bar, say
 from tf_examples.data import array_records, images, tfrecords
 from tf_examples.data.cache import cached_arrays, stamp
-from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
+from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index, numbered
+from tf_examples.data.readers import Reader
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.errors import UsageError
+
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True)
 class RecordLayout:
+    """How images and labels are stored in records.
+
+    Attributes:
+        image_key: The feature that holds the image file's bytes.
+        label_key: The feature that holds the label.
+        first_label: The label of the first class.
+        is_array_record: Whether the files are ArrayRecord, and not TFRecord.
+    """
+
     image_key: str
     label_key: str
     first_label: int
     is_array_record: bool = False
 
+    def decode(self, example: Mapping[str, tf.Tensor], window: images.Window | None = None) -> tf.Tensor:
+        """Turn one row of the records' source into pixels, in a graph."""
+        if self.is_array_record:
+            record = example["record"]
+        else:
+            record = tfrecords.read_record(example["path"], example["offset"])
+        features = tf.io.parse_single_example(record, {self.image_key: tf.io.FixedLenFeature([], tf.string)})
+        return images.decode(features[self.image_key], example["native"], window)
 
-class _Records(Source):
-    def __init__(self, paths: Sequence[Path], index: Arrays, layout: RecordLayout) -> None:
-        self.index = index
-        self.fingerprint = digest(index["checksum"], index["y"])
-        self.paths = np.array([os.fsencode(path) for path in paths], object)
-        self.readers = array_records.Readers(paths) if layout.is_array_record else None
 
-    def __len__(self) -> int:
-        return len(self.index["y"])
+class _IndexRow(NamedTuple):
+    """What the index holds of one record. The fields are the keys of the cached arrays."""
 
-    def fetch(self, indices: np.ndarray) -> Arrays:
-        files, positions = self.index["file"][indices], self.index["position"][indices]
-        rows = {"native": self.index["native"][indices], "y": self.index["y"][indices]}
-        if self.readers:
-            return {**rows, "record": np.array(self.readers.read(files, positions), object)}
-        return {**rows, "path": self.paths[files], "offset": positions}
+    file: int
+    number: int
+    # A TFRecord's byte offset, or an ArrayRecord's number.
+    position: int
+    label: int
+    native: bool
+    checksum: int
+
+
+def is_record_file(path: Path) -> bool:
+    """Return whether `path` is a TFRecord file. One that is named as a shard counts even if its start is damaged."""
+    return path.is_file() and (tfrecords.is_tfrecord(path) or tfrecords.is_shard_name(path))
+
+
+def read_imagenet_records(train: Sequence[Path], evaluation: Sequence[Path], options: ReadOptions) -> LabelledImages:
+    """Read TFRecord files whose features are named as ImageNet's are."""
+    if options.classes:
+        class_names = names_by_index(options.classes, options.num_classes)
+    else:
+        class_names = numbered(options.num_classes or IMAGENET_CLASSES)
+    layout = RecordLayout("image/encoded", "image/class/label", options.first_label)
+    return read_records(train, evaluation, options, layout, class_names)
 
 
 def read_records(
-    train: Sequence[Path], evaluation: Sequence[Path], wanted: ReadOptions, layout: RecordLayout, class_names: list[str]
+    train: Sequence[Path],
+    evaluation: Sequence[Path],
+    options: ReadOptions,
+    layout: RecordLayout,
+    class_names: list[str],
 ) -> LabelledImages:
-    sources: list[Source | None] = []
-    problems: list[str] = []
-    for paths in (train, evaluation):
-        source, bad = _indexed(paths, layout, len(class_names), wanted.cache_dir) if paths else (None, [])
-        sources.append(source)
-        problems += bad
-    images.report_bad(problems, wanted.skip_bad)
-
-    def decode(example: Mapping[str, tf.Tensor], window: images.Window | None = None) -> tf.Tensor:
-        record = example["record"] if "record" in example else tfrecords.read_record(example["path"], example["offset"])
-        parsed = tf.io.parse_single_example(record, {layout.image_key: tf.io.FixedLenFeature([], tf.string)})
-        return images.decode(parsed[layout.image_key], example["native"], window)
-
-    return LabelledImages(sources[0], sources[1], class_names, decode, skipped=len(problems))
+    """Check and index the record files of each split. A label beyond `class_names` is an error."""
+    train_source, train_problems = _index_split(train, layout, len(class_names), options.cache_dir)
+    evaluation_source, evaluation_problems = _index_split(evaluation, layout, len(class_names), options.cache_dir)
+    problems = train_problems + evaluation_problems
+    images.report_bad(problems, options.skip_bad)
+    return LabelledImages(train_source, evaluation_source, class_names, layout.decode, skipped=len(problems))
 
 
-def _indexed(
+class _Records(Source):
+    """A TFRecord's row says where the record is, for the graph to read it. An ArrayRecord has to be read here."""
+
+    def __init__(self, paths: Sequence[Path], index: Arrays, layout: RecordLayout) -> None:
+        self._files = index["file"]
+        self._positions = index["position"]
+        self._native = index["native"]
+        self._labels = index["label"] - layout.first_label
+        self._paths = np.array([os.fsencode(path) for path in paths], object)
+        self._array_readers = array_records.Readers(paths) if layout.is_array_record else None
+        self.fingerprint = digest(index["checksum"], self._labels)
+
+    def __len__(self) -> int:
+        return len(self._labels)
+
+    def fetch(self, indices: np.ndarray) -> Arrays:
+        files = self._files[indices]
+        positions = self._positions[indices]
+        rows = {"native": self._native[indices], "y": self._labels[indices]}
+        if self._array_readers:
+            return {**rows, "record": np.array(self._array_readers.read(files, positions), object)}
+        return {**rows, "path": self._paths[files], "offset": positions}
+
+
+def _index_split(
     paths: Sequence[Path], layout: RecordLayout, num_classes: int, cache_dir: Path
-) -> tuple[Source, list[str]]:
-    name = f"image-records-1-{digest(stamp(paths), layout.image_key, layout.label_key)}"
-    index = cached_arrays(cache_dir, name, lambda: _build_index(paths, layout))
-    problems = index.pop("problems").tolist()
-    index["y"] = index.pop("label") - layout.first_label
-    if len(outside := np.flatnonzero((index["y"] < 0) | (index["y"] >= num_classes))):
-        row, first = outside[0], layout.first_label
+) -> tuple[Source | None, list[str]]:
+    """Return a source of the split's good records, and what is wrong with the image of each of the others."""
+    if not paths:
+        return None, []
+    cache_name = f"image-records-1-{digest(stamp(paths), layout.image_key, layout.label_key)}"
+    index = cached_arrays(cache_dir, cache_name, lambda: _build_index(paths, layout))
+
+    last_label = layout.first_label + num_classes - 1
+    wrong_rows = np.flatnonzero((index["label"] < layout.first_label) | (index["label"] > last_label))
+    if len(wrong_rows):
+        row = wrong_rows[0]
         raise UsageError(
-            f"{paths[index['file'][row]]}: record {index['number'][row]} has the label {index['y'][row] + first}, "
-            f"outside {first}..{first + num_classes - 1} ({len(outside)} such records); "
+            f"{paths[index['file'][row]]}: record {index['number'][row]} has the label {index['label'][row]}, "
+            f"outside {layout.first_label}..{last_label} ({len(wrong_rows)} such records); "
             "see data.num_classes and data.first_label"
         )
-    return _Records(paths, index, layout), problems
+    return _Records(paths, index, layout), index["problems"].tolist()
 
 
 def _build_index(paths: Sequence[Path], layout: RecordLayout) -> Arrays:
     say(f"checking and indexing {len(paths):,} record file(s)")
-    tables, problems = [np.zeros((0, 6), np.int64)], []
+    tables = []
+    problems = []
     with progress_bar(len(paths), "indexing", "file") as bar:
-        for file, path in enumerate(paths):
-            scanned = array_records.scan(path) if layout.is_array_record else tfrecords.scan(path)
-            results = list(_check_records(scanned, path, layout))
-            problems += [result for result in results if isinstance(result, str)]
-            rows = [(file, *result) for result in results if not isinstance(result, str)]
-            tables.append(np.array(rows, np.int64).reshape(-1, 6))
+        for file_number, path in enumerate(paths):
+            rows = []
+            for result in _check_records(path, file_number, layout):
+                if isinstance(result, _IndexRow):
+                    rows.append(result)
+                else:
+                    problems.append(result)
+            # As an array, the rows of a million records take little memory.
+            tables.append(np.array(rows, np.int64).reshape(-1, len(_IndexRow._fields)))
             bar.update()
-    keys = ("file", "number", "position", "label", "native", "checksum")
-    index = dict(zip(keys, np.concatenate(tables).T, strict=True))
-    return {**index, "native": index["native"].astype(bool), "problems": np.array(problems, str)}
+    index = dict(zip(_IndexRow._fields, np.concatenate(tables).T, strict=True))
+    index["native"] = index["native"].astype(bool)
+    index["problems"] = np.array(problems, str)
+    return index
 
 
-def _check_records(
-    records: Iterable[tuple[int, bytes]], path: Path, layout: RecordLayout
-) -> Iterator[tuple[int, ...] | str]:
-    """For each record its row of the index, or what is wrong with its image."""
+def _check_records(path: Path, file_number: int, layout: RecordLayout) -> Iterator[_IndexRow | str]:
+    """Yield each record's row of the index, or what is wrong with its image."""
 
-    def check(item: tuple[int, tuple[int, bytes]]) -> tuple[int, ...] | str:
-        number, (position, record) = item
+    def check(numbered_record: tuple[int, tuple[int, bytes]]) -> _IndexRow | str:
+        number, (position, record) = numbered_record
+        encoded, label = _image_and_label(record, f"{path}: record {number}", layout)
         try:
-            features = tf.train.Example.FromString(record).features.feature
-        except DecodeError as error:
-            raise UsageError(f"{path}: record {number} is not a tf.train.Example") from error
-        found = ", ".join(sorted(features))
-        encoded, labels = features[layout.image_key].bytes_list.value, features[layout.label_key].int64_list.value
-        if len(encoded) != 1 or len(labels) != 1:
-            raise UsageError(
-                f"{path}: record {number} should have one {layout.image_key} and one {layout.label_key}; it has {found}"
-            )
-        try:
-            return number, position, labels[0], *images.check(io.BytesIO(encoded[0]))
+            image = images.check(io.BytesIO(encoded))
         except images.BadImage as problem:
             return f"{path}: the image of record {number} {problem}"
+        return _IndexRow(file_number, number, position, label, image.native, image.checksum)
 
+    records = array_records.scan(path) if layout.is_array_record else tfrecords.scan(path)
     return images.in_parallel(check, enumerate(records))
+
+
+def _image_and_label(record: bytes, origin: str, layout: RecordLayout) -> tuple[bytes, int]:
+    features = tfrecords.parse_features(record, origin)
+    # Listed first, since looking a feature up adds it.
+    found = ", ".join(sorted(features))
+    encoded_images = features[layout.image_key].bytes_list.value
+    labels = features[layout.label_key].int64_list.value
+    if len(encoded_images) != 1 or len(labels) != 1:
+        raise UsageError(f"{origin} should have one {layout.image_key} and one {layout.label_key}; it has {found}")
+    return encoded_images[0], labels[0]
+
+
+READER = Reader(recognizes=is_record_file, read=read_imagenet_records)

@@ -16,7 +16,7 @@ from tf_examples.config.families import CUSTOM
 from tf_examples.config.recipe import Recipe
 from tf_examples.console import say
 from tf_examples.data.classification import LabelledImages, ReadOptions, builtin, open_labelled_images
-from tf_examples.data.classification.from_memory import read_given
+from tf_examples.data.classification.from_memory import read_from_memory
 from tf_examples.data.classification.labelled import names_by_index, numbered
 from tf_examples.data.classification.labels_file import read_labels
 from tf_examples.data.images import Window
@@ -105,7 +105,7 @@ class ImageClassification(Task):
         if context.data is not None:
             splits = super().open(self.recipe, context)
             input_shape_of(splits)
-            return read_given(splits, count)
+            return read_from_memory(splits, count)
         if settings.dataset == "digits":
             return builtin.digits()
         if settings.dataset == "synthetic":

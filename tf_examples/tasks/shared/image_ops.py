@@ -1,4 +1,7 @@
-"""Cropping, resizing and augmentation. Every random choice comes from the example's own seed."""
+"""Cropping, resizing and flipping, in a graph. Every random choice comes from the example's own seed.
+
+A window is an int32 tensor [top, left, height, width], and an extent is [height, width].
+"""
 
 from __future__ import annotations
 
@@ -12,49 +15,71 @@ Size: TypeAlias = int | tf.Tensor
 
 
 def as_rgb(images: tf.Tensor) -> tf.Tensor:
-    """A batch of grey, RGB or RGBA pixels, as RGB."""
+    """Return a batch of grey, RGB or RGBA pixels, [n, height, width(, channels)], as [n, height, width, 3]."""
     if images.shape.rank == 3:
         images = images[..., None]
-    return tf.repeat(images[..., :1], 3, axis=-1) if images.shape[-1] < 3 else images[..., :3]
+    if images.shape[-1] < 3:
+        return tf.repeat(images[..., :1], 3, axis=-1)
+    return images[..., :3]
 
 
 def resize(images: tf.Tensor, size: int, antialias: bool, method: str = "bilinear") -> tf.Tensor:
-    """One image or a batch, as float32 squares."""
+    """Resize one image or a batch to float32 squares of the side `size`. `method` is `bilinear` or `bicubic`."""
     if images.shape[-3:-1] == (size, size):
         return tf.cast(images, tf.float32)
-    return _in_range(tf.image.resize(images, [size, size], method, antialias=antialias), method)
+    resized = tf.image.resize(images, [size, size], method, antialias=antialias)
+    return _without_overshoot(resized, method)
 
 
 def portable_resize(
     images: tf.Tensor, height: Size, width: Size, antialias: bool, method: str = "bilinear"
 ) -> tf.Tensor:
-    """What `tf.image.resize` gives for a batch, as two matrix products, because its own ops do not convert to ONNX."""
-    rows = _resampling_matrix(tf.shape(images)[1], height, antialias, method)
-    columns = _resampling_matrix(tf.shape(images)[2], width, antialias, method)
+    """Do what `tf.image.resize` does, as two matrix products, because its own ops do not convert to ONNX.
+
+    Args:
+        images: A batch in 0..255, [n, any height, any width, channels].
+        height: The new height.
+        width: The new width.
+        antialias: Whether the filter widens when the images shrink.
+        method: `bilinear` or `bicubic`.
+
+    Returns:
+        [n, height, width, channels] float32.
+    """
+    row_weights = _resampling_matrix(tf.shape(images)[1], height, antialias, method)
+    column_weights = _resampling_matrix(tf.shape(images)[2], width, antialias, method)
     planes = tf.transpose(tf.cast(images, tf.float32), [0, 3, 1, 2])
-    resized = tf.transpose(tf.matmul(tf.matmul(rows, planes), tf.transpose(columns)), [0, 2, 3, 1])
-    resized.set_shape([images.shape[0], *map(tf.get_static_value, (height, width)), images.shape[3]])
-    return _in_range(resized, method)
+    planes = tf.matmul(tf.matmul(row_weights, planes), tf.transpose(column_weights))
+    resized = tf.transpose(planes, [0, 2, 3, 1])
+    resized.set_shape([images.shape[0], tf.get_static_value(height), tf.get_static_value(width), images.shape[3]])
+    return _without_overshoot(resized, method)
 
 
-def _resampling_matrix(before: tf.Tensor, after: Size, antialias: bool, method: str) -> tf.Tensor:
-    ratio = tf.cast(before, tf.float32) / tf.cast(after, tf.float32)
-    centres = (tf.cast(tf.range(after), tf.float32)[:, None] + 0.5) * ratio - 0.5
-    x = tf.abs(tf.cast(tf.range(before), tf.float32) - centres) / (tf.maximum(ratio, 1.0) if antialias else 1.0)
-    if method == "bicubic":  # Keys's kernel, with a = -0.5
-        far = tf.minimum(x, 2.0)
-        weights = tf.where(x < 1, (1.5 * x - 2.5) * x * x + 1, ((2.5 - 0.5 * far) * far - 4) * far + 2)
-    else:
-        weights = tf.maximum(1 - x, 0.0)
+def _resampling_matrix(old_length: tf.Tensor, new_length: Size, antialias: bool, method: str) -> tf.Tensor:
+    """The weight of each old pixel in each new one along one axis, [new_length, old_length]."""
+    ratio = tf.cast(old_length, tf.float32) / tf.cast(new_length, tf.float32)
+    old_centres = tf.cast(tf.range(old_length), tf.float32)
+    new_centres = (tf.cast(tf.range(new_length), tf.float32)[:, None] + 0.5) * ratio - 0.5
+    filter_scale = tf.maximum(ratio, 1.0) if antialias else 1.0
+    distances = tf.abs(old_centres - new_centres) / filter_scale
+    weights = _cubic_filter(distances) if method == "bicubic" else tf.maximum(1 - distances, 0.0)
     return weights / tf.reduce_sum(weights, 1, keepdims=True)
 
 
-def _in_range(images: tf.Tensor, method: str) -> tf.Tensor:
+def _cubic_filter(distances: tf.Tensor) -> tf.Tensor:
+    """Keys's kernel with a = -0.5, which is zero from a distance of 2."""
+    near = (1.5 * distances - 2.5) * distances * distances + 1
+    clipped = tf.minimum(distances, 2.0)
+    far = ((2.5 - 0.5 * clipped) * clipped - 4) * clipped + 2
+    return tf.where(distances < 1, near, far)
+
+
+def _without_overshoot(images: tf.Tensor, method: str) -> tf.Tensor:
     return tf.clip_by_value(images, 0.0, 255.0) if method == "bicubic" else images
 
 
 def centre_square(images: tf.Tensor, share: float) -> tf.Tensor:
-    """The middle of one image or a batch: a square with `share` of the short side."""
+    """Return the middle of one image or a batch: a square whose side is `share` of the short side."""
     height, width = images.shape[-3:-1]
     if share == 1 and height is not None and height == width:
         return images
@@ -63,46 +88,70 @@ def centre_square(images: tf.Tensor, share: float) -> tf.Tensor:
 
 
 def centre_window(extent: tf.Tensor, share: float) -> tf.Tensor:
-    side = tf.maximum(1, tf.cast(tf.round(tf.cast(tf.reduce_min(extent), tf.float32) * share), tf.int32))
-    return tf.concat([(extent - side) // 2, [side, side]], 0)
+    """Return the window of `centre_square` in an image of this extent."""
+    short_side = tf.cast(tf.reduce_min(extent), tf.float32)
+    side = tf.maximum(1, tf.cast(tf.round(short_side * share), tf.int32))
+    corner = (extent - side) // 2
+    return tf.concat([corner, [side, side]], 0)
 
 
 def random_window(
     extent: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
 ) -> tf.Tensor:
-    start, size, _ = tf.image.stateless_sample_distorted_bounding_box(
-        tf.concat([extent, [3]], 0),
-        tf.zeros([1, 0, 4]),
-        seed,
+    """Draw the window of a random resized crop.
+
+    Args:
+        extent: The image's [height, width].
+        seed: The example's seed, [2].
+        area: The least and the most of the image's area that the window covers.
+        aspect: The least and the most of the window's width over its height.
+    """
+    corner, size, _ = tf.image.stateless_sample_distorted_bounding_box(
+        image_size=tf.concat([extent, [3]], 0),
+        bounding_boxes=tf.zeros([1, 0, 4]),
+        seed=seed,
         min_object_covered=0.0,
         aspect_ratio_range=aspect,
         area_range=area,
         max_attempts=100,
         use_image_if_no_bounding_boxes=True,
     )
-    return tf.concat([start[:2], size[:2]], 0)
+    return tf.concat([corner[:2], size[:2]], 0)
 
 
 def random_region(
     image: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
 ) -> tf.Tensor:
+    """Crop one image to its `random_window`."""
     return cropped(image, lambda extent: random_window(extent, seed, area, aspect))
 
 
 def mirrored_at_random(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """What `shift_and_flip` does to one image that is not shifted."""
+    """Mirror one image, [height, width, channels], if `shift_and_flip` would mirror it in a batch."""
     return tf.cond(seed[1] % 2 == 1, lambda: tf.reverse(image, [1]), lambda: image)
 
 
 def shift_and_flip(images: tf.Tensor, seeds: tf.Tensor, pixels: int, flip: bool) -> tf.Tensor:
-    """Move each image of a batch by up to `pixels`, repeating its edge, and mirror half of them."""
+    """Move each image of a batch at random, repeating its edge, and mirror half of them.
+
+    Args:
+        images: [n, height, width, channels].
+        seeds: Each example's seed, [n, 2].
+        pixels: The most that an image moves along each axis.
+        flip: Whether to mirror.
+    """
     height, width = images.shape[1:3]
-    span = 2 * pixels + 1
     # The seeds are hashes already, so their digits serve as random numbers.
-    down, right = seeds[:, :1] % span - pixels, seeds[:, :1] // span % span - pixels
-    columns = tf.clip_by_value(tf.range(width) + right, 0, width - 1)
+    shift_draws = seeds[:, :1]
+    choices = 2 * pixels + 1
+    down = shift_draws % choices - pixels
+    right = shift_draws // choices % choices - pixels
+
+    source_columns = tf.clip_by_value(tf.range(width) + right, 0, width - 1)
     if flip:
-        columns = tf.where(seeds[:, 1:] % 2 == 1, width - 1 - columns, columns)
+        is_mirrored = seeds[:, 1:] % 2 == 1
+        source_columns = tf.where(is_mirrored, width - 1 - source_columns, source_columns)
     if pixels:
-        images = tf.gather(images, tf.clip_by_value(tf.range(height) + down, 0, height - 1), axis=1, batch_dims=1)
-    return tf.gather(images, columns, axis=2, batch_dims=1)
+        source_rows = tf.clip_by_value(tf.range(height) + down, 0, height - 1)
+        images = tf.gather(images, source_rows, axis=1, batch_dims=1)
+    return tf.gather(images, source_columns, axis=2, batch_dims=1)
