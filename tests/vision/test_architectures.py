@@ -15,6 +15,7 @@ from support import downloaded, sample, saved_state
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.models import ResNet18, ResNet50, ViTB16, create_model
+from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.layers.convolution import IMAGENET_MEAN, IMAGENET_STD, GroupedConv2D
 from tf_examples.models.weights import WeightsError
 
@@ -63,7 +64,7 @@ def test_keras_applications_files_give_their_logits(ours, theirs, mean, std):
     peer.save_weights("new.weights.h5")
     for path in ("new.weights.h5", save_as_keras_2(peer, "old.h5")):
         np.testing.assert_allclose(create_model(ours, weights=path)(x), expected, atol=1e-4 * np.abs(expected).max())
-    assert create_model(ours, weights="old.h5", num_classes=3).new_layers == ("logits",)
+    assert load_report(create_model(ours, weights="old.h5", num_classes=3)).new_layers == ("logits",)
 
 
 @pytest.mark.slow
