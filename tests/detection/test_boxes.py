@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from pycocotools import mask as mask_tools
 
 from tf_examples.models import create_model
+from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.detection.boxes import decode, encode, iou, match, non_max_suppression
 from tf_examples.models.detection.roi_align import RoiAlign
 from tf_examples.models.layers.convolution import IMAGENET_MEAN, IMAGENET_STD
@@ -109,6 +110,6 @@ def test_a_classifier_fills_the_backbone_and_a_detector_gets_new_classes():
     first = create_model("mask_rcnn", weights="classifier.weights.h5", num_classes=2, **small)
     first.save_weights("detector.weights.h5")
     second = create_model("mask_rcnn", weights="detector.weights.h5", num_classes=3, **small)
-    assert set(second.new_layers) == {"head_class_logits", "head_box_logits", "head_mask_logits"}
+    assert set(load_report(second).new_layers) == {"head_class_logits", "head_box_logits", "head_mask_logits"}
     for name, source in (("stage4_block2_2_conv", classifier), ("head_fpn2", first)):
         np.testing.assert_array_equal(second.get_layer(name).kernel, source.get_layer(name).kernel)
