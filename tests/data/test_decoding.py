@@ -6,14 +6,21 @@ import io
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from tf_examples.data import images
 from tf_examples.data.order import seed_pairs
 from tf_examples.tasks.shared import image_ops
 
-SIDEWAYS, UNSET = Image.Exif(), Image.Exif()
-SIDEWAYS[0x0112], UNSET[0x0112] = 6, 0
+
+def exif_with(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    return exif
+
+
+SIDEWAYS = exif_with(6)
+UNSET = exif_with(0)
 
 
 @pytest.mark.parametrize(
@@ -32,9 +39,10 @@ SIDEWAYS[0x0112], UNSET[0x0112] = 6, 0
 )
 def test_a_window_matches_pillows_crop(kind, mode, options):
     coarse = Image.fromarray(np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8))
-    coarse.resize((91, 61)).convert(mode).save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    coarse.resize((91, 61)).convert(mode).save(file, kind, **options)
     whole = np.asarray(ImageOps.exif_transpose(Image.open(file)).convert("RGB"), np.float32)
-    native, _ = images.check(file)
+    native = images.check(file).native
     window = functools.partial(image_ops.random_window, area=(0.05, 1.0), aspect=(0.5, 2.0))
 
     @tf.function
@@ -50,7 +58,8 @@ def test_a_window_matches_pillows_crop(kind, mode, options):
 
 
 def test_one_image_is_mirrored_as_its_batch_would_be():
-    batch, seeds = tf.random.stateless_uniform([16, 4, 5, 3], [0, 0]), seed_pairs(np.arange(16))
+    batch = tf.random.stateless_uniform([16, 4, 5, 3], [0, 0])
+    seeds = seed_pairs(np.arange(16))
     each = np.stack([image_ops.mirrored_at_random(image, seed) for image, seed in zip(batch, seeds, strict=True)])
     np.testing.assert_array_equal(each, image_ops.shift_and_flip(batch, seeds, 0, True))
     assert 3 < (each != batch).numpy().any((1, 2, 3)).sum() < 13

@@ -19,13 +19,16 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfds
-from tf_examples.data.classification import ReadOptions, open_labelled_images
+from tf_examples.data.classification import LabelledImages, ReadOptions, open_labelled_images
+from tf_examples.data.readers import Reader
+from tf_examples.data.source import Columns
+from tf_examples.registry import READERS
 
 RED = COLOURS["red"]
 
 
-def opened(folder="data", where=None, **wanted):
-    return open_labelled_images(DataSection(dir=folder, **where or {}), ReadOptions(Path("cache"), **wanted))
+def opened(folder="data", where=None, **options):
+    return open_labelled_images(DataSection(dir=folder, **where or {}), ReadOptions(Path("cache"), **options))
 
 
 def pictures_of(data, source):
@@ -46,7 +49,8 @@ def assert_colours_follow_labels(data, source, count):
 
 @pytest.mark.parametrize(("train", "evaluation"), [("train", "val"), ("Training", "VALIDATION"), ("train", "test")])
 def test_split_folders_in_any_letter_case(train, evaluation):
-    class_folders(f"data/{train}"), class_folders(f"data/{evaluation}", 2)
+    class_folders(f"data/{train}")
+    class_folders(f"data/{evaluation}", 2)
     data = opened()
     assert data.class_names == list(COLOURS)
     assert_colours_follow_labels(data, data.train, 12)
@@ -95,13 +99,15 @@ def test_a_photo_taken_sideways_is_turned_upright():
 
 def test_bad_images_are_all_named_and_skipping_them_is_counted(capsys):
     class_folders("data")
-    put("data/red/cut.jpg", noise()[:900]), put("data/blue/empty.png", b"")
+    put("data/red/cut.jpg", noise()[:900])
+    put("data/blue/empty.png", b"")
     with pytest.raises(UsageError, match=r"(?s)2 bad image.*empty.png is empty.*cut.jpg is damaged"):
         opened()
     data = opened(skip_bad=True)
     assert (len(data.train), data.skipped) == (12, 2)
     assert "skipped 2 bad image" in capsys.readouterr().err
-    put("data/red/cut.jpg", noise()), put("data/blue/empty.png", noise())
+    put("data/red/cut.jpg", noise())
+    put("data/blue/empty.png", noise())
     assert len(opened().train) == 14
 
 
@@ -188,6 +194,28 @@ def test_records_with_bad_contents(labels, picture, words):
     imagenet_records("data/train-00000-of-00001", labels, picture)
     with pytest.raises(UsageError, match=words):
         opened()
+
+
+def test_splits_in_two_formats_are_refused():
+    class_folders("data/train")
+    imagenet_records("data/val/val-00000-of-00001", [1])
+    with pytest.raises(UsageError, match=r"different formats \(class_folders and imagenet_records"):
+        opened()
+
+
+def test_a_registered_reader_is_given_the_splits_that_it_recognises(monkeypatch):
+    def read(train, evaluation, options):
+        sources = [Columns(dict(np.load(paths[0]))) for paths in (train, evaluation)]
+        return LabelledImages(*sources, class_names=list(COLOURS), shape=(2, 2, 3))
+
+    monkeypatch.setattr(READERS, "_entries", dict(READERS._entries))
+    READERS.add("npz_images", Reader(lambda path: path.suffix == ".npz", read), kind="labelled_images")
+    for name, labels in (("first", [0, 1, 2]), ("second", [2])):
+        colours = np.array(list(COLOURS.values()), np.uint8)[labels]
+        np.savez(name, x=np.tile(colours[:, None, None], (2, 2, 1)), y=labels)
+    data = opened(None, where={"train": "first.npz", "eval": "second.npz"})
+    assert_colours_follow_labels(data, data.train, 3)
+    assert_colours_follow_labels(data, data.eval, 1)
 
 
 @functools.cache

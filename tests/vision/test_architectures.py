@@ -46,10 +46,8 @@ def test_the_original_unet_turns_572_pixels_into_388():
 
 @pytest.mark.parametrize(("channels", "groups"), [(128, 32), (24, 3), (128, 2)])
 def test_grouped_convolution_is_tensorflows(channels, groups):
-    x, layer = (
-        pictures(5)[..., :1] * np.random.default_rng(0).normal(size=channels).astype("f"),
-        GroupedConv2D(channels, 3, groups=groups),
-    )
+    x = pictures(5)[..., :1] * np.random.default_rng(0).normal(size=channels).astype("f")
+    layer = GroupedConv2D(channels, 3, groups=groups)
     np.testing.assert_allclose(layer(x), tf.nn.conv2d(x, layer.kernel, 1, "VALID"), rtol=1e-4, atol=1e-3)
 
 
@@ -59,7 +57,8 @@ def test_grouped_convolution_is_tensorflows(channels, groups):
     [("densenet121", "DenseNet121", IMAGENET_MEAN, IMAGENET_STD), ("mobilenet_v2", "MobileNetV2", 127.5, 127.5)],
 )
 def test_keras_applications_files_give_their_logits(ours, theirs, mean, std):
-    peer, x = application(theirs, input_shape=(64, 64, 3), classifier_activation=None), pictures(64)
+    peer = application(theirs, input_shape=(64, 64, 3), classifier_activation=None)
+    x = pictures(64)
     expected = peer((x - mean) / std).numpy()
     peer.save_weights("new.weights.h5")
     for path in ("new.weights.h5", save_as_keras_2(peer, "old.h5")):
@@ -74,8 +73,10 @@ def test_keras_applications_files_give_their_logits(ours, theirs, mean, std):
 )
 @pytest.mark.exhaustive
 def test_hub_checkpoints_give_the_logits_of_transformers(build, name, std):
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    x, peer = pictures(224), transformers.AutoModelForImageClassification.from_pretrained(downloaded(name))
+    torch = pytest.importorskip("torch")
+    transformers = pytest.importorskip("transformers")
+    x = pictures(224)
+    peer = transformers.AutoModelForImageClassification.from_pretrained(downloaded(name))
     scaled = ((x - (IMAGENET_MEAN if build is ResNet50 else 127.5)) / std).astype(np.float32)
     expected = peer(torch.from_numpy(scaled).permute(0, 3, 1, 2)).logits.detach()
     np.testing.assert_allclose(build(weights=name)(x), expected, atol=1e-3)
@@ -95,22 +96,21 @@ def test_real_pictures_are_classified_as_in_pytorch(name, least, most):
 
 def timm_folder(width=4, **changes):
     """A narrow ResNet-18 under timm's names."""
-    random, tensors = np.random.default_rng(0), {"fc.weight": np.ones((5, 8 * width)), "fc.bias": np.ones(5)}
+    random = np.random.default_rng(0)
+    tensors = {"fc.weight": np.ones((5, 8 * width)), "fc.bias": np.ones(5)}
 
     def add(conv, bn, *shape):
         tensors[f"{conv}.weight"] = random.normal(0, 0.2, shape)
-        tensors.update(
-            {
-                f"{bn}.{part}": random.uniform(0.5, 1, shape[0])
-                for part in ("weight", "bias", "running_mean", "running_var")
-            }
-        )
+        for part in ("weight", "bias", "running_mean", "running_var"):
+            tensors[f"{bn}.{part}"] = random.uniform(0.5, 1, shape[0])
 
     add("conv1", "bn1", width, 3, 7, 7)
     for stage, block, part in np.ndindex(4, 2, 2):
-        name, outputs, narrows = f"layer{stage + 1}.{block}", width << stage, stage and not (block or part)
-        add(f"{name}.conv{part + 1}", f"{name}.bn{part + 1}", outputs, outputs >> bool(narrows), 3, 3)
-        if narrows:
+        name = f"layer{stage + 1}.{block}"
+        outputs = width * 2**stage
+        widens = stage > 0 and block == 0 and part == 0
+        add(f"{name}.conv{part + 1}", f"{name}.bn{part + 1}", outputs, outputs // 2 if widens else outputs, 3, 3)
+        if widens:
             add(f"{name}.downsample.0", f"{name}.downsample.1", outputs, outputs // 2, 1, 1)
     Path("hub").mkdir(exist_ok=True)
     save_file(
@@ -148,7 +148,8 @@ def test_fine_tuning_keeps_a_frozen_backbone_and_the_checkpoints_preprocessing(c
         tf_examples.evaluate("resnet18", **flags, set=settings)
     trained = tf_examples.train("resnet18", **flags, set=settings | {"freeze": ["backbone"]}, model_dir="run")
     assert "and so new: logits" in capsys.readouterr().err
-    state, stored = saved_state("run"), load_file("hub/model.safetensors")
+    state = saved_state("run")
+    stored = load_file("hub/model.safetensors")
     np.testing.assert_allclose(state["model/0"], stored["conv1.weight"].transpose(2, 3, 1, 0), rtol=1e-6)
     np.testing.assert_allclose(state["model/3"], stored["bn1.running_mean"], rtol=1e-6)
     config = Path("run/config.yaml").read_text()
