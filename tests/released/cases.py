@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+from released import history
 
 import tf_examples
 from tf_examples.cli.main import dispatch
@@ -34,6 +35,7 @@ class Case:
         settings: Recipe fields to change.
         stored: Whether the run folder is kept as well as the curve.
         inputs: The kind of file that `predict` is given, as named in inputs.py.
+        starts_from: The case whose stored run is given as `--weights`.
     """
 
     name: str
@@ -42,6 +44,7 @@ class Case:
     settings: dict = field(default_factory=dict)
     stored: bool = True
     inputs: str | None = None
+    starts_from: str | None = None
 
     @property
     def data(self):
@@ -77,9 +80,9 @@ def family(domain, name, task, inputs):
     return Case(f"{domain}-{name}-{task}", name, task, inputs=inputs)
 
 
-def variant(domain, name, task, label, settings):
+def variant(domain, name, task, label, settings, starts_from=None):
     """A family with settings that its `tiny` recipe leaves off."""
-    return Case(f"{domain}-{name}-{task}-{label}", name, task, settings, stored=False)
+    return Case(f"{domain}-{name}-{task}-{label}", name, task, settings, stored=False, starts_from=starts_from)
 
 
 def optimizer(label, **fields):
@@ -117,7 +120,18 @@ AUGMENTATION = {
     "augment.cutmix": 1.0,
     "loss.label_smoothing": 0.1,
 }
-EVENT_LOSS = {"loss.event": "gen_jet_logcosh", "loss.event_weight": 2, "loss.class_by_pt": True}
+# Under the `tiny` recipe's own momentum head, every regression loss on synthetic events is 0.
+EVERY_LOSS = {
+    "model.heads.momentum": "pt_correction",
+    "loss.class_by_pt": True,
+    "loss.regression_by_pt": True,
+    "loss.energy.kind": "squared_log",
+    "loss.event": "gen_jet_logcosh",
+    "loss.met.weight": 0.1,
+}
+FROZEN = {"freeze": ["backbone"]}
+# The student starts from scratch, so that it disagrees with the teacher.
+TEACHER = {"model.weights": None, "seed": 1, "distillation.teacher": "earlier/run", "distillation.temperature": 0.25}
 SMALL_ATTENTION = {
     "model.width": 16,
     "model.attention_heads": 2,
@@ -131,6 +145,8 @@ SMALL_ATTENTION = {
 CASES = [
     *(family("vision", name, "classification", "pictures") for name in CLASSIFIERS),
     variant("vision", "resnet", "classification", "augmented", AUGMENTATION),
+    variant("vision", "resnet", "classification", "rand_augment", {"augment.rand_augment": 2}),
+    variant("vision", "resnet", "classification", "fine_tuned", FROZEN, "vision-resnet-classification"),
     *(
         family("segmentation", name, "segmentation", "grey_pictures")
         for name in ("unet2d", "unet_industrial", "segnet")
@@ -140,6 +156,8 @@ CASES = [
     *(family("detection", name, "detection", "pictures") for name in ("ssd", "retinanet", "efficientdet", "mask_rcnn")),
     *encoders(),
     variant("language", "bert", "classification", "dropout", {"model.dropout": 0.2, "model.attention_dropout": 0.2}),
+    variant("language", "bert", "classification", "fine_tuned", {}, "language-bert-pretraining"),
+    variant("language", "bert", "pretraining", "distilled", TEACHER, "language-bert-pretraining"),
     family("language", "transformer", "translation", "sentences"),
     family("language", "t5", "text_to_text", "sentences"),
     family("tables", "wide_deep", "classification", "table"),
@@ -147,7 +165,7 @@ CASES = [
     family("tables", "fused_mlp", "regression", "table"),
     family("fields", "fused_mlp", "image_fitting", "pictures"),
     family("physics", "mlpf", "particle_flow", "events"),
-    variant("physics", "mlpf", "particle_flow", "event_loss", EVENT_LOSS),
+    variant("physics", "mlpf", "particle_flow", "every_loss", EVERY_LOSS),
     Case("physics-mlpf_transformer-particle_flow", "mlpf_transformer", "particle_flow", SMALL_ATTENTION),
     Case("custom-classification", perceptron, "classification"),
     Case("custom-regression", perceptron, "regression"),
@@ -175,7 +193,11 @@ CASES = [
 
 def train(case, run):
     """Train a case from its start, and return its curve and its final metrics."""
-    result = tf_examples.train(case.model, **case.flags(model_dir=run, steps=STEPS))
+    flags = case.flags(model_dir=run, steps=STEPS)
+    if case.starts_from:
+        history.unpack_run(case.starts_from, "earlier")
+        flags["weights"] = "earlier/run"
+    result = tf_examples.train(case.model, **flags)
     return outcome(result, run, after_step=0)
 
 

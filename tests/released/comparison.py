@@ -14,10 +14,11 @@ from PIL import Image
 # For one pass through stored weights.
 FORWARD = 1e-4
 # For what follows updates, by domain. Other kernels, vector widths and thread counts move most curves by under 1e-6.
-# A ReLU that flips moves them further, and so does Adam where it makes a whole step of a gradient that is only
-# rounding: by 1e-5 in CycleGAN, and 1e-4 in the detectors.
+# They move further, by up to 3e-4, where Adam makes a whole step of a gradient that is only rounding.
 TRAINING = 1e-4
 SENSITIVE = {"vision": 5e-4, "segmentation": 5e-4, "physics": 5e-4, "generative": 3e-3, "detection": 3e-3}
+# In those domains a ReLU may flip, which makes the gradient jump although the loss does not: by 2e-3 in CycleGAN.
+GRADIENT_FACTOR = 10
 # Values near zero are compared as if they were this large.
 SMALLEST_SCALE = 0.01
 # A near tie may move one pixel, box or pair of rows to the other side in these.
@@ -55,13 +56,20 @@ def assert_same_outcome(found, expected, case):
     """Compare what `cases.train` or `cases.resume` returned for a case."""
     if case.name.endswith("dropout") and os.environ.get("TF_EXAMPLES_KERNELS") == "off":
         pytest.skip("the curve was recorded with the native dropout, which draws other masks")
-    tolerance = SENSITIVE.get(case.name.partition("-")[0], TRAINING)
-    assert (found["step"], found["examples"]) == (expected["step"], expected["examples"])
-    assert_close(found["curve"], expected["curve"], tolerance, "curve")
-    assert_same_metrics(found["metrics"], expected["metrics"], tolerance)
+    domain = case.name.partition("-")[0]
+    tolerance = SENSITIVE.get(domain, TRAINING)
     # Python computes the rates, in double precision.
-    rates = [record["learning_rate"] for record in expected["curve"]]
-    assert [record["learning_rate"] for record in found["curve"]] == pytest.approx(rates, rel=1e-6)
+    special = {"learning_rate": 1e-6}
+    if domain in SENSITIVE:
+        special["gradient_norm"] = GRADIENT_FACTOR * tolerance
+
+    assert (found["step"], found["examples"]) == (expected["step"], expected["examples"])
+    for index, (found_record, record) in enumerate(zip(found["curve"], expected["curve"], strict=True)):
+        # The first loss comes before any update.
+        usual = tolerance if index else FORWARD
+        for name, value in record.items():
+            assert_close(found_record[name], value, special.get(name, usual), f"curve/{index}/{name}")
+    assert_same_metrics(found["metrics"], expected["metrics"], tolerance)
 
 
 def assert_same_array(found, expected, tolerance):

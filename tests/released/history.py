@@ -1,6 +1,7 @@
 """The released source, from git, and the places where its results are kept."""
 
 import subprocess
+import tarfile
 from pathlib import Path
 
 RELEASED = "dd7b332"
@@ -18,3 +19,9 @@ def unpack(commit, folder):
     """Write the files of a commit into a folder."""
     archive = subprocess.run(["git", "archive", commit], cwd=HERE.parent.parent, capture_output=True, check=True)
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+
+
+def unpack_run(case_name, folder):
+    """Write a case's stored run, and what was recorded with it, into a folder."""
+    with tarfile.open(ARCHIVES / f"{case_name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")

@@ -1,7 +1,6 @@
 """Run folders that the released code wrote still do everything that they did then."""
 
 import json
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +47,7 @@ def each_of(chosen):
 
 @pytest.fixture(autouse=True)
 def _unpacked(case, tmp_path):
-    with tarfile.open(history.ARCHIVES / f"{case.name}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    history.unpack_run(case.name, tmp_path)
 
 
 def read_json(path):
