@@ -42,7 +42,7 @@ def flop_per_example(trainer: Any) -> float:
     import tensorflow as tf
     from tensorflow.python.framework import op_callbacks
 
-    from tf_examples.engine.gradients import Divisors, Gradients
+    from tf_examples.engine.step.gradients import Divisors, GradientFunction
 
     total = examples = 0
 
@@ -54,7 +54,9 @@ def flop_per_example(trainer: Any) -> float:
         named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
         total += flop_of(tf.compat.as_str(op), shapes, named)
 
-    gradients, one, seen = Gradients(trainer.state, trainer.opened.task), tf.constant(1.0), set()
+    gradients = GradientFunction(trainer.model, trainer.task, trainer.task.parts(trainer.model))
+    one = tf.constant(1.0)
+    seen = set()
     for _ in range(4):
         ((batch,),) = trainer.next_batches()
         if (shapes := repr({key: value.shape for key, value in batch.items()})) in seen:
@@ -65,5 +67,5 @@ def flop_per_example(trainer: Any) -> float:
             gradients(batch, tf.constant([0, 0]), Divisors(one, {}), one)
         finally:
             op_callbacks.remove_op_callback(count)
-        examples += trainer.examples
+        examples += len(batch["weight"])
     return total / examples

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import tf_examples
-from tf_examples.api import run_prediction
 from tf_examples.config.options import Options
+from tf_examples.jobs import run_prediction
 
 LEAST_GAIN = 0.2
 

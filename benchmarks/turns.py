@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import ctypes
 import json
 import os
@@ -136,21 +138,17 @@ def matrix_product(library: str) -> Step:
     return lambda: tf.matmul(matrix, matrix)
 
 
+# A trainer's input is closed when the process ends.
+_open_trainers = contextlib.ExitStack()
+atexit.register(_open_trainers.close)
+
+
 def engine_trainer(flags: dict[str, Any]) -> Any:
     """Under these flags of `train`, and ready for its first step."""
     from tf_examples.config.options import Options
-    from tf_examples.config.resolve import resolve
-    from tf_examples.engine import runtime
+    from tf_examples.jobs import create_trainer
 
-    options = Options(**flags, device="cpu")
-    recipe = resolve(options)
-    running = runtime.start(options, recipe)
-    from tf_examples.engine.assembly import Given
-    from tf_examples.engine.train import prepare_trainer
-
-    trainer = prepare_trainer(recipe, Given(), running)
-    trainer.start()
-    return trainer
+    return _open_trainers.enter_context(create_trainer(Options(**flags, device="cpu")))
 
 
 def engine_step(flags: dict[str, Any]) -> Step:
@@ -159,16 +157,14 @@ def engine_step(flags: dict[str, Any]) -> Step:
 
 
 def step_of(trainer: Any) -> Step:
-    from tf_examples.engine.step import Votes
-
-    parameters = trainer.state.model.count_params()
+    parameters = trainer.model.count_params()
 
     def step() -> dict[str, float]:
-        loss = sum(trainer.advance(Votes()).losses.values())
+        result = trainer.train_step()
         return {
-            "examples": trainer.examples,
+            "examples": result.examples,
             "input_seconds": trainer.input_seconds,
-            "loss": loss,
+            "loss": result.loss,
             "parameters": parameters,
         }
 

@@ -44,15 +44,15 @@ def train_regularised(**flags):
 
 def train_unreduced(**flags):
     """With the gradients' reduction taken out, as Horovod's own optimizer wrapper does under Keras 3."""
-    from tf_examples.engine.step import Step
+    from tf_examples.engine.step import graphs
 
-    reduce = Step._reduce
+    reduce = graphs.reduce_contributions
 
-    def keep_own_gradients(self, own, scale, votes):
-        total, summary = reduce(self, own, scale, votes)
+    def keep_own_gradients(own, *arguments):
+        total, summary = reduce(own, *arguments)
         return total._replace(dense=own.dense), summary
 
-    with mock.patch.object(Step, "_reduce", keep_own_gradients):
+    with mock.patch.object(graphs, "reduce_contributions", keep_own_gradients):
         return tf_examples.train(data=None, **flags)
 
 

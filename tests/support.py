@@ -15,7 +15,7 @@ import pytest
 from rank_script import make_call
 
 from tf_examples.distributed.strategies import has_horovod
-from tf_examples.engine import checkpoints
+from tf_examples.engine.checkpoint.files import CheckpointFolder
 from tf_examples.models.convert.locate import WeightsError, locate
 
 ROOT = Path(__file__).parent.parent
@@ -124,7 +124,7 @@ def on_ranks(ranks, calls, env=None):
 
 def saved_state(model_dir):
     """The arrays of a run's newest checkpoint."""
-    return checkpoints.Checkpoints(Path(model_dir, "checkpoints")).newest_whole()[1].arrays
+    return CheckpointFolder(Path(model_dir, "checkpoints")).newest_whole()[1].arrays
 
 
 def distance(first_dir, second_dir, prefix="model/"):

@@ -11,17 +11,88 @@ from typing import TYPE_CHECKING, Any
 from tf_examples.errors import RunError, Stopped, UsageError
 
 if TYPE_CHECKING:
-    from tf_examples.api import evaluate, train
+    from tf_examples.api import evaluate, load, train
+    from tf_examples.callbacks.base import Callback, Run
+    from tf_examples.config.recipe import Recipe
+    from tf_examples.config.section import Section
+    from tf_examples.data.source import Splits
     from tf_examples.kernels import accelerate
-    from tf_examples.tasks.base import Task
+    from tf_examples.loggers.base import Logger
+    from tf_examples.loggers.settings import LoggerSettings
+    from tf_examples.optimizers.schedules import Schedule
+    from tf_examples.optimizers.settings import OptimizerSettings
+    from tf_examples.plugins import (
+        register_logger,
+        register_model,
+        register_optimizer,
+        register_reader,
+        register_schedule,
+        register_task,
+    )
+    from tf_examples.tasks.base import Batch, Part, Rows, Scores, Task, Totals, weighted_sum
+    from tf_examples.tasks.predictor import Predictor
+    from tf_examples.train_result import TrainResult
 
-__version__ = "0.1.0"
-__all__ = ["RunError", "Stopped", "Task", "UsageError", "accelerate", "evaluate", "train"]
+__version__ = "0.2.0"
+__all__ = [
+    "Batch",
+    "Callback",
+    "Logger",
+    "LoggerSettings",
+    "OptimizerSettings",
+    "Part",
+    "Predictor",
+    "Recipe",
+    "Rows",
+    "Run",
+    "RunError",
+    "Schedule",
+    "Scores",
+    "Section",
+    "Splits",
+    "Stopped",
+    "Task",
+    "Totals",
+    "TrainResult",
+    "UsageError",
+    "accelerate",
+    "evaluate",
+    "load",
+    "register_logger",
+    "register_model",
+    "register_optimizer",
+    "register_reader",
+    "register_schedule",
+    "register_task",
+    "train",
+    "weighted_sum",
+]
 
-_HOMES = {"train": ".api", "evaluate": ".api", "accelerate": ".kernels", "Task": ".tasks.base"}
+# The same names as above, under the module that defines them.
+_NAMES_BY_MODULE = {
+    "api": ("evaluate", "load", "train"),
+    "callbacks.base": ("Callback", "Run"),
+    "config.recipe": ("Recipe",),
+    "config.section": ("Section",),
+    "data.source": ("Splits",),
+    "kernels": ("accelerate",),
+    "loggers.base": ("Logger",),
+    "loggers.settings": ("LoggerSettings",),
+    "optimizers.schedules": ("Schedule",),
+    "optimizers.settings": ("OptimizerSettings",),
+    "plugins": tuple(name for name in __all__ if name.startswith("register_")),
+    "tasks.base": ("Batch", "Part", "Rows", "Scores", "Task", "Totals", "weighted_sum"),
+    "tasks.predictor": ("Predictor",),
+    "train_result": ("TrainResult",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name], __name__), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return vars(importlib.import_module(f"{__name__}.{module}"))[name]
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,142 +1,227 @@
-"""Training and evaluation from Python, and the functions behind the commands."""
+"""`tf_examples.train`, `evaluate` and `load`."""
 
 from __future__ import annotations
 
-import dataclasses
+import functools
 import os
 import sys
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tf_examples import jobs
 from tf_examples.config.options import Options
-from tf_examples.config.recipe import Recipe
-from tf_examples.config.resolve import resolve
-from tf_examples.distributed.world import discover
-from tf_examples.engine import runtime
-from tf_examples.errors import UsageError, suggest
+from tf_examples.config.resolve import assignments
+from tf_examples.config.settings import UserObjects
+from tf_examples.config.stored import CONFIG_FILE
+from tf_examples.config.trees import flatten, nest
+from tf_examples.engine.runtime import import_tensorflow_early
+from tf_examples.errors import UsageError
 
 if TYPE_CHECKING:
+    import keras
+
     from tf_examples.tasks.base import Task
+    from tf_examples.tasks.predictor import Predictor
+    from tf_examples.train_result import TrainResult
 
-Result = dict[str, Any]
-Model = str | Callable[..., Any]
-
-_EXPORT_FORMATS = {"saved_model": "saved_model", "savedmodel": "saved_model", "onnx": "onnx"}
+_TRAINING_FLAGS = ("loggers", "dry_run")
 
 
 def train(
-    model: Model, *, data: Any, eval_data: Any = None, task: str | Task | None = None, loss: Any = None, **flags: Any
-) -> Result:
-    """Train, evaluate and save, and return the result object on every rank.
+    model: str | Callable[..., keras.Model] | None,
+    *,
+    data: Any,
+    eval_data: Any = None,
+    task: str | Task | type[Task] | None = None,
+    loss: Any = None,
+    callbacks: Sequence[Any] | None = None,
+    metrics: Sequence[Any] | None = None,
+    optimizer: keras.optimizers.Optimizer | Callable[[], keras.optimizers.Optimizer] | None = None,
+    **flags: Any,
+) -> TrainResult:
+    """Train, evaluate and save a model. The same call works alone and on every rank of a launched job.
 
     Args:
-        model: A name, or a function that builds a `keras.Model`. It is passed `input_shape` and `num_classes` if it
-            asks for them.
-        data: A path, a data set name, `(inputs, targets)` arrays, anything with `len` and indexing, or a
+        model: A family or preset such as `"resnet50"`, or a function that builds a `keras.Model`. The function is
+            passed `input_shape` and `num_classes` if it asks for them. None resumes the run in `model_dir`.
+        data: A path, a data set's name, `(inputs, targets)` arrays, anything with `len` and indexing, or a
             `tf.data.Dataset`.
-        eval_data: The same kind of thing. Without it, the data's own split or a held-out part is used.
+        eval_data: The same kind of thing. Without it, the data's own split is used, or a part is held out.
         task: A task's name, or a `Task` of your own.
-        loss: Any per-example Keras loss.
-        **flags: Any flag of the `train` command. `set` may be a dictionary.
+        loss: Any per-example Keras loss. For a model of your own, one that is not categorical means regression.
+        callbacks: Keras callbacks, or `tf_examples.Callback`s. With any, every epoch ends on an evaluation.
+        metrics: Keras metrics. They are computed at each evaluation, and appear under their own names.
+        optimizer: A Keras optimizer, or a function that builds one. It keeps its own rate and schedule, and takes the
+            place of the recipe's `optimizer` and `schedule`.
+        **flags: Any flag of the `train` command, such as `epochs=10`. `set` may be a dictionary.
+
+    Returns:
+        The result object, a dictionary, with the attributes `model`, `history` and `model_dir`.
 
     Raises:
         UsageError: The arguments or the data are wrong.
         RunError: The run could not go on.
         Stopped: SIGTERM arrived, and a checkpoint was saved.
+
+    Example:
+        >>> def build(input_shape, num_classes):
+        ...     return keras.Sequential([keras.Input(input_shape), keras.layers.Dense(num_classes)])
+        >>> result = tf_examples.train(build, data=(x, y), epochs=10)
+        >>> result["metrics"]["accuracy"]
     """
-    return run_training(*_separate(model, data, eval_data, task, loss, flags))
+    options, objects = _sort_arguments(model, data, eval_data, task, loss, flags)
+    if optimizer is not None:
+        _refuse_optimizer_settings(options)
+    user = UserObjects(
+        **objects,
+        callbacks=_as_list(callbacks, "callbacks"),
+        metrics=_as_list(metrics, "metrics"),
+        optimizer=optimizer,
+    )
+    return jobs.run_training(options, user)
 
 
 def evaluate(
-    model: Model | None = None, *, data: Any = None, task: str | Task | None = None, loss: Any = None, **flags: Any
-) -> Result:
-    """Score the run in `model_dir`, or `model` with `weights`. The arguments are those of `train`."""
-    return run_evaluation(*_separate(model, data, None, task, loss, flags))
+    model: str | Callable[..., keras.Model] | None = None,
+    *,
+    data: Any = None,
+    task: str | Task | type[Task] | None = None,
+    loss: Any = None,
+    metrics: Sequence[Any] | None = None,
+    **flags: Any,
+) -> dict[str, Any]:
+    """Score the run in `model_dir`, or `model` with `weights`.
+
+    Args:
+        model: As for `train`. A run needs it only if its `model.keras` does not load without your code.
+        data: What to score. By default it is the run's own evaluation split.
+        task: As for `train`. A run that had a `Task` of your own needs it again.
+        loss: As for `train`.
+        metrics: Keras metrics, which appear under their own names.
+        **flags: Any flag of the `evaluate` command, such as `model_dir="run"` or `checkpoint="best"`.
+
+    Returns:
+        The result object, with `metrics` and the number of `examples`.
+
+    Example:
+        >>> tf_examples.evaluate(model_dir="run", data=(x_test, y_test))["metrics"]
+    """
+    _refuse_training_flags(flags)
+    options, objects = _sort_arguments(model, data, None, task, loss, flags)
+    return jobs.run_evaluation(options, UserObjects(**objects, metrics=_as_list(metrics, "metrics")))
 
 
-def run_training(options: Options, objects: dict[str, Any] | None = None) -> Result:
-    if options.checkpoint:
-        raise UsageError("--checkpoint is for evaluate; train resumes from the newest one")
-    recipe = resolve(options)
-    started = runtime.start(options, recipe)
-    # Only now may TensorFlow be imported.
-    from tf_examples.engine import assembly, train
+def load(
+    run_or_name: str | os.PathLike[str],
+    *,
+    model: str | Callable[..., keras.Model] | None = None,
+    task: str | None = None,
+    **flags: Any,
+) -> Predictor:
+    """Load a trained model with its preprocessing, ready to predict.
 
-    return train.train(recipe, assembly.Given(**objects or {}), started)
+    Args:
+        run_or_name: A run folder; or a Hugging Face name, a checkpoint's folder, or a weights file.
+        model: The family or preset, where the checkpoint does not say. For a run, the function that built it, if its
+            `model.keras` does not load without your code.
+        task: The task, where the checkpoint does not say.
+        **flags: Any flag of the `predict` command, such as `checkpoint="best"` or `device="cpu"`.
 
+    Returns:
+        A predictor, with `.model` and `.predict(inputs)`.
 
-def run_evaluation(options: Options, objects: dict[str, Any] | None = None) -> Result:
-    recipe, started = _start_on_trained(options)
-    from tf_examples.engine import assembly, evaluate
-
-    return evaluate.evaluate(recipe, assembly.Given(**objects or {}), started)
-
-
-def run_prediction(options: Options, inputs: Sequence[str], output: str | None = None) -> Result:
-    if not inputs or not all(inputs):
-        raise UsageError("--input is missing; name a file, a folder or a glob")
-    recipe, started = _start_on_trained(_alone(options))
-    from tf_examples.engine import assembly, predict
-
-    return predict.predict(recipe, assembly.Given(), started, inputs, _output_folder(options, output, "predictions"))
-
-
-def run_export(options: Options, formats: Sequence[str] = ("saved_model",), output: str | None = None) -> Result:
-    names = [name.strip().lower() for name in formats]
-    for name in set(names) - _EXPORT_FORMATS.keys():
-        raise UsageError(f"--format={name} is unknown; {suggest(name, set(_EXPORT_FORMATS.values()))}")
-    # An export holds plain convolutions, and its check runs them on one example, which oneDNN may do in scalar code.
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
-    # Weights are float32 under any precision, and a CPU traces no operation that only one device has.
-    recipe, started = _start_on_trained(dataclasses.replace(_alone(options), device="cpu", dtype="fp32"))
-    from tf_examples.engine import assembly, export
-
-    kinds = list(dict.fromkeys(_EXPORT_FORMATS[name] for name in names))
-    return export.export(recipe, assembly.Given(), started, kinds, _output_folder(options, output, "export"))
+    Example:
+        >>> predictor = tf_examples.load("run")
+        >>> predictor.predict(["cat.jpg", "dog.jpg"])[0]["label"]
+        'cat'
+    """
+    _refuse_training_flags(flags)
+    source = os.fspath(run_or_name)
+    if Path(source, CONFIG_FILE).expanduser().is_file():
+        flags = {"model_dir": source, **flags}
+    else:
+        flags = {"weights": source, **flags}
+        if model is None:
+            model, usual_task = _identify(source, Options.from_keywords(flags))
+            task = task or usual_task
+    options, objects = _sort_arguments(model, None, None, task, None, flags)
+    return jobs.load_predictor(options, UserObjects(**objects)).predictor
 
 
-def _start_on_trained(options: Options) -> tuple[Recipe, runtime.Runtime]:
-    if not (options.model_dir or options.weights):
-        raise UsageError("give --model_dir, or --model with --weights")
-    recipe = resolve(options, from_run=True)
-    return recipe, runtime.start(options, recipe)
+def _identify(source: str, options: Options) -> tuple[str, str]:
+    """The model and the task that a checkpoint says it is."""
+    import_tensorflow_early(options.runtime_settings())
+    from tf_examples.models.convert.identify import identify_checkpoint
+    from tf_examples.models.weights import WeightsError
+
+    try:
+        kind = identify_checkpoint(source)
+    except WeightsError as error:
+        raise UsageError(f"{source} is not a run folder, and does not load as a checkpoint: {error}") from error
+    return kind.model, kind.task
 
 
-def _alone(options: Options) -> Options:
-    if discover().size > 1:
-        raise UsageError("this command runs as one process; start it without a launcher")
-    return dataclasses.replace(options, strategy="single", jit="off")
-
-
-def _output_folder(options: Options, output: str | None, default_name: str) -> Path:
-    return Path(output or Path(options.model_dir or "", default_name)).expanduser()
-
-
-def _separate(
-    model: Model | None, data: Any, eval_data: Any, task: str | Task | None, loss: Any, flags: dict[str, Any]
+def _sort_arguments(
+    model: Any, data: Any, eval_data: Any, task: Any, loss: Any, flags: Mapping[str, Any]
 ) -> tuple[Options, dict[str, Any]]:
-    """Into what could have been a flag, and the objects that could not."""
+    """Separate what could have been a flag from the objects that could not, which are fields of `UserObjects`."""
     objects: dict[str, Any] = {"loss": loss}
-    if hasattr(model, "trainable_variables") and not isinstance(model, type):
+    if "keras" in sys.modules and isinstance(model, sys.modules["keras"].Layer):
         raise UsageError("pass a function that builds the model: it is built after devices and precision are set")
     if callable(model):
-        objects["build"] = model
-        model = f"{getattr(model, '__module__', 'python')}:{getattr(model, '__name__', 'model')}"
+        objects["build_model"] = model
+        model = _import_path(model)
 
-    is_named = [isinstance(value, str | os.PathLike) for value in (data, eval_data)]
-    if eval_data is not None and is_named[0] != is_named[1]:
+    is_named = isinstance(data, str | os.PathLike)
+    if eval_data is not None and is_named != isinstance(eval_data, str | os.PathLike):
         raise UsageError("data and eval_data must both be paths, or both be objects")
-    if is_named[0]:
-        looks_like_path = isinstance(data, os.PathLike) or os.path.exists(data) or data.startswith(("/", ".", "~"))  # noqa: PTH110
-        flags = {"data_dir" if looks_like_path else "dataset": data, "eval_data": eval_data, **flags}
+    if is_named:
+        flag = "data_dir" if _looks_like_path(data) else "dataset"
+        flags = {flag: data, "eval_data": eval_data, **flags}
     else:
         objects |= {"data": data, "eval_data": eval_data}
 
     if task is not None and not isinstance(task, str):
-        objects["task"], task = task() if isinstance(task, type) else task, None
-    elif task is None and loss is not None and "build" in objects and not is_named[0]:
-        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-        task = "classification" if "categorical" in name.lower() else "regression"
+        objects["task"] = task
+        task = _import_path(task)
+    elif task is None and loss is not None and "build_model" in objects and not is_named:
+        loss_name = loss if isinstance(loss, str) else _import_path(loss).rpartition(":")[2]
+        task = "classification" if "categorical" in loss_name.lower() else "regression"
     return Options.from_keywords({"model": model, "task": task, **flags}), objects
+
+
+def _import_path(value: Any) -> str:
+    """`module:name` of a function or a class, or of an object's class. It is for the run's record."""
+    while isinstance(value, functools.partial):
+        value = value.func
+    named = value if isinstance(value, type | types.FunctionType | types.MethodType) else type(value)
+    return f"{named.__module__}:{named.__name__}"
+
+
+def _looks_like_path(data: str | os.PathLike[str]) -> bool:
+    if isinstance(data, os.PathLike):
+        return True
+    return os.path.exists(data) or data.startswith(("/", ".", "~"))  # noqa: PTH110 - Path.exists raises on odd names
+
+
+def _as_list(values: Sequence[Any] | None, name: str) -> list[Any]:
+    if values is not None and not isinstance(values, list | tuple):
+        raise UsageError(f"{name} should be a list, not a {type(values).__name__}")
+    return list(values or ())
+
+
+def _refuse_training_flags(flags: Mapping[str, Any]) -> None:
+    for name in _TRAINING_FLAGS:
+        if name in flags:
+            raise UsageError(f"{name} is an option of train alone")
+
+
+def _refuse_optimizer_settings(options: Options) -> None:
+    keys = list(options.recipe_values())
+    for key, value in assignments(options.set):
+        keys += flatten(nest(key, value))
+    for key in keys:
+        if key.startswith(("optimizer.", "schedule.")):
+            raise UsageError(f"{key} cannot be set when an optimizer is passed; give it to the optimizer itself")

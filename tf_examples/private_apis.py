@@ -15,6 +15,8 @@ from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
+from tf_examples.errors import import_extra
+
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """Return `model` and every layer inside it, at any depth."""
@@ -91,3 +93,8 @@ def session_config() -> tf.compat.v1.ConfigProto:
 def trace_step(step: int) -> tf.profiler.experimental.Trace:
     """Return a context that marks a training step in a profile. TensorBoard finds steps by the `_r` argument."""
     return tf.profiler.experimental.Trace("train", step_num=step, _r=1)
+
+
+def disable_onnx_optimizer(name: str) -> None:
+    """Take one pass out of tf2onnx's optimizer, for the rest of this process."""
+    import_extra("tf2onnx.optimizer", "onnx")._get_optimizers().pop(name, None)

@@ -13,6 +13,8 @@ from typing import Any
 
 from tf_examples.errors import UsageError, suggest
 
+PLUGIN_HINT = "(one of your own needs its --plugin)"
+
 
 class Entry:
     """One registered component. A string in place of an object is a `module:name` path, imported on first use.
@@ -63,10 +65,13 @@ class Registry:
         matching = [entry for entry in self._entries.values() if entry.kind == kind]
         return sorted(matching, key=lambda entry: entry.built_in)
 
-    def __getitem__(self, name: str) -> Entry:
+    def require(self, name: str) -> None:
+        """Raise a UsageError, with the nearest name, unless `name` is registered."""
         if name not in self._entries:
-            hint = suggest(name, self._entries)
-            raise UsageError(f"no {self.noun} is called {name}; {hint} (one of your own needs its --plugin)")
+            raise UsageError(f"no {self.noun} is called {name}; {suggest(name, self._entries)} {PLUGIN_HINT}")
+
+    def __getitem__(self, name: str) -> Entry:
+        self.require(name)
         return self._entries[name]
 
     def __contains__(self, name: object) -> bool:
@@ -104,6 +109,7 @@ OPTIMIZERS.add("rmsprop", "optimizers.rmsprop:RMSprop", "optimizers.settings:RMS
 OPTIMIZERS.add("lars", "optimizers.layerwise:Lars", "optimizers.settings:LarsSettings")
 OPTIMIZERS.add("lamb", "optimizers.layerwise:Lamb", "optimizers.settings:AdamSettings")
 OPTIMIZERS.add("ftrl", "optimizers.ftrl:Ftrl", "optimizers.settings:FtrlSettings")
+OPTIMIZERS.add("custom", "optimizers.keras_optimizer:missing_optimizer", "optimizers.settings:CustomSettings")
 
 # A schedule is its own settings class.
 SCHEDULES = Registry("schedule")

@@ -69,7 +69,7 @@ def test_bad_flags_are_named(flags, words):
         ("sede: 1\n", r"sede \(recipe mine.yaml\); did you mean seed"),
         ("seed: !!python/object/apply:os.getpid []\n", "could not determine a constructor"),
         ("a: &a [*a, *a]\n", "more than the limit of 100,000 values"),
-        ("format_version: 2\n", "format version 2"),
+        ("format_version: 3\n", "format version 3"),
         ("family: cifar_cnn\n", "a recipe for cifar_cnn"),
     ],
 )

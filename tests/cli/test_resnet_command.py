@@ -5,13 +5,13 @@ import shlex
 import pytest
 from pictures import imagenet_records
 from support import COMMAND, logged, mpirun, needs_horovod, run
+from tf_examples.engine.schedules import peak_rate
 
 from tf_examples import UsageError
 from tf_examples.cli import train
 from tf_examples.cli.flags import FlagValues, options_from, parse
 from tf_examples.cli.main import dispatch
 from tf_examples.config.resolve import resolve
-from tf_examples.engine.schedules import peak_rate
 from tf_examples.interop import habana_resnet as resnet
 
 DATA = "--data_dir /data/tensorflow/imagenet/tf_records"

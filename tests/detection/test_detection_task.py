@@ -12,10 +12,10 @@ from pycocotools.cocoeval import COCOeval
 from support import needs_mpirun, on_ranks, sample
 
 import tf_examples
-from tf_examples.api import run_export, run_prediction
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.data.source import Subset
+from tf_examples.jobs import run_export, run_prediction
 from tf_examples.models import create_model
 from tf_examples.tasks.base import Context, Rows, Totals
 from tf_examples.tasks.detection.losses import mask_targets

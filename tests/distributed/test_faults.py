@@ -8,7 +8,7 @@ import pytest
 from support import COMMAND, Job, cli, distance, mpirun, needs_horovod, needs_mpirun, saved_state
 
 from tf_examples.distributed.rendezvous import free_ports, tf_config
-from tf_examples.engine.checkpoints import Checkpoints
+from tf_examples.engine.checkpoint.files import CheckpointFolder
 
 pytestmark = pytest.mark.slow
 
@@ -18,7 +18,7 @@ STRATEGIES = ["--strategy=multi_worker", pytest.param("--strategy=horovod", mark
 
 
 def saved_steps():
-    return Checkpoints(Path("run/checkpoints")).steps()
+    return CheckpointFolder(Path("run/checkpoints")).steps()
 
 
 @pytest.mark.parametrize("strategy", STRATEGIES)

@@ -10,7 +10,7 @@ from subjects import train_dense
 from support import distance
 
 from tf_examples import RunError
-from tf_examples.engine import memory
+from tf_examples.engine.setup import memory
 
 
 def wide(input_shape, num_classes):

@@ -16,7 +16,7 @@ from support import cli, distance, logged, run, saved_state
 import tf_examples
 from tf_examples import RunError, Stopped, UsageError
 from tf_examples.data.order import ShuffledOrder
-from tf_examples.engine import checkpoints
+from tf_examples.engine.checkpoint import files
 
 
 def saved_files(model_dir):
@@ -109,7 +109,15 @@ def test_per_device_batch_size_keeps_the_global_batch_on_other_replica_counts():
     assert distance("run", "unbroken") < 1e-6
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-40], lambda data: data[:-1] + b"\x55", lambda data: b""])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-40],
+        lambda data: data[:-1] + b"\x55",
+        lambda data: b"",
+        lambda data: data.replace(b'step\\": 6', b'step\\": 2'),
+    ],
+)
 def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(finished, stored, damage, capsys):
     newest = stored / "checkpoints/step-00000006.safetensors"
     newest.write_bytes(damage(newest.read_bytes()))
@@ -122,10 +130,10 @@ def test_a_damaged_newest_checkpoint_gives_way_to_the_one_before(finished, store
 
 KILLED_WHILE_SAVING = """
 import os, sys, pathlib, signal
-from tf_examples.engine import checkpoints
-store = checkpoints.Checkpoints(pathlib.Path("run/checkpoints"))
+from tf_examples.engine.checkpoint import files
+store = files.CheckpointFolder(pathlib.Path("run/checkpoints"))
 os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
-checkpoints.write(store.path(7), store.newest_whole()[1])
+files.write(store.path(7), store.newest_whole()[1])
 """
 
 
@@ -174,6 +182,6 @@ def test_a_folder_in_use_is_refused(stored):
 
 
 def test_a_checkpoint_of_a_later_format_is_refused(stored, monkeypatch):
-    monkeypatch.setattr(checkpoints, "FORMAT_VERSION", 0)
-    with pytest.raises(UsageError, match="has format version 1; this release reads 0"):
+    monkeypatch.setattr(files, "FORMAT_VERSION", 1)
+    with pytest.raises(UsageError, match="has format version 2; this release reads 1"):
         train_dense(model_dir=stored, steps=8)

@@ -4,11 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tf_examples.config.options import Options
-from tf_examples.config.recipe import OptimizerSection, ScheduleSection
 from tf_examples.config.resolve import resolve
-from tf_examples.engine.schedules import Schedule, peak_rate
+from tf_examples.optimizers.schedules import RunLength
+from tf_examples.optimizers.settings import OptimizerSettings
+from tf_examples.registry import SCHEDULES
 
 peers = keras.optimizers.schedules
+
+
+def rates_of(settings, total_steps):
+    """With a peak of 0.5, and 10 steps an epoch."""
+    schedule = SCHEDULES[settings["name"]].settings(**settings)
+    return lambda step: schedule.rate(step, 0.5, RunLength(total_steps, 10))
 
 
 @pytest.mark.parametrize(
@@ -21,7 +28,7 @@ peers = keras.optimizers.schedules
     ],
 )
 def test_matches_keras(settings, peer):
-    schedule = Schedule(ScheduleSection(**settings), 0.5, 100, 10)
+    schedule = rates_of(settings, 100)
     for step in (0, 1, 24, 25, 29, 30, 59, 60, 99):
         assert schedule(step) == pytest.approx(float(peer(step)), rel=1e-4)
 
@@ -32,7 +39,8 @@ def test_matches_keras(settings, peer):
     total=st.integers(41, 200),
 )
 def test_rises_to_the_peak_and_never_again(name, warmup, total):
-    schedule = Schedule(ScheduleSection(name=name, warmup_steps=warmup, boundaries=[5]), 0.5, total, 10)
+    drops = {"boundaries": [5]} if name == "step" else {}
+    schedule = rates_of({"name": name, "warmup_steps": warmup, **drops}, total)
     rates = [schedule(step) for step in range(total)]
     assert rates[:warmup] == pytest.approx([0.5 * (step + 1) / warmup for step in range(warmup)])
     assert rates[warmup:] == sorted(rates[warmup:], reverse=True)
@@ -40,14 +48,14 @@ def test_rises_to_the_peak_and_never_again(name, warmup, total):
 
 
 def test_the_peak_follows_the_global_batch_unless_it_is_given():
-    rule = {"base_rate": 0.1, "base_batch_size": 150}
-    assert peak_rate(OptimizerSection(**rule, rate_scaling="linear"), 450) == pytest.approx(0.3)
-    assert peak_rate(OptimizerSection(**rule, rate_scaling="sqrt"), 600) == pytest.approx(0.2)
-    assert peak_rate(OptimizerSection(**rule, rate_scaling="linear", learning_rate=0.7), 450) == 0.7
+    rule = {"name": "sgd", "base_rate": 0.1, "base_batch_size": 150}
+    assert OptimizerSettings(**rule, rate_scaling="linear").peak_rate(450) == pytest.approx(0.3)
+    assert OptimizerSettings(**rule, rate_scaling="sqrt").peak_rate(600) == pytest.approx(0.2)
+    assert OptimizerSettings(**rule, rate_scaling="linear", learning_rate=0.7).peak_rate(450) == 0.7
 
 
 def test_the_imagenet_recipe_has_its_published_rates():
     recipe = resolve(Options(model="resnet50", batch_size=2048))
-    schedule = Schedule(recipe.schedule, peak_rate(recipe.optimizer, 2048), 90 * 625, 625)
-    rates = [schedule(round(epoch * 625)) for epoch in (2.5, 5, 30, 60, 80)]
+    peak = recipe.optimizer.peak_rate(2048)
+    rates = [recipe.schedule.rate(round(epoch * 625), peak, RunLength(90 * 625, 625)) for epoch in (2.5, 5, 30, 60, 80)]
     assert rates == pytest.approx([0.4, 0.8, 0.08, 0.008, 0.0008], rel=1e-3)

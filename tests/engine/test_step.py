@@ -11,8 +11,7 @@ from support import distance, logged, saved_state
 
 import tf_examples
 from tf_examples import RunError
-from tf_examples.config.recipe import OptimizerSection
-from tf_examples.engine import optimizers
+from tf_examples.registry import OPTIMIZERS
 
 
 def weights_of(model_dir, prefix="model/"):
@@ -65,14 +64,12 @@ def lamb(weight, gradients, decay, rate):
 @pytest.mark.parametrize("shape", [(5,), (3, 4), (2, 2, 3, 4)])
 def test_layer_wise_optimizers_follow_their_papers(formula, shape):
     start, *gradients = np.random.default_rng(len(shape)).normal(size=(5, *shape))
-    settings = OptimizerSection(name=formula.__name__, weight_decay=0.1)
+    entry = OPTIMIZERS[formula.__name__]
     variable = keras.Variable(start, dtype="float32")
-    optimizer = optimizers.create_optimizer(settings, [variable])
+    optimizer = entry.implementation(entry.settings(name=entry.name, weight_decay=0.1), [variable])
     for gradient in gradients:
-        optimizers.Update(optimizer, settings, tf.constant(0.5), tf.constant(1.0))(
-            variable, tf.constant(gradient, "float32")
-        )
-        optimizer.iterations.assign_add(1)
+        optimizer.apply([(variable, tf.constant(gradient, "float32"))], tf.constant(0.5), tf.constant(1.0))
+        optimizer.count_step()
     expected = formula(start, gradients, 0.1 if len(shape) > 1 else 0, 0.5)
     np.testing.assert_allclose(variable.numpy(), expected, atol=1e-4)
 

@@ -9,8 +9,8 @@ from keras import layers
 from PIL import Image
 
 import tf_examples
-from tf_examples.api import run_prediction
 from tf_examples.config.options import Options
+from tf_examples.jobs import run_prediction
 from tf_examples.models.layers.convolution import GroupedConv2D
 
 

@@ -10,7 +10,7 @@ from subjects import train_dense
 from support import distance, run
 
 import tf_examples
-from tf_examples.engine import trainer
+from tf_examples.engine.step import trainer
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
 from tf_examples.kernels.swap import swap_in_fast_paths
@@ -208,7 +208,7 @@ def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch
         "set": {"optimizer.name": "adamw", "optimizer.weight_decay": 0.5, "optimizer.clip_norm": 0.1},
     }
     train_dense(model_dir="plain", **flags)
-    monkeypatch.setattr(trainer, "_LEAST_FOR_NATIVE_ADAM", 0)
+    monkeypatch.setattr(trainer, "_FEWEST_WEIGHTS_FOR_NATIVE_OPS", 0)
     train_dense(model_dir="native", **flags)
     assert capsys.readouterr().err.count("native Adam") == 1 and distance("plain", "native", prefix="") < 1e-6
 

@@ -11,11 +11,11 @@ from safetensors.numpy import load_file, save_file
 from support import downloaded, sample
 
 import tf_examples
-from tf_examples.api import run_prediction
 from tf_examples.config.options import Options
 from tf_examples.data.text.google_bert import converted_bundle
 from tf_examples.data.text.squad import answer_scores, read_squad
 from tf_examples.data.text.tokenizer import load_tokenizer
+from tf_examples.jobs import run_prediction
 from tf_examples.models import create_model
 from tf_examples.models.weights import WeightsError
 

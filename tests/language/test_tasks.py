@@ -11,11 +11,11 @@ import tensorflow as tf
 from support import distance, in_process, logged, needs_horovod, on_ranks, sample, saved_state
 
 import tf_examples
-from tf_examples.api import run_prediction
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.data.text.squad import answer_scores, read_squad
 from tf_examples.data.text.tokenizer import train_tokenizer
+from tf_examples.jobs import run_prediction
 from tf_examples.models import create_model
 from tf_examples.tasks.question_answering.task import QuestionAnswering
 from tf_examples.tasks.shared.text.search import beam_search

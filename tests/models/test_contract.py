@@ -1,6 +1,5 @@
 """What every family promises. A family inherits these tests through its `tiny` recipe and `--dataset=synthetic`."""
 
-import contextlib
 import itertools
 import subprocess
 import sys
@@ -12,14 +11,10 @@ from forward import outputs_of
 from support import environment, shares_fixtures
 
 import tf_examples
-from tf_examples.api import run_export
 from tf_examples.config.families import public_families
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
-from tf_examples.engine import runtime
-from tf_examples.engine.assembly import Given
-from tf_examples.engine.step import Votes
-from tf_examples.engine.train import prepare_trainer
+from tf_examples.jobs import create_trainer, run_export
 from tf_examples.models import create_model, list_models
 
 FAMILIES = public_families()
@@ -40,13 +35,8 @@ def cases(every_family):
 each_family, each_task = cases(every_family=True), cases(every_family=False)
 
 
-@contextlib.contextmanager
 def started(family, task, **flags):
-    options = Options(model=family.name, task=task, dataset="synthetic", **{"recipe": "tiny", **flags})
-    recipe = resolve(options)
-    with contextlib.closing(prepare_trainer(recipe, Given(), runtime.start(options, recipe))) as trainer:
-        trainer.start()
-        yield trainer
+    return create_trainer(Options(model=family.name, task=task, dataset="synthetic", **{"recipe": "tiny", **flags}))
 
 
 def test_the_catalog_and_the_registry_name_the_same_models():
@@ -65,12 +55,12 @@ def test_every_recipe_resolves(family):
 @each_family
 def test_memorises_one_batch_in_bf16(family, task):
     with started(family, task, dtype="bf16", set=["optimizer.name=adam"]) as trainer:
+        trainer.learning_rates = lambda: [3e-3] * len(trainer.state.parts)
         batches, losses = trainer.next_batches(), []
         while len(losses) < 300 and (not losses or losses[-1] > losses[0] / 2):
-            outcome = trainer.step(batches, trainer.examples, [3e-3] * len(trainer.schedules), Votes())
-            losses.append(sum(outcome.losses.values()))
+            losses.append(trainer.train_on(batches, trainer.examples_in(0)).loss)
         assert losses[-1] <= losses[0] / 2
-        assert "bfloat16" in {layer.compute_dtype for layer in trainer.state.model.layers}
+        assert "bfloat16" in {layer.compute_dtype for layer in trainer.model.layers}
 
 
 @pytest.fixture(scope="module")
@@ -98,9 +88,9 @@ def reference_run(tmp_path_factory):
 def test_two_replicas_equal_one(family, task, reference_run):
     folder, flags, _ = reference_run(family, task)
     with started(family, task, num_devices=2, **flags) as trainer:
-        trainer.advance(Votes())
+        trainer.train_step()
     alone = keras.saving.load_model(folder / "model.keras")
-    for first, second in zip(alone.weights, trainer.state.model.weights, strict=True):
+    for first, second in zip(alone.weights, trainer.model.weights, strict=True):
         np.testing.assert_allclose(first.numpy(), second.numpy(), atol=1e-4, rtol=1e-6, err_msg=first.path)
 
 

@@ -10,13 +10,13 @@ import pytest
 import yaml
 from event_files import event, published
 from support import COMMAND, ROOT, distance, logged, mpirun, needs_horovod, run
+from tf_examples.engine.schedules import Schedule
 
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.config.trees import merge, nest
-from tf_examples.engine.schedules import Schedule
 from tf_examples.interop.mlpf.config import Config
 from tf_examples.models import create_model
 

@@ -14,7 +14,7 @@ from PIL import Image
 import tf_examples
 from tf_examples import RunError, UsageError
 from tf_examples.cli.main import dispatch
-from tf_examples.engine.export import largest_difference
+from tf_examples.inference.export import largest_difference
 from tf_examples.tasks.shared import image_ops
 
 COLOURS = {"=1+1": (220, 30, 30), "grün": (30, 220, 30), "sky, blue": (30, 30, 220)}

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from sklearn.metrics import accuracy_score, f1_score, jaccard_score
 from support import sample
+from tf_examples.engine.assembly import Given, open_task
 
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
-from tf_examples.engine.assembly import Given, open_task
 from tf_examples.tasks.segmentation.readers import formats
 from tf_examples.tasks.segmentation.tiles import tiled
 

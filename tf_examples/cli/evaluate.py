@@ -6,10 +6,12 @@ from tf_examples.cli.flags import FlagValues, define_options, options_from, prin
 
 
 def define(flags: FlagValues) -> None:
-    define_options(flags)
+    """Add the command's flags."""
+    define_options(flags, leave_out=["loggers", "dry_run"])
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
-    from tf_examples.api import run_evaluation
+    """Evaluate, and print the result."""
+    from tf_examples.jobs import run_evaluation
 
     print_result(lambda: run_evaluation(options_from(flags)))

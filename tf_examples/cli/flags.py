@@ -13,7 +13,7 @@ from typing import Any
 from absl import flags as absl_flags
 from absl.flags import FlagValues
 
-from tf_examples.config.options import Options, value_type
+from tf_examples.config.options import REPEATABLE_FLAGS, Options, value_type
 from tf_examples.distributed.world import discover
 from tf_examples.errors import UsageError, suggest
 
@@ -40,28 +40,32 @@ _DEFINERS: dict[type, Callable[..., Any]] = {
 
 
 def add_flag(flags: FlagValues, name: str, kind: type, default: Any, text: str, **more: Any) -> None:
-    """`list` makes a flag that may be repeated."""
+    """Add a flag of the type `kind`, with `text` as its help. The kind `list` makes a flag that may be repeated."""
     _DEFINERS[kind](name, default, text, flag_values=flags, **more)
 
 
 def define_options(flags: FlagValues, leave_out: Collection[str] = ()) -> None:
+    """Add a flag for each field of `Options`, except those in `leave_out`."""
     for field in dataclasses.fields(Options):
         if field.name in leave_out:
             continue
-        if field.name == "set":
-            add_flag(flags, "set", list, [], field.metadata["help"])
+        text = field.metadata["help"]
+        if field.metadata["choices"]:
+            text += f" One of {', '.join(field.metadata['choices'])}."
+        if field.name in REPEATABLE_FLAGS:
+            add_flag(flags, field.name, list, [], text)
         else:
-            choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-            add_flag(flags, field.name, value_type(field.name), field.default, field.metadata["help"] + choices)
+            add_flag(flags, field.name, value_type(field.name), field.default, text)
 
 
 def options_from(flags: FlagValues) -> Options:
+    """Return the options that parsed flags hold."""
     names = [field.name for field in dataclasses.fields(Options)]
     return Options.from_keywords({name: flags[name].value for name in names if name in flags})
 
 
 def parse(flags: FlagValues, arguments: Sequence[str]) -> list[str]:
-    """Returns the arguments that are not flags."""
+    """Parse `arguments` into `flags`, and return those that are not flags."""
     try:
         return list(flags(["tf-examples", *arguments])[1:])
     except absl_flags.UnrecognizedFlagError as error:
@@ -72,6 +76,7 @@ def parse(flags: FlagValues, arguments: Sequence[str]) -> list[str]:
 
 
 def describe(flags: FlagValues) -> str:
+    """Return the text of `--help`."""
     lines = []
     for flag in dict.fromkeys(flags[name] for name in flags):
         default = "" if flag.default in (None, [], "", False) else f" Default: {flag.default}."

@@ -6,13 +6,21 @@ import json
 
 from tf_examples.cli.flags import FlagValues, add_flag
 from tf_examples.config.families import public_families
+from tf_examples.config.options import Options
 
 
 def define(flags: FlagValues) -> None:
+    """Add the command's flags."""
     add_flag(flags, "json", bool, False, "Print one JSON object.")
+    add_flag(flags, "plugin", list, [], "A Python file or module whose models to list too. Repeatable.")
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
+    """Print the model families."""
+    if flags.plugin:
+        from tf_examples.jobs import import_plugins
+
+        import_plugins(Options(plugin=flags.plugin))
     models = [
         {"name": family.name, "presets": family.presets, "tasks": [*family.tasks], "recipes": [*family.recipes]}
         for family in public_families()

@@ -30,22 +30,29 @@ COMMANDS = {
     "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
-_INTEROP = {"resnet": "tf_examples.interop.habana_resnet", "mlpf": "tf_examples.interop.mlpf"}
+# The modules of these commands parse other projects' flags, in their own `main(arguments)`. Every other command is a
+# module of this package with `define(flags)` and `run(flags, arguments)`.
+_OTHER_PROJECTS = {"resnet": "tf_examples.interop.habana_resnet", "mlpf": "tf_examples.interop.mlpf"}
+# The commands that take arguments besides flags. Their modules have a `USAGE` line.
+_WITH_ARGUMENTS = ("launch", "report", "install")
+# What a shell reports for SIGINT and SIGPIPE.
+_INTERRUPTED_STATUS = 130
+_BROKEN_PIPE_STATUS = 141
 # How long other ranks wait for rank 0 to report an error that it probably has too.
 _CHIEF_GRACE_SECONDS = 3.0
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
+    """Run a command line, and exit with its status."""
     try:
         status = dispatch(sys.argv[1:] if argv is None else argv)
     except Failure as failure:
-        _leave(
-            failure.exit_status, f"{'' if isinstance(failure, Stopped) else 'error: '}{failure}", failure.on_every_rank
-        )
+        message = str(failure) if isinstance(failure, Stopped) else f"error: {failure}"
+        _leave(failure.exit_status, message, failure.on_every_rank)
     except KeyboardInterrupt:
-        _leave(130, "interrupted", on_every_rank=True)
+        _leave(_INTERRUPTED_STATUS, "interrupted", on_every_rank=True)
     except BrokenPipeError:
-        os._exit(141)
+        os._exit(_BROKEN_PIPE_STATUS)
     except Exception:
         traceback.print_exc()
         _leave(1, "error: the run failed", on_every_rank=True)
@@ -53,6 +60,7 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
 
 
 def dispatch(arguments: Sequence[str]) -> int:
+    """Run the command that `arguments` start with, and return its exit status. Failures are raised."""
     if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
         print(_overview(), file=sys.stdout if arguments else sys.stderr)
         return 0 if arguments else UsageError.exit_status
@@ -62,18 +70,23 @@ def dispatch(arguments: Sequence[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name}; {suggest(name, COMMANDS)}")
-    command = importlib.import_module(_INTEROP.get(name, f"{__package__}.{name}"))
-    if hasattr(command, "main"):  # it has a command line of its own
-        return command.main(rest) or 0
+    if name in _OTHER_PROJECTS:
+        return importlib.import_module(_OTHER_PROJECTS[name]).main(rest) or 0
+    return _run_command(name, rest)
+
+
+def _run_command(name: str, arguments: list[str]) -> int:
+    command = importlib.import_module(f"{__package__}.{name}")
     flags = FlagValues()
     command.define(flags)
-    if HELP_FLAGS.intersection(rest[: rest.index("--")] if "--" in rest else rest):
-        print(
-            f"usage: tf-examples {name} {getattr(command, 'USAGE', '[FLAGS]')}\n\n{COMMANDS[name]}\n\n{describe(flags)}"
-        )
+    # What follows `--` belongs to the program that `launch` starts.
+    own_arguments = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    if HELP_FLAGS.intersection(own_arguments):
+        usage = command.USAGE if name in _WITH_ARGUMENTS else "[FLAGS]"
+        print(f"usage: tf-examples {name} {usage}\n\n{COMMANDS[name]}\n\n{describe(flags)}")
         return 0
-    positional = parse(flags, rest)
-    if positional and not hasattr(command, "USAGE"):
+    positional = parse(flags, arguments)
+    if positional and name not in _WITH_ARGUMENTS:
         raise UsageError(f"unexpected argument {positional[0]!r}; flags are written --name=value")
     return command.run(flags, positional) or 0
 
@@ -93,7 +106,8 @@ def _leave(status: int, message: str, on_every_rank: bool) -> NoReturn:
         world = World()
     if world.rank:
         # The first rank to exit makes the launcher end the rest, so a shared error is printed once.
-        time.sleep(_CHIEF_GRACE_SECONDS if status == UsageError.exit_status or on_every_rank else 0)
+        if on_every_rank or status == UsageError.exit_status:
+            time.sleep(_CHIEF_GRACE_SECONDS)
         message = "" if on_every_rank else f"rank {world.rank}: {message}"
     if message:
         print(message, file=sys.stderr, flush=True)

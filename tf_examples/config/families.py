@@ -1,75 +1,137 @@
-"""The model families, read from their YAML files without importing Keras."""
+"""The model families: the files in `recipes/`, and those that plug-ins register. Keras is not imported."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from tf_examples.config.trees import Tree, merge
 from tf_examples.errors import UsageError, suggest
+from tf_examples.registry import PLUGIN_HINT, TASKS
 
+# The family of models that are given as `module:function`.
 CUSTOM = "custom"
-_FOLDER = Path(__file__).parent.parent / "recipes"
-_SAFE_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+_RECIPES_FOLDER = Path(__file__).parent.parent / "recipes"
+_FAST_SAFE_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+# Pairs of fields that say the same thing in two units.
+_ALTERNATIVES = (("epochs", "steps"), ("eval_epochs", "eval_steps"))
 
 
 @dataclass(frozen=True)
 class Family:
+    """Models of one design, with their tasks and recipes.
+
+    Attributes:
+        name: What `--model` calls the family.
+        presets: The names of its fixed sizes.
+        tasks: From what `--task` calls a task to its name in the registry. The first is the default.
+        recipes: Its named recipes.
+        constructor: The function that builds a plug-in's model. The built-in ones are in `tf_examples.models`.
+    """
+
     name: str
     presets: list[str]
-    # Task name -> the module, in both `recipes` and `tasks`, that implements it. The first is the default.
     tasks: dict[str, str]
     recipes: dict[str, Tree]
+    constructor: Callable[..., Any] | None = None
+
+    @property
+    def is_users_own(self) -> bool:
+        """Whether the model is the user's own code, from a plug-in or a function."""
+        return self.name == CUSTOM or self.constructor is not None
+
+    def registered_task(self, task: Any) -> str:
+        """Return the registry's name for one of this family's tasks. A plug-in's task goes with any family."""
+        if isinstance(task, str) and task in self.tasks:
+            return self.tasks[task]
+        if isinstance(task, str) and task in TASKS and not TASKS[task].built_in:
+            return task
+        raise UsageError(f"--task: {self.name} has no task {task}; {suggest(str(task), self.tasks)} {PLUGIN_HINT}")
 
     def recipe(self, name: str, task: str | None = None) -> Tree:
-        """A named recipe with what it extends folded in, and `by_task` applied for `task` or its own task."""
-        chain: list[Tree] = []
+        """Return a named recipe, laid over those that it extends, with the `by_task` sections of its task applied."""
+        lineage = self._lineage(name)
+        if task is None:
+            named_tasks = [recipe["task"] for recipe in lineage if "task" in recipe]
+            task = named_tasks[-1] if named_tasks else next(iter(self.tasks))
+        tree: Tree = {}
+        for recipe in lineage:
+            for_this_task = recipe.pop("by_task", {}).get(task, {})
+            tree = override(tree, recipe)
+            tree = override(tree, for_this_task)
+        return {**tree, "family": self.name, "task": task}
+
+    def _lineage(self, name: str) -> list[Tree]:
+        """Copies of the recipe and of those that it extends, the most basic first."""
+        lineage: dict[str, Tree] = {}
         parent: str | None = name
         while parent is not None:
             if parent not in self.recipes:
                 raise UsageError(f"--recipe: {self.name} has no recipe {parent}; {suggest(parent, self.recipes)}")
-            chain.insert(0, dict(self.recipes[parent]))
-            parent = chain[0].pop("extends", None)
-        task = task or next((link["task"] for link in reversed(chain) if "task" in link), next(iter(self.tasks)))
-        tree: Tree = {}
-        for link in chain:
-            for_task = link.pop("by_task", {}).get(task, {})
-            tree = override(override(tree, link), for_task)
-        return {**tree, "family": self.name, "task": task}
+            if parent in lineage:
+                raise UsageError(f"--recipe: the recipe {parent} of {self.name} extends itself")
+            recipe = dict(self.recipes[parent])
+            lineage[parent] = recipe
+            parent = recipe.pop("extends", None)
+        return list(reversed(lineage.values()))
 
 
 def override(base: Tree, changes: Tree) -> Tree:
-    """Merge, where a length in one unit replaces a length in the other."""
-    for one, other in (("epochs", "steps"), ("eval_epochs", "eval_steps")):
-        if changes.get(one) is not None or changes.get(other) is not None:
-            base = {**base, one: None, other: None}
+    """Merge two recipes. A length in steps replaces one in epochs, and the other way round."""
+    for alternatives in _ALTERNATIVES:
+        if any(changes.get(key) is not None for key in alternatives):
+            base = {**base, **dict.fromkeys(alternatives)}
     return merge(base, changes)
 
 
 @functools.cache
 def families() -> dict[str, Family]:
-    return {
-        path.stem: Family(path.stem, **yaml.load(path.read_text(encoding="utf-8"), _SAFE_LOADER))
-        for path in sorted(_FOLDER.glob("*.yaml"))
-    }
+    """Return every family, by name."""
+    found = {}
+    for path in sorted(_RECIPES_FOLDER.glob("*.yaml")):
+        description = yaml.load(path.read_text(encoding="utf-8"), _FAST_SAFE_LOADER)
+        found[path.stem] = Family(path.stem, **description)
+    return found
+
+
+def add_family(family: Family) -> None:
+    """Register a plug-in's family. It may replace an earlier one of the user's, but not a built-in name."""
+    built_in = [other for other in families().values() if other.constructor is None]
+    if any(family.name in (other.name, *other.presets) for other in built_in):
+        raise UsageError(f"a built-in model is already called {family.name}; choose another name")
+    families()[family.name] = family
 
 
 def public_families() -> list[Family]:
+    """Return the families that `--model` can name."""
     return [family for family in families().values() if family.presets]
 
 
-def is_import_path(model: str) -> bool:
-    return ":" in model
+def is_import_path(name: str) -> bool:
+    """Return whether `name` is `module:attribute` or `file.py:attribute`."""
+    return ":" in name
+
+
+def family_named(name: Any) -> Family:
+    """Return the family that a recipe's `family` field names."""
+    if not isinstance(name, str) or name not in families():
+        raise UsageError(f"no family is called {name}; {suggest(str(name), families())} {PLUGIN_HINT}")
+    return families()[name]
 
 
 def family_of(model: str) -> Family:
-    """The family behind `--model`: a family's name, a preset, or module:function."""
+    """Return the family behind `--model`, which is a family's name, a preset, or `module:function`."""
     if is_import_path(model):
         return families()[CUSTOM]
-    known = {name: family for family in public_families() for name in (family.name, *family.presets)}
-    if model not in known:
-        raise UsageError(f"--model: no model is called {model}; {suggest(model, known)}")
-    return known[model]
+    by_model_name = {}
+    for family in public_families():
+        by_model_name.update(dict.fromkeys((family.name, *family.presets), family))
+    if model not in by_model_name:
+        raise UsageError(f"--model: no model is called {model}; {suggest(model, by_model_name)} {PLUGIN_HINT}")
+    return by_model_name[model]

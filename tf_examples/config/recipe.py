@@ -1,154 +1,222 @@
-"""The recipe fields that every task has."""
+"""The recipe fields that every task has. A task's `config.py` adds its own."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import (
-    BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     PrivateAttr,
+    SerializeAsAny,
+    model_validator,
 )
 
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Seed = Annotated[int, Field(ge=0, lt=2**31)]
+from tf_examples.config.section import Fraction, Section, Seed
+from tf_examples.config.trees import Tree, merge, nest
+from tf_examples.optimizers.schedules import Constant, Schedule
+from tf_examples.optimizers.settings import AdamSettings, OptimizerSettings
+from tf_examples.registry import LOGGERS, OPTIMIZERS, SCHEDULES, Registry
 
+RecipeT = TypeVar("RecipeT", bound="Recipe")
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True)
+DEFAULT_OPTIMIZER = "adam"
+DEFAULT_SCHEDULE = "constant"
 
 
 class ModelSection(Section):
-    """Any other key is an argument of the model's constructor, and is checked against it."""
+    """The model. Any other key of this section is an argument of its constructor, and is checked against it."""
 
     model_config = ConfigDict(extra="allow")
 
     name: str
+    """A preset such as `resnet50`, or `module:function` for a model of your own."""
     weights: str | None = None
+    """The weights to start from: a Hugging Face name, a folder, a weights file or another run."""
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The arguments for the constructor."""
         return dict(self.model_extra or {})
 
 
 class DataSection(Section):
+    """Where the data is, and how it is split."""
+
     dir: str | None = None
+    """The folder or file that holds the data. Its format is detected."""
     dataset: str | None = None
+    """A named data set: `digits`, `synthetic`, or a TensorFlow Datasets name."""
     train: str | None = None
+    """The path or glob of the training split."""
     eval: str | None = None
+    """The path or glob of the evaluation split."""
     labels: str | None = None
-    # For data that comes without an evaluation split.
+    """A file that maps class names to indices."""
     holdout: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share that is held out for evaluation, where the data has no evaluation split."""
     split_seed: Seed = 0
-    # Hold out this one of `folds` parts instead, counted from 0.
+    """The seed that chooses the held-out examples."""
     fold: NonNegativeInt | None = None
+    """For cross-validation, the one of `folds` parts to hold out, counted from 0."""
     folds: Annotated[int, Field(gt=1)] = 5
+    """The number of parts for cross-validation."""
 
 
-class OptimizerSection(Section):
-    name: Literal["sgd", "adam", "adamw", "rmsprop", "lars", "lamb", "ftrl"] = "adam"
-    # The peak rate is `learning_rate` if that is set, else `base_rate` scaled from `base_batch_size` by the rule.
-    learning_rate: NonNegativeFloat | None = None
-    base_rate: NonNegativeFloat = 1e-3
-    base_batch_size: PositiveInt = 256
-    rate_scaling: Literal["none", "linear", "sqrt"] = "none"
-    momentum: Fraction = 0.9
-    nesterov: bool = False
-    beta_1: Fraction = 0.9
-    beta_2: Fraction = 0.999
-    rho: Fraction = 0.9
-    centered: bool = False
-    epsilon: NonNegativeFloat = 1e-8
-    initial_accumulator: PositiveFloat = 0.1
-    trust_coefficient: PositiveFloat = 1e-3
-    weight_decay: NonNegativeFloat = 0.0
-    # Biases and normalisation parameters are the weights with fewer than two axes.
-    decay_vectors: bool = False
-    clip_norm: PositiveFloat | None = None
+def _chosen_by_name(registry: Registry, default: str) -> BeforeValidator:
+    """Check a section against the settings class of the component that its `name` chooses."""
+
+    def validate(section: Any) -> Any:
+        if not isinstance(section, Mapping):
+            return section
+        name = str(section.get("name", default))
+        return registry[name].settings.model_validate({**section, "name": name})
+
+    return BeforeValidator(validate)
 
 
-class ScheduleSection(Section):
-    name: Literal["constant", "step", "cosine", "polynomial", "exponential", "inverse_sqrt", "one_cycle"] = "constant"
-    # The first of these three that is set gives the length of the warm-up.
-    warmup_steps: NonNegativeInt | None = None
-    warmup_epochs: NonNegativeFloat | None = None
-    warmup_fraction: Fraction = 0.0
-    warmup_start_rate: NonNegativeFloat = 0.0
-    # The unit of `boundaries`, `period`, `decay_start` and `decay_end`.
-    unit: Literal["epochs", "steps", "fraction"] = "epochs"
-    boundaries: list[NonNegativeFloat] = Field(default_factory=list)
-    factor: PositiveFloat = 0.1
-    period: PositiveFloat = 1.0
-    staircase: bool = True
-    decay_start: NonNegativeFloat = 0.0
-    decay_end: PositiveFloat | None = None
-    end_rate: NonNegativeFloat = 0.0
-    power: PositiveFloat = 1.0
+def _settings_of_loggers(sections: Any) -> Any:
+    if not isinstance(sections, Mapping):
+        return sections
+    return {name: LOGGERS[name].settings.model_validate(section) for name, section in sections.items()}
 
 
 class PartSection(Section):
-    """How one part of a model is trained, where a task has several."""
+    """How one part of a model is trained."""
 
-    optimizer: OptimizerSection = Field(default_factory=OptimizerSection)
-    schedule: ScheduleSection = Field(default_factory=ScheduleSection)
+    optimizer: Annotated[SerializeAsAny[OptimizerSettings], _chosen_by_name(OPTIMIZERS, DEFAULT_OPTIMIZER)] = Field(
+        default_factory=lambda: AdamSettings(name=DEFAULT_OPTIMIZER)
+    )
+    """The optimizer, chosen by `optimizer.name`."""
+    schedule: Annotated[SerializeAsAny[Schedule], _chosen_by_name(SCHEDULES, DEFAULT_SCHEDULE)] = Field(
+        default_factory=lambda: Constant(name=DEFAULT_SCHEDULE)
+    )
+    """The learning-rate schedule, chosen by `schedule.name`."""
 
 
 class LossScaleSection(Section):
+    """Dynamic loss scaling, which is used with `dtype: fp16`."""
+
     initial: PositiveFloat = 2.0**15
+    """The scale of the first step. It is halved after each overflow."""
     growth_steps: PositiveInt = 2000
+    """The scale is doubled after this many steps without an overflow."""
 
 
 class Recipe(PartSection):
-    """A task's own recipe class narrows `data` and adds sections."""
+    """Every number of a run. It is frozen: `with_changes` makes a new one.
+
+    A task subclasses it, to narrow `data` and to add sections of its own.
+    """
 
     # The data set that is used when the user names none.
     default_dataset: ClassVar[str | None] = None
 
     family: str
+    """The model family, which decides what tasks and named recipes there are."""
     task: str
+    """What is learned, as one of the family's tasks."""
+    task_class: str | None = None
+    """The `Task` of your own that the run used. It is only recorded: pass it again with `--task`."""
     model: ModelSection
+    """The model and its arguments."""
     data: DataSection = Field(default_factory=DataSection)
+    """The data."""
 
     batch_size: PositiveInt = 32
+    """The number of examples in one optimizer step, over all replicas."""
     accumulation_steps: PositiveInt = 1
-    # Per replica. Default: the replica's training micro-batch.
+    """The number of micro-batches that each step is split into."""
     eval_batch_size: PositiveInt | None = None
+    """The evaluation batch of each replica. By default it is the size of the replica's training micro-batch."""
     epochs: PositiveFloat | None = None
+    """The length of the run in epochs. Give this or `steps`."""
     steps: PositiveInt | None = None
-    # Makes `epochs` and `eval_epochs` count shorter epochs. The schedule keeps to whole ones.
+    """The length of the run in optimizer steps."""
     max_steps_per_epoch: PositiveInt | None = None
+    """Makes `epochs` and `eval_epochs` count epochs of at most this many steps. The schedule keeps to whole epochs."""
     seed: Seed = 0
+    """The seed of the initial weights, the example order, augmentation and dropout."""
 
     dtype: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """The precision of the computation. The weights stay float32."""
     loss_scale: LossScaleSection = Field(default_factory=LossScaleSection)
+    """Loss scaling for fp16."""
     max_skipped_steps: PositiveInt = 10
+    """A step whose loss is not finite is skipped. This many in a row end the run."""
     sync_batch_norm: bool = False
+    """Whether batch norm takes its statistics over all replicas."""
     ema_decay: Fraction = 0.0
-    # Layers that do not train: `backbone`, or patterns for their names such as `stage1_*`.
+    """Above 0, a moving average of the weights is kept with this decay, and is what is evaluated and saved."""
     freeze: list[str] = Field(default_factory=list)
+    """The layers that do not train: `backbone`, or patterns for their names such as `stage1_*`."""
     parts: dict[str, PartSection] = Field(default_factory=dict)
+    """The `optimizer` and `schedule` of each further part of the model, such as CycleGAN's `discriminators`."""
 
     log_steps: PositiveInt | None = None
+    """The steps between two log lines. By default a short run gets about twenty lines, and a long one uses 100."""
+    loggers: list[str] = Field(default_factory=lambda: ["tensorboard"])
+    """Where the curves go, besides `metrics.jsonl`: any of `tensorboard`, `wandb` and `mlflow`."""
+    logging: Annotated[dict[str, SerializeAsAny[Section]], BeforeValidator(_settings_of_loggers)] = Field(
+        default_factory=dict
+    )
+    """The settings of each logger, under its name, such as `logging.wandb.project`."""
     eval_steps: PositiveInt | None = None
+    """The steps between two evaluations. Without this or `eval_epochs`, the run is evaluated only at its end."""
     eval_epochs: PositiveFloat | None = None
+    """The epochs between two evaluations."""
     checkpoint_steps: PositiveInt | None = None
+    """The steps between two checkpoints."""
     checkpoint_minutes: PositiveFloat = 10.0
+    """A checkpoint is also saved whenever this much time has passed since the last one."""
     keep_checkpoints: PositiveInt = 3
+    """How many of the newest checkpoints are kept, besides the best one."""
     best_metric: str | None = None
-    # Stop after this many evaluations in a row that do not beat the best.
+    """The metric that chooses the best checkpoint. By default it is the task's first."""
+    best_mode: Literal["min", "max"] | None = None
+    """Whether the lowest or the highest `best_metric` is best. By default the metric itself says."""
     patience: PositiveInt | None = None
+    """Training stops after this many evaluations in a row that do not beat the best."""
 
-    # The dotted keys that the user set, as opposed to a named recipe.
-    _given: set[str] = PrivateAttr(default_factory=set)
+    # The dotted keys that the user set, as opposed to those of a named recipe.
+    _user_keys: frozenset[str] = PrivateAttr(default=frozenset())
 
-    def adopt(self, section: str, values: Mapping[str, Any]) -> None:
-        """Take a checkpoint's or a data set's own settings, where the user gave none."""
-        for name, value in values.items():
-            if f"{section}.{name}" not in self._given:
-                setattr(getattr(self, section), name, value)
+    @model_validator(mode="after")
+    def _check_length_and_loggers(self: RecipeT) -> RecipeT:
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("a recipe needs its length as either epochs or steps")
+        for name in self.loggers:
+            LOGGERS.require(name)
+        return self
+
+    @classmethod
+    def from_tree(cls: type[RecipeT], tree: Tree, user_keys: Iterable[str] = ()) -> RecipeT:
+        """Check nested settings. `user_keys` are the dotted keys that the user set."""
+        recipe = cls.model_validate(tree)
+        recipe._user_keys = frozenset(user_keys)
+        return recipe
+
+    @property
+    def user_keys(self) -> frozenset[str]:
+        """The dotted keys that came from the user's flags or recipe file, or from the stored run."""
+        return self._user_keys
+
+    def with_changes(self: RecipeT, changes: Mapping[str, Any]) -> RecipeT:
+        """Return a recipe with some fields replaced.
+
+        Args:
+            changes: New values, under dotted keys such as `data.image_size`.
+        """
+        tree = self.model_dump()
+        for key, value in changes.items():
+            tree = merge(tree, nest(key, value))
+        return self.from_tree(tree, self._user_keys)
+
+    def with_defaults(self: RecipeT, defaults: Mapping[str, Any]) -> RecipeT:
+        """Like `with_changes`, except that what the user set stays. A checkpoint's own settings come in this way."""
+        return self.with_changes({key: value for key, value in defaults.items() if key not in self._user_keys})

@@ -1,167 +1,236 @@
-"""From options to one checked recipe: a named or stored recipe, then a user's file, then flags, then --set."""
+"""From options to one frozen recipe.
+
+Each layer overrides the ones before it: a named recipe or a stored run, then the user's recipe file, then the flags,
+then `--set`.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-import difflib
-import importlib
+import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pydantic
-
-from tf_examples.config.families import CUSTOM, Family, families, family_of, is_import_path, override
-from tf_examples.config.options import Options
+from tf_examples.config.components import component_sections
+from tf_examples.config.families import CUSTOM, Family, family_named, family_of, is_import_path, override
+from tf_examples.config.options import FLAG_OF_RECIPE_KEY, Options
 from tf_examples.config.recipe import Recipe
-from tf_examples.config.stored import CONFIG_FILE, read_recipe_file
+from tf_examples.config.stored import CONFIG_FILE, read_recipe_file, states_current_format
 from tf_examples.config.trees import Tree, flatten, merge, nest, parse_yaml
-from tf_examples.errors import UsageError, suggest
+from tf_examples.config.validation import validate
+from tf_examples.console import warn
+from tf_examples.errors import UsageError
+from tf_examples.registry import LOGGERS
 
-_LOCATIONS = ("dir", "dataset", "train", "eval")
-_PATH_FIELDS = ("dir", "train", "eval", "labels")
-_FLAG_OF_KEY = {f.metadata["recipe_key"]: f.name for f in dataclasses.fields(Options) if f.metadata["recipe_key"]}
+_DATA_LOCATIONS = ("dir", "dataset", "train", "eval")
+_DATA_PATHS = ("dir", "train", "eval", "labels")
+_SET_WORDS = {"true": True, "false": False, "null": None}
+
+
+@dataclass(frozen=True)
+class _Base:
+    """The recipe before any flag is applied.
+
+    Attributes:
+        tree: All of its settings.
+        users_own: Those that come from the user's file or stored run.
+        file: The user's recipe file, if there is one.
+    """
+
+    tree: Tree
+    users_own: Tree
+    file: str | None = None
 
 
 def resolve(options: Options, *, from_run: bool = False) -> Recipe:
-    """With `from_run`, or with neither --model nor --recipe, the run folder's own recipe is the base."""
+    """Return the recipe that some options ask for.
+
+    Args:
+        options: The flags, or a Python caller's keyword arguments.
+        from_run: Whether a trained run is read, rather than trained. The run in `--model_dir` is then the base, as it
+            also is when neither `--model` nor `--recipe` is given.
+
+    Raises:
+        UsageError: A name or a key is unknown, or a value is wrong.
+
+    Example:
+        >>> resolve(Options(model="resnet", recipe="quick", epochs=3)).model.name
+        'resnet8'
+    """
     if options.model_dir and (from_run or not (options.model or options.recipe)):
-        tree = own = _stored_tree(options)
+        base = _stored_base(options, from_run)
     else:
-        tree, own = _chosen_tree(options)
-    flags = {key: getattr(options, flag) for key, flag in _FLAG_OF_KEY.items() if getattr(options, flag) is not None}
-    if options.fits_memory:
-        flags["accumulation_steps"] = 1  # until the model is built
-    if options.data_dir or options.dataset or options.train_data:
-        tree = merge(tree, {"data": dict.fromkeys(_LOCATIONS)})
-    elif options.eval_data:
-        tree = merge(tree, {"data": {"dataset": None}})
-    for key, value in (*flags.items(), *assignments(options.set)):
-        tree, own = override(tree, nest(key, value)), merge(own, nest(key, value))
-    recipe = validate(tree, {key: f"--{_FLAG_OF_KEY[key]}" for key in flags}, options.recipe)
-    recipe._given = set(flatten(own))
-    for name in _PATH_FIELDS:
-        if (path := getattr(recipe.data, name)) is not None:
-            if "://" in path:
-                raise UsageError(f"data.{name}={path} is a URL; copy or mount the data, and give its local path")
-            setattr(recipe.data, name, str(Path(path).expanduser().absolute()))
+        base = _named_base(options)
+
+    flag_values = options.recipe_values()
+    changes = [nest(key, value) for key, value in (*flag_values.items(), *assignments(options.set))]
+    tree = _without_replaced_data(base.tree, options)
+    from_flags: Tree = {}
+    for change in changes:
+        tree = override(tree, change)
+        from_flags = merge(from_flags, change)
+    if options.task and is_import_path(options.task):
+        tree = {**tree, "task_class": options.task}
+
+    tree = copy.deepcopy(tree)  # the next two steps edit it, and parts of it belong to the family or the caller
+    _drop_inherited_settings(tree, base, set(flatten(from_flags)))
+    _make_paths_absolute(tree)
+    user_keys = flatten(merge(base.users_own, from_flags))
+    flag_names = {key: f"--{FLAG_OF_RECIPE_KEY[key]}" for key in flag_values}
+    recipe = validate(tree, user_keys, flag_names, base.file)
+    _refuse_settings_of_unused_loggers(recipe, from_flags)
     return recipe
 
 
-def implementation(family: str, task: str) -> str:
-    """The name of the modules that hold a task's recipe class and its Task."""
-    tasks = _family_named(family).tasks
-    if not isinstance(task, str) or task not in tasks:
-        raise UsageError(f"--task: {family} has no task {task}; {suggest(str(task), tasks)}")
-    return tasks[task]
-
-
-def validate(tree: Tree, flag_names: Mapping[str, str] | None = None, origin: str | None = None) -> Recipe:
-    module = implementation(str(tree.get("family")), tree.get("task", ""))
-    kind: type[Recipe] = importlib.import_module(f"tf_examples.tasks.{module}.config").RECIPE
-    try:
-        recipe = kind.model_validate(tree)
-    except pydantic.ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        where = f" (recipe {origin})" if origin and Path(origin).is_file() else ""
-        if problem["type"] == "extra_forbidden":
-            raise UsageError(f"unknown recipe key {key}{where}; {_nearest_key(key, kind)}") from None
-        name = (flag_names or {}).get(key, key)
-        value = "" if problem["type"] == "missing" or not key else f"={problem['input']!r}"
-        raise UsageError(f"{name or 'recipe'}{value}{where}: {problem['msg']}") from None
-    if (recipe.epochs is None) == (recipe.steps is None):
-        raise UsageError("a recipe needs its length as either epochs or steps")
-    return recipe
-
-
-def _family_named(name: Any) -> Family:
-    if not isinstance(name, str) or name not in families():
-        raise UsageError(f"no family is called {name}; {suggest(str(name), families())}")
-    return families()[name]
-
-
-def _stored_tree(options: Options) -> Tree:
+def _stored_base(options: Options, from_run: bool) -> _Base:
     path = Path(str(options.model_dir)).expanduser() / CONFIG_FILE
     if not path.is_file():
         raise UsageError(f"--model_dir: {path} does not exist, so there is no run to read. For a new run give --model")
     tree = read_recipe_file(path)
+    stored_model = flatten(tree).get("model.name")
     if options.model and is_import_path(options.model):
-        return merge(tree, {"model": {"name": options.model}})
-    if options.model and options.model not in (tree.get("family"), flatten(tree).get("model.name")):
-        raise UsageError(f"--model={options.model}, but {path.parent} holds {flatten(tree).get('model.name')}")
+        tree = merge(tree, {"model": {"name": options.model}})
+    elif options.model and options.model not in (tree.get("family"), stored_model):
+        raise UsageError(f"--model={options.model}, but {path.parent} holds {stored_model}")
+    if options.task and not is_import_path(options.task) and options.task != tree.get("task"):
+        raise UsageError(f"--task={options.task}, but {path.parent} holds a run of {tree.get('task')}")
+    if from_run:
+        tree = _without_training_needs(tree)
+    return _Base(tree, users_own=tree)
+
+
+def _without_training_needs(tree: Tree) -> Tree:
+    """A trained run is read without its first weights, which may be gone, and without its optimizer's plug-in."""
+    tree = merge(tree, {"model": {"weights": None}})
+    for section in component_sections(tree):
+        if section.name not in section.registry:
+            section.values.clear()
+    if any(name not in LOGGERS for name in [*tree.get("loggers", ()), *tree.get("logging", ())]):
+        tree |= {"loggers": [], "logging": {}}
     return tree
 
 
-def _chosen_tree(options: Options) -> tuple[Tree, Tree]:
-    """The whole recipe, and the part of it that is from the user's file."""
+def _named_base(options: Options) -> _Base:
+    """A named recipe of the family, with the user's recipe file, if any, laid over it."""
     name = options.recipe or "reference"
-    own: Tree = {}
-    if name.lower().endswith((".yaml", ".yml")) or "/" in name:
-        own = read_recipe_file(Path(name).expanduser())
-        # A section left empty changes nothing.
-        own = {key: value for key, value in own.items() if value is not None or key not in ("model", "data")}
-        if isinstance(own.get("model"), str):
-            own["model"] = {"name": own["model"]}
+    file = name if name.lower().endswith((".yaml", ".yml")) or "/" in name else None
+    own = _read_users_recipe(file) if file else {}
+    if file:
         name = str(own.pop("extends", "reference"))
-    named_in_file = flatten(own).get("model.name")
+
+    family = _choose_family(options, own)
+    task = options.task if options.task and not is_import_path(options.task) else own.get("task")
+    named = family.recipe(name, task)
+    if _model_name(own) == family.name:
+        del own["model"]["name"]  # a family's name leaves the size to the recipe
+    if _model_name(own) not in (None, _model_name(named)):
+        named = {**named, "model": {}}  # the arguments of another preset do not carry over
+    tree = {**override(named, own), "family": family.name, "task": named["task"]}
+
+    if options.model and options.model not in (family.name, _model_name(tree)):
+        tree["model"] = {**own.get("model", {}), "name": options.model}
+    elif _model_name(tree) is None and family.constructor:
+        tree = merge(tree, {"model": {"name": family.name}})
+    return _Base(tree, own, file)
+
+
+def _model_name(tree: Tree) -> Any:
+    return flatten(tree).get("model.name")
+
+
+def _read_users_recipe(file: str) -> Tree:
+    tree = read_recipe_file(Path(file).expanduser())
+    for section in ("model", "data"):
+        if tree.get(section) is None:
+            tree.pop(section, None)  # a section that is left empty changes nothing
+    if isinstance(tree.get("model"), str):
+        tree["model"] = {"name": tree["model"]}
+    return tree
+
+
+def _choose_family(options: Options, own: Tree) -> Family:
     if options.model:
         family = family_of(options.model)
     elif "family" in own:
-        family = _family_named(own["family"])
-    elif named_in_file:
-        family = family_of(str(named_in_file))
+        family = family_named(own["family"])
+    elif _model_name(own):
+        family = family_of(str(_model_name(own)))
     else:
         raise UsageError("--model is missing; `tf-examples list` shows the choices")
     if own.get("family", family.name) != family.name and family.name != CUSTOM:
         raise UsageError(f"{options.recipe} is a recipe for {own['family']}, not for --model={options.model}")
-    base = family.recipe(name, options.task or own.get("task"))
-    if named_in_file == family.name:
-        del own["model"]["name"]
-    # A file that names its own model is complete in that respect: another preset's arguments do not carry over.
-    if flatten(own).get("model.name") not in (None, flatten(base).get("model.name")):
-        base = {**base, "model": {}}
-    tree = {**override(base, own), "family": family.name, "task": base["task"]}
-    if options.model and options.model not in (family.name, flatten(tree).get("model.name")):
-        tree["model"] = {**own.get("model", {}), "name": options.model}
-    return tree, own
+    return family
+
+
+def _without_replaced_data(tree: Tree, options: Options) -> Tree:
+    """Data that a flag names takes the place of the recipe's, wherever that was."""
+    if options.data_dir or options.dataset or options.train_data:
+        return merge(tree, {"data": dict.fromkeys(_DATA_LOCATIONS)})
+    if options.eval_data:
+        return merge(tree, {"data": {"dataset": None}})
+    return tree
+
+
+def _drop_inherited_settings(tree: Tree, base: _Base, flag_keys: set[str]) -> None:
+    """Choosing another optimizer or schedule leaves behind the settings that only the replaced one has.
+
+    A setting that the user gave for the chosen one stays, so that validation refuses it.
+    """
+    file_keys = set(flatten(base.users_own)) if base.file else set()
+    for section in component_sections(tree):
+        for key in section.foreign_keys():
+            dotted_key = f"{section.path}.{key}"
+            if dotted_key in flag_keys:
+                continue
+            if base.file and dotted_key in file_keys and f"{section.path}.name" not in flag_keys:
+                if states_current_format(Path(base.file).expanduser()):
+                    continue
+                warn(f"{base.file}: {dotted_key} is not a setting of {section.name}, and has no effect; remove it")
+            del section.values[key]
+
+
+def _make_paths_absolute(tree: Tree) -> None:
+    """So that the stored recipe finds its data from any working directory."""
+    data = tree.get("data")
+    if not isinstance(data, dict):
+        return
+    for key in _DATA_PATHS:
+        if not isinstance(data.get(key), str | int | float | Path):
+            continue
+        path = str(data[key])
+        if "://" in path:
+            raise UsageError(f"data.{key}={path} is a URL; copy or mount the data, and give its local path")
+        data[key] = str(Path(path).expanduser().absolute())
+
+
+def _refuse_settings_of_unused_loggers(recipe: Recipe, from_flags: Tree) -> None:
+    for name in from_flags.get("logging", ()):
+        if name not in recipe.loggers:
+            raise UsageError(f"logging.{name} is set, but {name} is not one of --loggers")
 
 
 def assignments(given: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The keys and values of --set."""
+    """Yield the dotted keys and the values of `--set`, given as `key=value` texts or as a dictionary."""
     if isinstance(given, Mapping):
         yield from given.items()
         return
-    for assignment in [given] if isinstance(given, str) else given:
-        key, equals, text = assignment.partition("=")
-        if not equals or not key.strip():
+    texts = [given] if isinstance(given, str) else given
+    for assignment in texts:
+        key, equals_sign, text = assignment.partition("=")
+        if not equals_sign or not key.strip():
             raise UsageError(f"--set {assignment}: expected key=value")
         yield key.strip(), _parse_value(text, f"--set {key}")
 
 
 def _parse_value(text: str, origin: str) -> Any:
-    """Lists, numbers, booleans and null are parsed; anything else stays the text that was typed."""
+    """Lists, numbers, booleans and null are parsed. Anything else stays the text that was typed."""
     if text.startswith(("[", "{", '"', "'")):
         return parse_yaml(text, origin)
-    words = {"true": True, "false": False, "null": None}
-    if text.lower() in words:
-        return words[text.lower()]
-    for number in (int, float):
+    if text.lower() in _SET_WORDS:
+        return _SET_WORDS[text.lower()]
+    for number_type in (int, float):
         with contextlib.suppress(ValueError):
-            return number(text)
+            return number_type(text)
     return text
-
-
-def _known_keys(kind: type[pydantic.BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in kind.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, pydantic.BaseModel):
-            yield from _known_keys(field.annotation, f"{prefix}{name}.")
-        yield prefix + name
-
-
-def _nearest_key(key: str, kind: type[Recipe]) -> str:
-    known = list(_known_keys(kind))
-    # The commonest slip is the right name in the wrong section.
-    same_name = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
-    return f"did you mean {(same_name or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]}?"

@@ -1,39 +1,77 @@
-"""Recipe files: those users write, and the `config.yaml` of a run folder."""
+"""Recipe files: those that users write, and the `config.yaml` of a run folder."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from tf_examples.config.components import component_sections
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.trees import Tree, parse_yaml
+from tf_examples.console import warn
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text, write_text
 
 CONFIG_FILE = "config.yaml"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A file that states no version may have been written for any release, so it is read as the first format.
+_FIRST_VERSION = 1
+# These come first in a written file, where a reader looks for them.
+_HEADING = ("family", "task", "model", "data")
 
 
 def read_recipe_file(path: Path) -> Tree:
-    """The recipe's fields. The `run` section only records what happened, so it is dropped."""
-    tree = parse_yaml(read_text(path), str(path))
-    if not isinstance(tree, dict):
-        raise UsageError(f"{path} should hold `key: value` lines")
-    version = tree.pop("format_version", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
+    """Return a file's recipe fields, in the current format. The `run` section is a record, so it is left out."""
+    tree = _read_tree(path)
+    is_hand_written = "format_version" not in tree
+    version = tree.pop("format_version", _FIRST_VERSION)
+    if version not in range(_FIRST_VERSION, FORMAT_VERSION + 1):
         raise UsageError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade it")
     tree.pop("run", None)
+    if version == _FIRST_VERSION:
+        _migrate_from_format_1(tree, path, is_hand_written)
     return tree
 
 
-def write_recipe_file(path: Path, recipe: Recipe, run: Tree) -> None:
+def _migrate_from_format_1(tree: Tree, path: Path, is_hand_written: bool) -> None:
+    """Format 1 has the settings of all optimizers and schedules in one section, and uses those of the chosen one."""
+    for section in component_sections(tree):
+        if "name" not in section.values:
+            continue  # the name comes from the recipe that this one extends
+        for key in section.foreign_keys():
+            value = section.values.pop(key)
+            if is_hand_written and value != section.default_of(key):
+                warn(f"{path}: {section.path}.{key} is not a setting of {section.name}, and has no effect; remove it")
+
+
+def states_current_format(path: Path) -> bool:
+    """Return whether a recipe file says that it is written in the current format."""
+    return _read_tree(path).get("format_version") == FORMAT_VERSION
+
+
+def recipe_as_tree(recipe: Recipe) -> Tree:
+    """Return every field of a recipe as JSON values, in the order in which a file shows them."""
     fields = recipe.model_dump(mode="json")
-    heading = {key: fields.pop(key) for key in ("family", "task", "model", "data")}
-    tree = {"format_version": FORMAT_VERSION, **heading, **fields, "run": run}
+    heading = {key: fields.pop(key) for key in _HEADING}
+    return {**heading, **fields}
+
+
+def write_recipe_file(path: Path, recipe: Recipe, run_notes: Tree) -> None:
+    """Write a recipe that repeats the run. `run_notes` record how it ran, and are not read back as settings."""
+    tree = {"format_version": FORMAT_VERSION, **recipe_as_tree(recipe), "run": run_notes}
     write_text(path, yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
 
 
 def read_run_notes(path: Path) -> Tree:
-    notes = parse_yaml(read_text(path), str(path)).get("run")
+    """Return the `run` section of a run's `config.yaml`. A file that a user wrote has none."""
+    notes = _read_tree(path).get("run")
     return notes if isinstance(notes, dict) else {}
+
+
+def _read_tree(path: Path) -> Tree:
+    tree: Any = parse_yaml(read_text(path), str(path))
+    if not isinstance(tree, dict):
+        raise UsageError(f"{path} should hold `key: value` lines")
+    return tree

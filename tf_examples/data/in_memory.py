@@ -7,25 +7,43 @@ Several inputs, as a tuple or a dictionary, become `x/0`, `x/1` or `x/name`.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.source import Arrays, Columns, Source, Stream, digest
+from tf_examples.data.source import Arrays, Columns, Source, Splits, Stream, digest
 from tf_examples.errors import UsageError
 
+# A `tf.data.Dataset` of unknown length is counted, and taken to be endless if it reaches this.
 MAX_COUNTED_EXAMPLES = 10_000_000
+_INPUT_PREFIX = "x/"
+
+
+@runtime_checkable
+class Indexable(Protocol):
+    """Anything with `len` and indexing, such as a list of pairs or a PyTorch data set."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Any: ...
+
+
+def as_splits(data: Any, eval_data: Any = None) -> Splits:
+    """Return the splits for the `data` and `eval_data` of `tf_examples.train`."""
+    return Splits(as_source(data), None if eval_data is None else as_source(eval_data))
 
 
 def as_source(data: Any) -> Source | Stream:
+    """Wrap arrays, an indexable object or a `tf.data.Dataset`, so that the engine can read it."""
     if isinstance(data, Source):
         return data
     if isinstance(data, tf.data.Dataset):
         return _stream(data)
     if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) == 2):
         return _columns(data)
-    if hasattr(data, "__len__") and hasattr(data, "__getitem__"):
+    if isinstance(data, Indexable):
         return Indexed(data)
     raise UsageError(
         f"data is a {type(data).__name__}; give a path, a data set name, (inputs, targets) arrays, "
@@ -33,14 +51,71 @@ def as_source(data: Any) -> Source | Stream:
     )
 
 
+def input_keys(batch: Mapping[str, Any]) -> list[str]:
+    """Return the keys of a batch that hold the model's inputs."""
+    return [key for key in batch if key == "x" or key.startswith(_INPUT_PREFIX)]
+
+
 def model_inputs(batch: Mapping[str, Any]) -> Any:
-    """The inputs, in the structure that the caller gave them."""
+    """Return a batch's inputs in the structure that the caller gave them: one value, a list or a dictionary."""
     if "x" in batch:
         return batch["x"]
-    named = {key[2:]: value for key, value in batch.items() if key.startswith("x/")}
+    named = {key.removeprefix(_INPUT_PREFIX): batch[key] for key in input_keys(batch)}
     if all(name.isdecimal() for name in named):
         return [named[name] for name in sorted(named, key=int)]
     return named
+
+
+def keyed_inputs(inputs: Any) -> dict[str, Any]:
+    """Return the inputs of an example under their batch keys. This undoes `model_inputs`."""
+    if isinstance(inputs, tuple):
+        inputs = dict(enumerate(inputs))
+    if isinstance(inputs, Mapping):
+        return {f"{_INPUT_PREFIX}{name}": value for name, value in inputs.items()}
+    return {"x": inputs}
+
+
+def input_shape_of(source: Source | Stream | None) -> Any:
+    """Return the shape of one example's inputs, in their own structure. The examples must have targets."""
+    rows = first_rows(source)
+    if "y" not in rows:
+        raise UsageError("data should be (inputs, targets); a dictionary of other keys needs a Task of your own")
+    return keras.tree.map_structure(lambda array: np.shape(array)[1:], model_inputs(rows))
+
+
+def read_through(source: Source | Stream, size: int = 256) -> Iterator[Arrays]:
+    """Yield the examples in their stored order, `size` at a time."""
+    if isinstance(source, Stream):
+        yield from source.dataset.batch(size).as_numpy_iterator()
+        return
+    for start in range(0, len(source), size):
+        yield source.fetch(np.arange(start, min(start + size, len(source))))
+
+
+def first_rows(source: Source | Stream | None) -> Arrays:
+    """Return the first example, as a batch of one."""
+    rows = None if source is None else next(read_through(source, 1), None)
+    if rows is None:
+        raise UsageError("the data has no examples")
+    return rows
+
+
+class Indexed(Source):
+    """An indexable object. Its items are read when a step needs them, and each rank reads only its own."""
+
+    def __init__(self, items: Indexable) -> None:
+        self.items = items
+        # Items may be drawn at random when they are read, so only their number and shape identify them.
+        first = self.fetch(np.arange(1)) if len(items) else {}
+        shapes = {key: value.shape for key, value in first.items()}
+        self.fingerprint = digest(len(items), str(shapes))
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def fetch(self, indices: np.ndarray) -> Arrays:
+        examples = [_keyed(self.items[int(index)]) for index in indices]
+        return {key: _numeric_array([example[key] for example in examples], key) for key in examples[0]}
 
 
 def _keyed(example: Any) -> dict[str, Any]:
@@ -49,14 +124,10 @@ def _keyed(example: Any) -> dict[str, Any]:
     if not isinstance(example, tuple | list) or len(example) != 2:
         raise UsageError("each example should be (inputs, target) or a dictionary")
     inputs, target = example
-    if isinstance(inputs, tuple):
-        inputs = dict(enumerate(inputs))
-    if isinstance(inputs, Mapping):
-        return {**{f"x/{name}": value for name, value in inputs.items()}, "y": target}
-    return {"x": inputs, "y": target}
+    return {**keyed_inputs(inputs), "y": target}
 
 
-def _array(value: Any, key: str) -> np.ndarray:
+def _numeric_array(value: Any, key: str) -> np.ndarray:
     try:
         array = np.asanyarray(value)
     except ValueError as error:
@@ -67,56 +138,34 @@ def _array(value: Any, key: str) -> np.ndarray:
 
 
 def _columns(data: Any) -> Columns:
-    columns = {key: _array(value, key) for key, value in _keyed(data).items()}
+    columns = {key: _numeric_array(value, key) for key, value in _keyed(data).items()}
     lengths = {key: len(np.atleast_1d(column)) for key, column in columns.items()}
     if len(set(lengths.values())) != 1:
         raise UsageError(f"data: the arrays differ in length: {lengths}")
     return Columns(columns)
 
 
-class Indexed(Source):
-    """Items are read when a step needs them, and each rank reads only its own."""
-
-    def __init__(self, items: Any) -> None:
-        self.items = items
-        # Items may be drawn at random when read, so only their number and shape identify them.
-        shapes = {key: value.shape for key, value in self.fetch(np.arange(1)).items()} if len(items) else {}
-        self.fingerprint = digest(len(items), str(shapes))
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def fetch(self, indices: np.ndarray) -> Arrays:
-        examples = [_keyed(self.items[int(index)]) for index in indices]
-        return {key: _array([example[key] for example in examples], key) for key in examples[0]}
-
-
 def _stream(dataset: tf.data.Dataset) -> Stream:
     def keyed(*example: Any) -> dict[str, Any]:
         fields = _keyed(example[0] if len(example) == 1 else example)
-        return {key: tf.cast(v, tf.float32) if v.dtype == tf.float64 else v for key, v in fields.items()}
+        return {key: _without_float64(value) for key, value in fields.items()}
 
     dataset = dataset.map(keyed)
-    if all(spec.shape.rank and spec.shape[0] is None for spec in dataset.element_spec.values()):
+    is_batched = all(spec.shape.rank and spec.shape[0] is None for spec in dataset.element_spec.values())
+    if is_batched:
         dataset = dataset.unbatch()
-    length: int | None = int(dataset.cardinality())
+    length = _length_of(dataset)
+    shapes = {key: spec.shape for key, spec in dataset.element_spec.items()}
+    return Stream(dataset, length, digest(length, str(shapes)))
+
+
+def _without_float64(tensor: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tensor, tf.float32) if tensor.dtype == tf.float64 else tensor
+
+
+def _length_of(dataset: tf.data.Dataset) -> int | None:
+    """None if it has no end."""
+    length = int(dataset.cardinality())
     if length == tf.data.UNKNOWN_CARDINALITY:
         length = int(dataset.take(MAX_COUNTED_EXAMPLES).reduce(0, lambda count, _: count + 1))
-    if length in (tf.data.INFINITE_CARDINALITY, MAX_COUNTED_EXAMPLES):
-        length = None
-    return Stream(dataset, length, digest(length, str({key: s.shape for key, s in dataset.element_spec.items()})))
-
-
-def read_through(source: Source | Stream, size: int = 256) -> Iterator[Arrays]:
-    """The examples in their stored order, `size` at a time."""
-    if isinstance(source, Stream):
-        return source.dataset.batch(size).as_numpy_iterator()
-    return (source.fetch(np.arange(start, min(start + size, len(source)))) for start in range(0, len(source), size))
-
-
-def first_rows(source: Source | Stream | None) -> Arrays:
-    """The first example, as a batch of one."""
-    rows = None if source is None else next(read_through(source, 1), None)
-    if rows is None:
-        raise UsageError("the data has no examples")
-    return rows
+    return None if length in (tf.data.INFINITE_CARDINALITY, MAX_COUNTED_EXAMPLES) else length

@@ -1,4 +1,4 @@
-"""The one training loop, with evaluation, checkpoints and the run folder. It never names a model.
+"""The one training engine. It never names a model. Start reading at `train.py`.
 
-`runtime` must be started before any other module here is imported, because they import TensorFlow.
+`runtime.start` must be called before any other module here is imported, because they import TensorFlow.
 """

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import resource
 import statistics
 import sys
@@ -12,53 +11,66 @@ from typing import Any
 import psutil
 
 from tf_examples.config.recipe import Recipe
+from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
-from tf_examples.engine.assembly import Given
-from tf_examples.engine.memory import advice_on_memory
-from tf_examples.engine.plan import settle_batch_size, show_plan
 from tf_examples.engine.result import make_result
 from tf_examples.engine.runtime import Runtime
-from tf_examples.engine.step import Votes
-from tf_examples.engine.train import prepare_trainer
+from tf_examples.engine.setup.job import create_trainer, show_plan
+from tf_examples.engine.setup.memory import advice_on_memory
+from tf_examples.engine.step.reduction import Votes
 
-# Without --steps, at least this many steps are timed, for at least this long.
-_LEAST_STEPS = 5
-_LEAST_SECONDS = 5.0
+# Without a number of steps, at least this many are timed, for at least this long.
+_FEWEST_STEPS = 5
+_FEWEST_SECONDS = 5.0
 
 
-def benchmark(recipe: Recipe, runtime: Runtime, warmup_steps: int) -> dict[str, Any]:
+def benchmark(
+    recipe: Recipe,
+    user: UserObjects,
+    settings: RunSettings,
+    runtime: Runtime,
+    *,
+    warmup_steps: int,
+    timed_steps: int | None,
+) -> dict[str, Any]:
+    """Return the result object with the median speed, and with the start-up time, input wait and peak memory."""
     with runtime.watched(), advice_on_memory(runtime):
-        settle_batch_size(recipe, runtime)
-        trainer = prepare_trainer(recipe, Given(), runtime)
-        extras = {"fast paths": ", ".join(trainer.fast_paths), "steps": ""}
-        show_plan(trainer.plan, trainer.state.model, trainer.opened.splits, runtime, extras)
+        trainer = create_trainer(recipe, user, settings, runtime)
+        show_plan(trainer, {"steps": ""})
         speeds: list[float] = []
-        seconds = waiting = 0.0
-        with contextlib.closing(trainer):
-            trainer.start()
-            trainer.advance(Votes())
-            to_first_step = time.time() - psutil.Process().create_time()
+        total_seconds = 0.0
+        input_seconds = 0.0
+        with trainer:
+            trainer.train_step()
+            seconds_to_first_step = time.time() - psutil.Process().create_time()
             for _ in range(warmup_steps - 1):
-                trainer.advance(Votes())
-            while True:
+                trainer.train_step()
+
+            is_done = False
+            while not is_done:
+                # The ranks' clocks differ, so they vote on when it is enough.
+                has_enough = len(speeds) + 1 >= _FEWEST_STEPS and total_seconds >= _FEWEST_SECONDS
                 started = time.perf_counter()
-                outcome = trainer.advance(Votes(stop=len(speeds) + 1 >= _LEAST_STEPS and seconds >= _LEAST_SECONDS))
-                elapsed = time.perf_counter() - started
-                speeds.append(trainer.examples / elapsed)
-                seconds, waiting = seconds + elapsed, waiting + trainer.input_seconds
-                if len(speeds) == runtime.options.steps or (runtime.options.steps is None and outcome.votes.stop):
-                    break
+                result = trainer.train_step(Votes(stop=has_enough))
+                seconds = time.perf_counter() - started
+                speeds.append(result.examples / seconds)
+                total_seconds += seconds
+                input_seconds += trainer.input_seconds
+                is_done = result.votes.stop if timed_steps is None else len(speeds) == timed_steps
+
         speed = statistics.median(speeds)
         say(f"{speed:,.2f} examples/s: the median of {len(speeds)} steps ({min(speeds):,.2f} to {max(speeds):,.2f})")
-        metrics = {"loss": sum(outcome.losses.values())}
         return {
-            **make_result(runtime, recipe, metrics, 0, trainer.state.progress.step, speed),
-            "batch_size": recipe.batch_size,
-            "seconds_to_first_step": round(to_first_step, 2),
-            "input_wait_share": round(waiting / seconds, 4),
+            **make_result(runtime, recipe.dtype, {"loss": result.loss}, 0, trainer.state.progress.step, speed),
+            "batch_size": trainer.recipe.batch_size,
+            "seconds_to_first_step": round(seconds_to_first_step, 2),
+            "input_wait_share": round(input_seconds / total_seconds, 4),
             "peak_memory_mb": peak_memory_mb(),
         }
 
 
 def peak_memory_mb() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    """Return the most memory that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    units_per_megabyte = 1 << 20 if sys.platform == "darwin" else 1 << 10
+    return peak // units_per_megabyte

@@ -1,4 +1,4 @@
-"""The input pipelines: one for each local replica, which reads only that replica's share."""
+"""The tf.data pipelines: one for each local replica, which reads only that replica's share of every batch."""
 
 from __future__ import annotations
 
@@ -15,32 +15,54 @@ from tf_examples.data.source import Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
 from tf_examples.errors import RunError
-from tf_examples.tasks.base import Batch, Task
+from tf_examples.tasks.base import Batch
+from tf_examples.tasks.pipeline import InputPipeline
 
+# The keys that the engine adds to every batch. `tasks/base.py` describes them.
 _ENGINE_KEYS = ("index", "place", "seed", "weight")
-# A window's key holds its serial number and, below this, its size.
-_WINDOW_SIZES = 1 << 31
+# Keeps the seeds of the examples apart from those of dropout.
+_EXAMPLE_SEED_STREAM = 0
+_PREFETCHED_BATCHES = 2
+# tf.data tells a window's size from its key alone, so a key is `batch number * _KEY_BASE + batch size`.
+_KEY_BASE = 1 << 31
 
-Shares = Callable[[int], Iterator[Arrays]]
+# AutoGraph's rewriting takes seconds, and nothing here needs it.
+_no_autograph = tf.autograph.experimental.do_not_convert
 
 
 class Feed:
-    """Iterate to get a list with one batch for each local replica."""
+    """Batches for the replicas of this process. Iterating gives a list with one batch for each of them.
+
+    Args:
+        source: The split that is read.
+        pipeline: The task's stages.
+        strategy: Says which replicas and devices this process has.
+        read_shares: Given a replica's number, yields that replica's share of each batch, as NumPy arrays.
+        share_size: Given a replica's number, returns the rows in each of its shares, or None if that varies.
+        training: Whether the batches are for training.
+
+    Attributes:
+        specs: The shapes and types of each local replica's batch.
+        has_fixed_shapes: Whether every batch has the same shapes.
+    """
 
     def __init__(
         self,
         source: Source | Stream,
-        shares: Shares,
-        size_of: Callable[[int], int | None],
-        task: Task,
+        pipeline: InputPipeline,
         strategy: Strategy,
+        read_shares: Callable[[int], Iterator[Arrays]],
+        share_size: Callable[[int], int | None],
         training: bool,
     ) -> None:
-        self._source, self._shares, self._task, self._training = source, shares, task, training
-        self._failure: Exception | None = None
+        self._source = source
+        self._pipeline = pipeline
+        self._read_shares = read_shares
+        self._training = training
+        self._reading_error: Exception | None = None
         self._threads = max(1, cores_for_rank(strategy.world) // len(strategy.devices))
         self._datasets = [
-            self._pipeline(replica, size_of(replica), device)
+            self._dataset(replica, share_size(replica), device)
             for replica, device in zip(strategy.local_replicas, strategy.devices, strict=True)
         ]
         self.specs: list[Batch] = [dataset.element_spec for dataset in self._datasets]
@@ -51,35 +73,27 @@ class Feed:
             for batches in zip(*self._datasets, strict=True):
                 yield list(batches)
         except tf.errors.OpError as error:
-            if self._failure:
-                raise self._failure from None
+            if self._reading_error:
+                raise self._reading_error from None
             raise RunError(f"reading the data failed: {_cause(error)}") from error
 
-    def _pipeline(self, replica: int, size: int | None, device: str) -> tf.data.Dataset:
+    def _dataset(self, replica: int, size: int | None, device: str) -> tf.data.Dataset:
         def generate() -> Iterator[Arrays]:
             try:
-                yield from self._shares(replica)
+                yield from self._read_shares(replica)
             except Exception as error:
-                # TensorFlow would bury it in an error of its own.
-                self._failure = error
+                self._reading_error = error  # TensorFlow would bury it in an error of its own
                 raise
 
-        source, task, first, seeds = self._source, self._task, np.zeros(1, np.int64), np.zeros((1, 2), np.int32)
-        ragged = task.ragged_keys(source, self._training) if isinstance(source, Source) else ()
-        rows = task.fetch(source, first, seeds, self._training) if isinstance(source, Source) else first_rows(source)
-        sample = _labelled(rows, first, first, seeds, 1)
-        signature = {
-            key: tf.TensorSpec(
-                [size, *([None, *rows.shape[2:]] if key in ragged else rows.shape[1:])],
-                tf.string if rows.dtype.kind in "OSU" else rows.dtype,
-            )
-            for key, rows in sample.items()
-        }
-        dataset = tf.data.Dataset.from_generator(generate, output_signature=signature)
-        if self._task.prepare_example:
-            dataset = self._each_example(dataset, size, self._task.prepare_example)
-        prepare = _plain(lambda batch: _keeping(batch, self._task.prepare_batch(dict(batch), self._training)))
-        dataset = dataset.map(prepare, num_parallel_calls=min(2, self._threads)).prefetch(2)
+        @_no_autograph
+        def prepare_batch(batch: Batch) -> Batch:
+            return _with_engine_keys(batch, self._pipeline.prepare_batch(dict(batch), self._training))
+
+        dataset = tf.data.Dataset.from_generator(generate, output_signature=self._signature(size))
+        if self._pipeline.prepares_examples:
+            dataset = self._prepare_each_example(dataset, size)
+        dataset = dataset.map(prepare_batch, num_parallel_calls=min(2, self._threads))
+        dataset = dataset.prefetch(_PREFETCHED_BATCHES)
 
         options = tf.data.Options()
         # Tuning would grow the buffers until memory is full, and on CPU take cores from the step.
@@ -87,131 +101,176 @@ class Feed:
         options.threading.private_threadpool_size = self._threads + 1
         options.threading.max_intra_op_parallelism = 1
         dataset = dataset.with_options(options)
-        return dataset if "CPU" in device else dataset.apply(tf.data.experimental.prefetch_to_device(device, 2))
+        if "CPU" in device:
+            return dataset
+        return dataset.apply(tf.data.experimental.prefetch_to_device(device, _PREFETCHED_BATCHES))
 
-    def _each_example(
-        self, batches: tf.data.Dataset, size: int | None, prepare: Callable[[Batch, bool], Batch]
-    ) -> tf.data.Dataset:
-        def with_window(serial: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Batch]:
-            rows = tf.size(batch["weight"], tf.int64)
-            return tf.fill(tf.shape(batch["weight"]), serial * _WINDOW_SIZES + rows), batch
+    def _signature(self, size: int | None) -> dict[str, tf.TensorSpec]:
+        """The specs of a share, learned from the first example."""
+        sample = _single_example(self._source, 0, self._pipeline, self._training)
+        ragged = self._pipeline.ragged_keys(self._source, self._training) if isinstance(self._source, Source) else ()
+        signature = {}
+        for key, rows in sample.items():
+            shape = [size, *rows.shape[1:]]
+            if key in ragged:
+                shape[1] = None
+            is_text = rows.dtype.kind in "OSU"
+            signature[key] = tf.TensorSpec(shape, tf.string if is_text else rows.dtype)
+        return signature
 
-        def prepared(window: tf.Tensor, example: Batch) -> tuple[tf.Tensor, Batch]:
-            return window, _keeping(example, prepare(dict(example), self._training))
+    def _prepare_each_example(self, batches: tf.data.Dataset, size: int | None) -> tf.data.Dataset:
+        """Take the batches apart, prepare their examples in parallel, and put the same batches together again."""
 
-        examples = batches.enumerate().map(_plain(with_window)).unbatch()
+        @_no_autograph
+        def add_window_keys(batch_number: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Batch]:
+            key = batch_number * _KEY_BASE + tf.size(batch["weight"], tf.int64)
+            return tf.fill(tf.shape(batch["weight"]), key), batch
+
+        @_no_autograph
+        def prepare(key: tf.Tensor, example: Batch) -> tuple[tf.Tensor, Batch]:
+            return key, _with_engine_keys(example, self._pipeline.prepare_example(dict(example), self._training))
+
         # A queue of work spares the threads a wake-up for each example. Up to one batch, it holds no more memory.
         queued = max(2 * self._threads, min(size or 0, 16 * self._threads))
-        examples = examples.map(_plain(prepared), num_parallel_calls=queued)
+        examples = batches.enumerate().map(add_window_keys).unbatch()
+        examples = examples.map(prepare, num_parallel_calls=queued)
         if size:
-            examples = examples.batch(size, drop_remainder=True)
+            keyed_batches = examples.batch(size, drop_remainder=True)
         else:
-            examples = examples.group_by_window(
-                _plain(lambda window, _: window),
-                _plain(lambda window, members: members.batch(window % _WINDOW_SIZES)),
-                window_size_func=_plain(lambda window: window % _WINDOW_SIZES),
+            keyed_batches = examples.group_by_window(
+                key_func=_no_autograph(lambda key, _: key),
+                reduce_func=_no_autograph(lambda key, window: window.batch(key % _KEY_BASE)),
+                window_size_func=_no_autograph(lambda key: key % _KEY_BASE),
             )
-        return examples.map(_plain(lambda _, batch: batch))
+        return keyed_batches.map(_no_autograph(lambda _, batch: batch))
 
 
 def training_feed(
     source: Source | Stream,
+    pipeline: InputPipeline,
+    strategy: Strategy,
+    *,
     order: Order,
     first_step: int,
     micro_batches: int,
     seed: int,
-    task: Task,
-    strategy: Strategy,
 ) -> Feed:
-    """Shares may differ in size by one, so no padding is needed unless a step has fewer examples than shares."""
-    slots = micro_batches * strategy.replicas
+    """Return an endless feed that gives `micro_batches` items for each step, from `first_step` on.
 
-    def steps() -> Iterator[tuple[np.ndarray, Arrays]]:
-        """Each step's indices, and from a stream its rows."""
-        if isinstance(source, Source):
-            yield from ((order.examples(step), {}) for step in itertools.count(first_step))
-        else:
-            size = order.batch_size or 1
-            skipped = first_step * size % (source.length or 1 << 62)
-            for rows in source.dataset.repeat().skip(skipped).batch(size).as_numpy_iterator():
-                yield np.arange(size), rows
+    Shares may differ in size by one, so there is no padding unless a step has fewer examples than shares.
+    """
 
-    def shares(replica: int) -> Iterator[Arrays]:
-        for step, (indices, streamed) in enumerate(steps(), first_step):
-            for places in np.array_split(np.arange(len(indices)), slots)[replica :: strategy.replicas]:
-                real = len(places)
-                places = places if real else np.zeros(1, np.int64)
-                own, seeds = indices[places], seed_pairs(seed, 0, step, places)
-                rows = (
-                    task.fetch(source, own, seeds, True) if isinstance(source, Source) else _rows_at(streamed, places)
-                )
-                yield _labelled(rows, own, places, seeds, real)
+    def positions_of(replica: int, batch_size: int) -> list[np.ndarray]:
+        """For each micro-batch, the positions in the global batch that belong to the replica."""
+        shares = np.array_split(np.arange(batch_size), micro_batches * strategy.replicas)
+        return shares[replica :: strategy.replicas]
 
-    def size_of(replica: int) -> int | None:
+    def read_shares(replica: int) -> Iterator[Arrays]:
+        for step, (indices, streamed_rows) in enumerate(_global_batches(source, order, first_step), first_step):
+            for positions in positions_of(replica, len(indices)):
+                real_rows = len(positions)
+                if not real_rows:
+                    positions = np.zeros(1, np.int64)
+                seeds = seed_pairs(seed, _EXAMPLE_SEED_STREAM, step, positions)
+                if isinstance(source, Source):
+                    rows = pipeline.fetch(source, indices[positions], seeds, True)
+                else:
+                    rows = _rows_at(streamed_rows, positions)
+                yield _share(rows, indices[positions], positions, seeds, real_rows)
+
+    def share_size(replica: int) -> int | None:
         if order.batch_size is None:
             return None
-        sizes = {len(places) for places in np.array_split(range(order.batch_size), slots)[replica :: strategy.replicas]}
+        sizes = {len(positions) for positions in positions_of(replica, order.batch_size)}
         return sizes.pop() if len(sizes) == 1 else None
 
-    return Feed(source, shares, size_of, task, strategy, training=True)
+    return Feed(source, pipeline, strategy, read_shares, share_size, training=True)
 
 
-def evaluation_feed(source: Source | Stream, size: int, task: Task, strategy: Strategy) -> tuple[Feed, int]:
-    """Every example once, padded with rows of weight 0 so that all replicas take the same number of batches."""
+def _global_batches(source: Source | Stream, order: Order, first_step: int) -> Iterator[tuple[np.ndarray, Arrays]]:
+    """Each step's example indices. A stream has no random access, so its rows come along."""
+    if isinstance(source, Source):
+        for step in itertools.count(first_step):
+            yield order.examples(step), {}
+    else:
+        batch_size = order.batch_size or 1
+        skipped = first_step * batch_size
+        if source.length:
+            skipped %= source.length
+        for rows in source.dataset.repeat().skip(skipped).batch(batch_size).as_numpy_iterator():
+            yield np.arange(batch_size), rows
+
+
+def evaluation_feed(source: Source | Stream, batch_size: int, pipeline: InputPipeline, strategy: Strategy) -> Feed:
+    """Return a feed of every example once. Rows of weight 0 pad it, so that all replicas get as many batches."""
     total = len(source)
-    # A stream may come in another order on each replica, so only the first replica's rows count.
-    sharers = strategy.replicas if isinstance(source, Source) else 1
-    size = min(size, math.ceil(total / sharers))
+    readers = _evaluating_replicas(source, strategy)
+    size = min(batch_size, math.ceil(total / readers))
 
-    def shares(replica: int) -> Iterator[Arrays]:
-        if isinstance(source, Stream):
-            for start, rows in zip(range(0, total, size), read_through(source, size), strict=False):
-                real = min(size, total - start)
-                places = np.minimum(np.arange(size), real - 1)
-                indices = start + places
-                yield _labelled(
-                    _rows_at(rows, places), indices, places, seed_pairs(indices), real if replica == 0 else 0
-                )
-            return
+    def read_source(replica: int) -> Iterator[Arrays]:
+        assert isinstance(source, Source)
+        # Examples of similar length go together, so that little is padded.
         by_length = None if source.lengths is None else np.argsort(source.lengths, kind="stable")
-        for start in range(replica * size, batches * size * sharers, size * sharers):
-            places = np.minimum(start + np.arange(size), total - 1)
-            indices = places if by_length is None else by_length[places]
+        for batch_number in range(count_evaluation_batches(source, batch_size, strategy)):
+            start = (batch_number * readers + replica) * size
+            positions = np.minimum(start + np.arange(size), total - 1)
+            indices = positions if by_length is None else by_length[positions]
             seeds = seed_pairs(indices)
-            yield _labelled(task.fetch(source, indices, seeds, False), indices, places, seeds, total - start)
+            yield _share(pipeline.fetch(source, indices, seeds, False), indices, positions, seeds, total - start)
 
-    batches = math.ceil(total / (size * sharers))
-    return Feed(source, shares, lambda _: size, task, strategy, training=False), batches
+    def read_stream(replica: int) -> Iterator[Arrays]:
+        for start, rows in zip(range(0, total, size), read_through(source, size), strict=False):
+            real_rows = min(size, total - start)
+            positions = np.minimum(np.arange(size), real_rows - 1)
+            indices = start + positions
+            counted_rows = real_rows if replica == 0 else 0
+            yield _share(_rows_at(rows, positions), indices, positions, seed_pairs(indices), counted_rows)
+
+    read_shares = read_source if isinstance(source, Source) else read_stream
+    return Feed(source, pipeline, strategy, read_shares, lambda _: size, training=False)
 
 
-def one_example(source: Source | Stream, index: int, task: Task, strategy: Strategy) -> Batch:
-    """As a training batch. A stream gives its first."""
-    indices, seeds = np.array([index]), np.zeros((1, 2), np.int32)
-    rows = task.fetch(source, indices, seeds, True) if isinstance(source, Source) else first_rows(source)
-    (batches,) = Feed(
-        source, lambda _: iter([_labelled(rows, indices, 0 * indices, seeds, 1)]), lambda _: 1, task, strategy, True
-    )
+def count_evaluation_batches(source: Source | Stream, batch_size: int, strategy: Strategy) -> int:
+    """Return how many batches each replica gets from `evaluation_feed`."""
+    return math.ceil(len(source) / (batch_size * _evaluating_replicas(source, strategy)))
+
+
+def _evaluating_replicas(source: Source | Stream, strategy: Strategy) -> int:
+    """A stream may come in another order on each replica, so only the first replica's rows count."""
+    return strategy.replicas if isinstance(source, Source) else 1
+
+
+def one_example(source: Source | Stream, index: int, pipeline: InputPipeline, strategy: Strategy) -> Batch:
+    """Return one example as a training batch. A stream gives its first."""
+    share = _single_example(source, index, pipeline, training=True)
+    (batches,) = Feed(source, pipeline, strategy, lambda _: iter([share]), lambda _: 1, training=True)
     return batches[0]
 
 
-def _rows_at(rows: Arrays, places: np.ndarray) -> Arrays:
-    return {key: column[places] for key, column in rows.items()}
+def _single_example(source: Source | Stream, index: int, pipeline: InputPipeline, training: bool) -> Arrays:
+    indices = np.array([index], np.int64)
+    seeds = np.zeros((1, 2), np.int32)
+    rows = pipeline.fetch(source, indices, seeds, training) if isinstance(source, Source) else first_rows(source)
+    return _share(rows, indices, np.zeros(1, np.int64), seeds, real_rows=1)
 
 
-def _labelled(rows: Arrays, indices: np.ndarray, places: np.ndarray, seeds: np.ndarray, real: int) -> Arrays:
-    weight = (np.arange(len(indices)) < real).astype(np.float32)
-    return {**rows, "index": indices.astype(np.int64), "place": places, "seed": seeds, "weight": weight}
+def _rows_at(rows: Arrays, positions: np.ndarray) -> Arrays:
+    return {key: column[positions] for key, column in rows.items()}
 
 
-def _keeping(before: Batch, after: Batch) -> Batch:
+def _share(rows: Arrays, indices: np.ndarray, positions: np.ndarray, seeds: np.ndarray, real_rows: int) -> Arrays:
+    """Add the engine's keys. The rows after the first `real_rows` are padding."""
+    weight = (np.arange(len(indices)) < real_rows).astype(np.float32)
+    return {**rows, "index": indices.astype(np.int64), "place": positions, "seed": seeds, "weight": weight}
+
+
+def _with_engine_keys(before: Batch, after: Batch) -> Batch:
+    """A task's stage need not pass the engine's keys on."""
     return {**{key: before[key] for key in _ENGINE_KEYS}, **after}
 
 
-def _plain(function: Callable) -> Callable:
-    """AutoGraph's rewriting takes seconds, and nothing here needs it."""
-    return tf.autograph.experimental.do_not_convert(function)
-
-
 def _cause(error: tf.errors.OpError) -> str:
-    lines = [line.strip() for line in error.message.splitlines() if line.strip() and not line.strip().startswith("[[")]
-    return lines[-1].rpartition("}} ")[2] if lines else type(error).__name__
+    """The last line of a tf.data error that says something, without the names of graph nodes."""
+    lines = [line.strip() for line in error.message.splitlines()]
+    messages = [line for line in lines if line and not line.startswith("[[")]
+    return messages[-1].rpartition("}} ")[2] if messages else type(error).__name__

@@ -2,154 +2,255 @@
 
 from __future__ import annotations
 
-import contextlib
+import math
 import signal
-import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 
-import tensorflow as tf
-
-from tf_examples.console import say, warn
-from tf_examples.engine.evaluation import Evaluation, Evaluator, is_finite
-from tf_examples.engine.journal import Journal
-from tf_examples.engine.run_folder import RunFolder
+from tf_examples.callbacks.base import Callback, Logs, Run
+from tf_examples.console import warn
+from tf_examples.engine.checkpoint.files import weights_checksum
+from tf_examples.engine.checkpoint.saver import Saver
+from tf_examples.engine.evaluation.best import BestTracker
+from tf_examples.engine.evaluation.evaluator import Evaluation, Evaluator
+from tf_examples.engine.meters import Means, Throughput
 from tf_examples.engine.runtime import everywhere
-from tf_examples.engine.saver import Saver
 from tf_examples.engine.signals import stop_requests
-from tf_examples.engine.step import Outcome, Votes
-from tf_examples.engine.trainer import Trainer
-from tf_examples.errors import Failure, RunError, Stopped, UsageError, suggest
-
-
-def lower_is_better(metric: str) -> bool:
-    return metric.endswith(("loss", "error", "iqr"))
+from tf_examples.engine.step.reduction import Votes
+from tf_examples.engine.step.trainer import StepResult, Trainer
+from tf_examples.errors import Failure, RunError, Stopped, UsageError
+from tf_examples.loggers.base import Logger
 
 
 class Loop:
-    def __init__(self, trainer: Trainer, evaluator: Evaluator, saver: Saver, folder: RunFolder) -> None:
-        self.trainer, self.evaluator, self.saver, self.folder = trainer, evaluator, saver, folder
-        self.plan, self.recipe, self.runtime = trainer.plan, trainer.plan.recipe, trainer.runtime
-        self.progress = trainer.state.progress
-        self._best = saver.best_so_far()
-        self._saved_at = time.monotonic()
-        self._timed_examples, self._timed_seconds = 0, 0.0
-        self._steps_taken = 0
+    """Trains to the end of the plan, evaluating, saving and calling the callbacks on the way.
 
-    @property
-    def examples_per_second(self) -> float | None:
-        """Of training steps alone, without the first, which compiles."""
-        return self._timed_examples / self._timed_seconds if self._timed_seconds else None
+    Args:
+        trainer: Takes the steps.
+        evaluator: Scores the model.
+        saver: Writes the checkpoints.
+        best: Decides which evaluation is the best.
+        run: What the callbacks are shown.
+        callbacks: This rank's callbacks.
+        has_users_callbacks: Whether any rank has a callback of the user's. Then every epoch ends on an evaluation,
+            as under `fit`, and the ranks tell each other what their callbacks asked for.
+
+    Attributes:
+        throughput: The speed of the training steps.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        evaluator: Evaluator,
+        saver: Saver,
+        best: BestTracker,
+        run: Run,
+        callbacks: Sequence[Callback],
+        has_users_callbacks: bool,
+    ) -> None:
+        self.throughput = Throughput()
+        self._trainer = trainer
+        self._evaluator = evaluator
+        self._saver = saver
+        self._best = best
+        self._run = run
+        self._callbacks = callbacks
+        self._has_users_callbacks = has_users_callbacks
+        self._plan = trainer.plan
+        self._recipe = trainer.recipe
+        self._runtime = trainer.runtime
+        self._progress = trainer.state.progress
+        self._since_log = Means()
+        self._saved_at = time.monotonic()
+        # The evaluation of the present weights, if there has been one.
+        self._evaluation: Evaluation | None = None
 
     def run(self) -> Evaluation:
-        """Train to the end, and return the last evaluation."""
-        with contextlib.ExitStack() as stack:
-            stop = stack.enter_context(stop_requests(self._on_signal))
-            stack.enter_context(self.saver.writing(f"the logs in {self.folder.path}"))
-            chief_folder = self.folder if self.runtime.strategy.is_chief else None
-            self.journal = Journal(chief_folder, self.progress.step, self.plan.total_steps)
-            stack.callback(self.journal.close)
-            stack.callback(self.trainer.close)
-            self._profiler = stack.enter_context(contextlib.ExitStack())
+        """Train, and return the evaluation of the final weights."""
+        with stop_requests(self._on_signal) as self._stop_signal:
             try:
-                return self._train(stop)
+                return self._train()
             except Stopped:
-                self.saver.save()
-                path = self.saver.store.path(self.progress.step)
-                raise Stopped(f"stopped at step {self.progress.step}, saved in {path}; run again to resume") from None
+                self._saver.save()
+                step = self._progress.step
+                path = self._saver.checkpoints.path(step)
+                raise Stopped(f"stopped at step {step}, saved in {path}; run again to resume") from None
 
-    def _train(self, stop: threading.Event) -> Evaluation:
-        if self.progress.step < self.plan.total_steps:
-            self.trainer.start()
-        while self.progress.step < self.plan.total_steps:
-            # Checked before the step, so that a run that resumes at an evaluation does not miss it.
-            if self.progress.step and self._every(self.plan.eval_steps):
-                evaluation = self._evaluate(stop)
-                if self._out_of_patience():
-                    say(f"stopping early: no better result in {self.recipe.patience} evaluation(s)")
-                    self.saver.save()
-                    return evaluation
-            overdue = time.monotonic() - self._saved_at > 60 * self.recipe.checkpoint_minutes
-            outcome = self._step(Votes(stop.is_set(), overdue and self.runtime.strategy.is_chief))
-            if outcome.votes.stop or (self.runtime.strategy.world.size == 1 and stop.is_set()):
-                raise Stopped()
-            # While steps fail, saving would only push the good checkpoints out.
-            if (outcome.votes.save or self._every(self.recipe.checkpoint_steps)) and not self.progress.hopeless_steps:
-                self.saver.save()
-                self._saved_at = time.monotonic()
-        self.saver.save()
-        return self._evaluate(stop)
+    def _train(self) -> Evaluation:
+        self._runtime.together(lambda: self._call_each(lambda callback: callback.on_train_begin(self._run)))
+        self._follow_callbacks()
+        # A run that was killed between a checkpoint and its evaluation must not miss that evaluation.
+        if self._progress.step and (self._is_finished() or self._is_due(self._plan.eval_steps)):
+            self._evaluate()
 
-    def _every(self, steps: int | None) -> bool:
-        return steps is not None and self.progress.step % steps == 0
+        epoch_logs: Logs = {}
+        if not self._is_finished():
+            with self._trainer:
+                while not self._is_finished():
+                    epoch_logs = self._train_epoch()
+        self._saver.save()
+        return self._finish(epoch_logs)
 
-    def _step(self, votes: Votes) -> Outcome:
-        with self._profiled(self.progress.step + 1):
-            started = time.perf_counter()
-            outcome = self.trainer.advance(votes)
-            seconds = time.perf_counter() - started
-        self._steps_taken += 1
-        if self._steps_taken <= 2:
-            self._timed_examples, self._timed_seconds = 0, 0.0
-        self._timed_examples += self.trainer.examples
-        self._timed_seconds += seconds
-        self.journal.count(outcome, self.trainer.examples, seconds)
+    def _train_epoch(self) -> Logs:
+        epoch = self._plan.epoch_of(self._progress.step)
+        self._notify(lambda callback: callback.on_epoch_begin(self._run, epoch))
+        epoch_means = Means()
+        epoch_is_over = False
+        while not epoch_is_over:
+            result = self._train_step()
+            epoch_means.add(_losses_of(result))
+            self._save_if_due(result)
+            epoch_is_over = self._is_finished() or self._plan.epoch_of(self._progress.step) > epoch
+            ends_on_evaluation = epoch_is_over and self._has_users_callbacks
+            if self._is_due(self._plan.eval_steps) or ends_on_evaluation or self._is_finished():
+                self._evaluate()
+            epoch_is_over = epoch_is_over or self._run.stop_training
 
-        progress, is_last = self.progress, self.progress.step == self.plan.total_steps
-        if is_last or self._every(self.plan.log_steps):
-            extras = {"learning_rate": self.trainer.schedules[0](progress.step - 1)}
-            extras |= {"loss_scale": progress.loss_scale} if self.trainer.state.scales_loss else {}
-            self.journal.log_training(progress.step, {**extras, "skipped_steps": progress.skipped_steps})
-        if progress.hopeless_steps >= (min(2, progress.step) if is_last else self.recipe.max_skipped_steps):
-            problem = f"the loss or its gradient was not finite for {progress.hopeless_steps} step(s) in a row"
+        logs = {**epoch_means.result(), "learning_rate": result.learning_rate}
+        if self._evaluation:
+            logs |= {f"val_{name}": value for name, value in self._evaluation.metrics.items()}
+        self._notify(lambda callback: callback.on_epoch_end(self._run, epoch, logs))
+        return logs
+
+    def _train_step(self) -> StepResult:
+        self._notify(lambda callback: callback.on_step_begin(self._run))
+        checkpoint_is_overdue = time.monotonic() - self._saved_at > 60 * self._recipe.checkpoint_minutes
+        votes = Votes(stop=self._stop_signal.is_set(), save=checkpoint_is_overdue and self._run.is_chief)
+
+        started = time.perf_counter()
+        result = self._trainer.train_step(votes)
+        self.throughput.add(result.examples, time.perf_counter() - started)
+
+        self._evaluation = None
+        self._run.step = self._progress.step
+        self._run.learning_rate = self._trainer.learning_rates()[0]
+        logs = {**_losses_of(result), "gradient_norm": result.gradient_norm} if result.applied else {}
+        self._since_log.add(logs)
+        self._notify(lambda callback: callback.on_step_end(self._run, logs))
+        if self._is_due(self._plan.log_steps) or self._is_finished():
+            self._log(result)
+        self._fail_if_diverged()
+        return result
+
+    def _log(self, result: StepResult) -> None:
+        logs = {**self._since_log.result(), "learning_rate": result.learning_rate}
+        if self._trainer.state.scales_loss:
+            logs["loss_scale"] = self._progress.loss_scale
+        logs["skipped_steps"] = self._progress.skipped_steps
+        logs["examples_per_second"] = self.throughput.since_last_call()
+        self._since_log = Means()
+        self._notify(lambda callback: callback.on_log(self._run, logs))
+
+    def _fail_if_diverged(self) -> None:
+        step = self._progress.step
+        non_finite_steps = self._progress.consecutive_non_finite_steps
+        # At the end there is no time left to recover, so two such steps are enough.
+        limit = min(2, step) if step == self._plan.total_steps else self._recipe.max_skipped_steps
+        if non_finite_steps >= limit:
+            problem = f"the loss or its gradient was not finite for {non_finite_steps} step(s) in a row"
             advice = "Check the data, or lower --learning_rate"
-            raise everywhere(RunError(f"{problem}, up to step {progress.step}; {self.saver.last_good()}. {advice}"))
-        return outcome
+            raise everywhere(RunError(f"{problem}, up to step {step}; {self._saver.last_good()}. {advice}"))
 
-    @contextlib.contextmanager
-    def _profiled(self, step: int) -> Iterator[None]:
-        first, last = self.runtime.options.profile_range() or (0, 0)
-        if not (first <= step <= last and self.runtime.strategy.is_chief):
-            yield
-            return
-        if step == first or not self._steps_taken:
-            self._profiler.enter_context(tf.profiler.experimental.Profile(str(self.folder.events)))
-        with tf.profiler.experimental.Trace("train", step_num=step, _r=1):
-            yield
-        if step == last:
-            self._profiler.close()
+    def _save_if_due(self, result: StepResult) -> None:
+        # A process that is alone need not wait for its own vote to come back with the next step.
+        is_alone = self._runtime.strategy.world.size == 1
+        if result.votes.stop or (is_alone and self._stop_signal.is_set()):
+            raise Stopped()
+        is_due = result.votes.save or self._is_due(self._recipe.checkpoint_steps)
+        # While steps fail, saving would only push the good checkpoints out.
+        if self._is_finished() or (is_due and not self._progress.consecutive_non_finite_steps):
+            self._saver.save()
+            self._saved_at = time.monotonic()
 
-    def _evaluate(self, stop: threading.Event) -> Evaluation:
-        step = self.progress.step
-        evaluation = self.evaluator.run(f"at step {step}", stop)
-        self.journal.log_evaluation(step, evaluation.metrics)
-        if not is_finite(evaluation):
+    def _evaluate(self) -> Evaluation:
+        step = self._progress.step
+        self._notify(lambda callback: callback.on_evaluation_begin(self._run))
+        evaluation = self._evaluator.run(f"at step {step}", self._stop_signal)
+        self._evaluation = evaluation
+        is_finite = math.isfinite(evaluation.metrics["loss"])
+        if is_finite:
+            self._save_if_best(evaluation)
+        self._notify(lambda callback: callback.on_evaluation(self._run, evaluation.metrics))
+        if not is_finite:
             problem = f"the evaluation loss is not finite at step {step}"
-            if step == self.plan.total_steps:
+            if step == self._plan.total_steps:
                 raise everywhere(RunError(f"{problem}; check the data, or lower --learning_rate"))
             warn(problem)
-            return evaluation
-        metric = self.recipe.best_metric or next(iter(evaluation.metrics))
-        if metric not in evaluation.metrics:
-            self.saver.save()
-            raise everywhere(UsageError(f"best_metric={metric} is not measured; {suggest(metric, evaluation.metrics)}"))
-        value, sign = evaluation.metrics[metric], -1 if lower_is_better(metric) else 1
-        if not self._best or self._best["metric"] != metric or sign * value > sign * self._best["value"]:
-            self.saver.save_best(metric, value)
-            self._best = {"metric": metric, "value": value, "progress": {"step": step}}
         return evaluation
 
-    def _out_of_patience(self) -> bool:
-        if not (self.recipe.patience and self.plan.eval_steps and self._best):
-            return False
-        return bool(self.progress.step - self._best["progress"]["step"] >= self.recipe.patience * self.plan.eval_steps)
+    def _save_if_best(self, evaluation: Evaluation) -> None:
+        try:
+            is_best = self._best.improves(evaluation.metrics, self._progress.step)
+        except UsageError:
+            self._saver.save()  # so that a mistyped `best_metric` loses no training
+            raise
+        if is_best and self._best.best:
+            self._saver.save_best(self._best.best)
+            self._run.best = self._best.best
+
+    def _finish(self, epoch_logs: Logs) -> Evaluation:
+        """The optimizer or a callback may change the weights at the very end. Then those are scored."""
+        evaluation = self._evaluation or self._evaluate()
+        state = self._trainer.state
+        before = weights_checksum(state.model)
+        for optimized in state.parts:
+            optimized.optimizer.finalize()
+        self._notify(lambda callback: callback.on_train_end(self._run, epoch_logs))
+        if not self._runtime.strategy.any(weights_checksum(state.model) != before):
+            return evaluation
+        for weight, average in state.averaged_weights():
+            average.assign(weight)
+        self._saver.adopt_chiefs_state()
+        return self._evaluator.run("of the final weights")
+
+    def _is_due(self, interval: int | None) -> bool:
+        return interval is not None and self._progress.step % interval == 0
+
+    def _is_finished(self) -> bool:
+        return self._run.stop_training or self._progress.step >= self._plan.total_steps
+
+    def _notify(self, call: Callable[[Callback], None]) -> None:
+        self._call_each(call)
+        self._follow_callbacks()
+
+    def _call_each(self, call: Callable[[Callback], None]) -> None:
+        for callback in self._callbacks:
+            try:
+                call(callback)
+            except OSError as error:
+                if isinstance(callback, Logger):
+                    raise self._saver.write_error(f"the logs in {self._run.folder}", error) from error
+                raise
+
+    def _follow_callbacks(self) -> None:
+        """Stop if a callback on any rank asks for it, and take the rate that rank 0's callbacks have set."""
+        if not self._has_users_callbacks:
+            return
+        run = self._run
+        requests = self._runtime.strategy.exchange({"stop": bool(run.stop_training), "rate": float(run.learning_rate)})
+        run.stop_training = any(request["stop"] for request in requests)
+        run.learning_rate = requests[0]["rate"]
+        if run.learning_rate != self._trainer.learning_rates()[0]:
+            if self._trainer.state.parts[0].optimizer.own_rate() is not None:
+                raise everywhere(UsageError("a callback cannot set the rate of an optimizer that has its own schedule"))
+            self._progress.learning_rate = run.learning_rate
 
     def _on_signal(self, number: signal.Signals) -> None:
-        watchdog, strategy = self.runtime.watchdog, self.runtime.strategy
+        watchdog = self._runtime.watchdog
         watchdog.tell(f"{number.name} arrived during {watchdog.activity}")
-        # Under a bare mpirun SIGKILL follows within seconds, which may be before the step ends.
-        if number == signal.SIGTERM and strategy.world.uses_mpirun and strategy.is_chief and self._steps_taken:
+        # Under a bare mpirun, SIGKILL follows within seconds, which may be before the step ends.
+        kill_follows = number == signal.SIGTERM and self._runtime.strategy.world.uses_mpirun
+        if kill_follows and self._run.is_chief and self._progress.step > self._run.first_step:
             try:
-                watchdog.tell(f"step {self.saver.save_alone(self.trainer.step.lock)} is saved")
+                watchdog.tell(f"step {self._saver.save_alone(self._trainer.update_lock)} is saved")
             except Failure as error:
                 watchdog.tell(str(error))
+
+
+def _losses_of(result: StepResult) -> dict[str, float]:
+    """`loss`, and its terms where there are several. A skipped step has none."""
+    if not result.applied:
+        return {}
+    terms = {f"loss/{name}": value for name, value in result.losses.items()} if len(result.losses) > 1 else {}
+    return {"loss": result.loss, **terms}

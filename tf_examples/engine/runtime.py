@@ -1,26 +1,26 @@
-"""Starts the device and the strategy, in the order that they need."""
+"""Starts the device and the strategy, and keeps the ranks in step outside the training step."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tf_examples import console
-from tf_examples.config.options import Options
 from tf_examples.config.recipe import Recipe
+from tf_examples.config.settings import RuntimeSettings, Timeouts
 from tf_examples.config.trees import differences
 from tf_examples.distributed.devices import Device, choose_device
-from tf_examples.distributed.devices.base import Request
+from tf_examples.distributed.devices.base import Request, import_tensorflow, quiet_start
 from tf_examples.distributed.strategies import choose_strategy
 from tf_examples.distributed.strategies.connect import connect
 from tf_examples.distributed.world import World, discover
 from tf_examples.engine.watchdog import Watchdog
 from tf_examples.errors import Failure, RunError, UsageError, listing
-from tf_examples.files import default_cache_dir
 
 if TYPE_CHECKING:
     from tf_examples.distributed.strategies.base import Strategy
@@ -33,17 +33,22 @@ _strategies: dict[tuple[str, tuple[str, ...]], Strategy] = {}
 
 @dataclass(frozen=True)
 class Runtime:
-    options: Options
+    """A started job: this process's device, and its connection to the other ranks."""
+
     device: Device
     strategy: Strategy
     watchdog: Watchdog
+    timeouts: Timeouts
     jit: bool
+    deterministic: bool
     cache_dir: Path
 
     def expect(self, activity: str, *, slow: bool) -> None:
-        """Tell the watchdog what starts now."""
-        flag = "compile_timeout" if slow else "step_timeout"
-        self.watchdog.expect(activity, getattr(self.options, flag), flag)
+        """Tell the watchdog what starts now. What compiles or saves is `slow`, and is given more time."""
+        if slow:
+            self.watchdog.expect(activity, self.timeouts.compile, "compile_timeout")
+        else:
+            self.watchdog.expect(activity, self.timeouts.step, "step_timeout")
 
     def together(self, work: Callable[[], T]) -> T:
         """Run `work`, which holds no collective, on every rank. If it fails on one, it fails on all."""
@@ -54,38 +59,39 @@ class Runtime:
         try:
             result = work()
         except Failure as error:
-            failure = [error.exit_status, str(error)]
-        failures = self.strategy.exchange(failure)
-        for rank, reported in enumerate(failures):
+            failure = {"is_usage": isinstance(error, UsageError), "message": str(error)}
+        for rank, reported in enumerate(self.strategy.exchange(failure)):
             if reported:
-                status, message = reported
-                kind = UsageError if status == UsageError.exit_status else RunError
-                raise everywhere(kind(message if rank == 0 else f"rank {rank}: {message}"))
+                kind = UsageError if reported["is_usage"] else RunError
+                prefix = f"rank {rank}: " if rank else ""
+                raise everywhere(kind(prefix + reported["message"]))
         return result
 
     def from_chief(self, work: Callable[[], T]) -> T:
-        """Run `work` on rank 0. Every rank gets its JSON result, or its failure."""
+        """Run `work` on rank 0. Every rank gets its result, which must be JSON values, or its failure."""
         result = self.together(lambda: work() if self.strategy.is_chief else None)
         return self.strategy.exchange(result)[0]
 
     def require_same(self, what: str, values: Mapping[str, Any]) -> None:
-        first, *others = self.strategy.exchange(values)
+        """Refuse the job unless every rank has the same JSON `values`. `what` names them in the message."""
+        chiefs, *others = self.strategy.exchange(values)
         for rank, theirs in enumerate(others, 1):
-            if changed := differences(first, theirs):
+            changed = differences(chiefs, theirs)
+            if changed:
                 lines = [f"{key}: {old} on rank 0, {new} on rank {rank}" for key, (old, new) in changed.items()]
                 raise everywhere(UsageError(f"the ranks have different {what}:{listing(lines)}"))
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        """Turn TensorFlow's errors for a lost peer into one plain message, and stand the watchdog down afterwards."""
+        """Turn TensorFlow's errors for a lost rank into one plain message, and stand the watchdog down afterwards."""
         import tensorflow as tf
 
-        lost = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
+        connection_errors = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
         try:
             yield
         except tf.errors.OpError as error:
-            peers = self.strategy.world.size > 1
-            if peers and (isinstance(error, lost) or any(word in error.message for word in ("Horovod", "ollective"))):
+            from_collective = "horovod" in error.message.lower() or "collective" in error.message.lower()
+            if self.strategy.world.size > 1 and (isinstance(error, connection_errors) or from_collective):
                 raise RunError(f"another rank was lost during {self.watchdog.activity}") from error
             raise
         finally:
@@ -93,45 +99,88 @@ class Runtime:
 
 
 def everywhere(error: Failure) -> Failure:
+    """Mark an error that every rank raises, so that only rank 0 prints it."""
     error.on_every_rank = True
     return error
 
 
-def cache_dir_of(options: Options) -> Path:
-    return Path(options.cache_dir).expanduser().absolute() if options.cache_dir else default_cache_dir()
-
-
-def start(options: Options, recipe: Recipe) -> Runtime:
+def start(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
+    """Import TensorFlow, claim this process's devices and connect the ranks. It may be called again and again."""
     world = discover()
     console.set_speaking(world.rank == 0)
-    if options.world_size not in (None, world.size):
-        raise UsageError(f"--world_size={options.world_size}, but the launcher started {world.size} process(es)")
-    device = choose_device(options.device)
-    name = choose_strategy(options.strategy, world, device.name, device.strategies, options.num_devices)
-    request = Request(world, name, recipe.dtype, options.num_devices, cache_dir_of(options), options.deterministic)
-    if options.jit == "on" and not device.supports_jit:
-        raise UsageError(f"--jit=on: XLA does not run on {device.name}, which compiles graphs itself; use --jit=auto")
-    if options.jit == "on" and recipe.sync_batch_norm:
-        raise UsageError("--jit=on cannot compile the collectives of --sync_batch_norm; drop one of them")
+    if settings.world_size not in (None, world.size):
+        raise UsageError(f"--world_size={settings.world_size}, but the launcher started {world.size} process(es)")
+    device = choose_device(settings.device)
+    strategy_name = choose_strategy(settings.strategy, world, device.name, device.strategies, settings.num_devices)
+    jit = _uses_jit(settings.jit, device, recipe)
 
     watchdog = _watchdog(world)
+    request = Request(
+        world, strategy_name, recipe.dtype, settings.num_devices, settings.cache_dir, settings.deterministic
+    )
     devices = device.start(request)
-    if name == "mirrored" and len(devices) == 1 and options.strategy == "auto":
-        name = "single"
-    if (name, tuple(devices)) not in _strategies:
-        watchdog.expect(f"waiting for all {world.size} ranks", options.connect_timeout + 1, "connect_timeout")
-        with watchdog.despite_the_interpreter_lock() if world.size > 1 else contextlib.nullcontext():
-            _strategies[name, tuple(devices)] = connect(name, world, device, devices, options.connect_timeout)
+    if strategy_name == "mirrored" and len(devices) == 1 and settings.strategy == "auto":
+        strategy_name = "single"
+    strategy = _connect_once(strategy_name, world, device, devices, settings.timeouts.connect)
     watchdog.expect("start-up")
 
-    if options.deterministic:
-        import tensorflow as tf
-
-        tf.config.experimental.enable_op_determinism()
+    if settings.deterministic:
+        import_tensorflow().config.experimental.enable_op_determinism()
     for note in device.notes(request):
         console.warn(note)
-    jit = options.jit == "on" or (options.jit == "auto" and device.jit_by_default and not recipe.sync_batch_norm)
-    return Runtime(options, device, _strategies[name, tuple(devices)], watchdog, jit, request.cache_dir)
+    return Runtime(device, strategy, watchdog, settings.timeouts, jit, settings.deterministic, settings.cache_dir)
+
+
+def start_alone(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
+    """Like `start`, for work that needs no other rank. A rank that has already trained keeps its device."""
+    world = discover()
+    if world.size == 1:
+        return start(settings, recipe)
+    if not _strategies:
+        raise UsageError("this command runs as one process; start it without a launcher")
+    from tf_examples.distributed.strategies.base import Strategy
+
+    joined = next(iter(_strategies.values()))
+    return Runtime(
+        device=choose_device(settings.device),
+        strategy=Strategy(World(), joined.devices),
+        watchdog=_watchdog(world),
+        timeouts=settings.timeouts,
+        jit=False,
+        deterministic=settings.deterministic,
+        cache_dir=settings.cache_dir,
+    )
+
+
+def import_tensorflow_early(settings: RuntimeSettings) -> None:
+    """Import TensorFlow with the CPU's settings in place, before a plug-in imports it without them."""
+    device = choose_device(settings.device)
+    if device.name == "cpu":
+        request = Request(discover(), settings.strategy, "fp32", settings.num_devices, settings.cache_dir)
+        for name, value in device.environment(request).items():
+            os.environ.setdefault(name, value)
+    with quiet_start():
+        import_tensorflow()
+
+
+def _uses_jit(asked: str, device: Device, recipe: Recipe) -> bool:
+    if asked == "on" and not device.supports_jit:
+        raise UsageError(f"--jit=on: XLA does not run on {device.name}, which compiles graphs itself; use --jit=auto")
+    if asked == "on" and recipe.sync_batch_norm:
+        raise UsageError("--jit=on cannot compile the collectives of --sync_batch_norm; drop one of them")
+    if asked == "auto":
+        return device.jit_by_default and not recipe.sync_batch_norm
+    return asked == "on"
+
+
+def _connect_once(name: str, world: World, device: Device, devices: list[str], timeout: float) -> Strategy:
+    key = (name, tuple(devices))
+    if key not in _strategies:
+        watchdog = _watchdog(world)
+        watchdog.expect(f"waiting for all {world.size} ranks", timeout + 1, "connect_timeout")
+        with watchdog.despite_the_interpreter_lock() if world.size > 1 else contextlib.nullcontext():
+            _strategies[key] = connect(name, world, device, devices, timeout)
+    return _strategies[key]
 
 
 @functools.cache

@@ -14,7 +14,7 @@ STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
 @contextlib.contextmanager
 def stop_requests(on_signal: Callable[[signal.Signals], None]) -> Iterator[threading.Event]:
-    """Yields an event that a stop signal sets. `on_signal` runs at once, on another thread, even in mid-step."""
+    """Yield an event that a stop signal sets. `on_signal` runs at once, on another thread, even in mid-step."""
     requested = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield requested
@@ -23,20 +23,21 @@ def stop_requests(on_signal: Callable[[signal.Signals], None]) -> Iterator[threa
     writer.setblocking(False)
 
     def listen() -> None:
-        while received := reader.recv(1):
+        # Python writes each signal's number to the socket. An empty read means that the socket was closed.
+        for received in iter(lambda: reader.recv(1), b""):
             if received[0] in STOP_SIGNALS:
                 requested.set()
                 on_signal(signal.Signals(received[0]))
 
     listener = threading.Thread(target=listen, name="signals", daemon=True)
     listener.start()
-    handlers = {number: signal.signal(number, lambda *_: requested.set()) for number in STOP_SIGNALS}
-    wakeup = signal.set_wakeup_fd(writer.fileno())
+    earlier_handlers = {number: signal.signal(number, lambda *_: requested.set()) for number in STOP_SIGNALS}
+    earlier_wakeup_fd = signal.set_wakeup_fd(writer.fileno())
     try:
         yield requested
     finally:
-        signal.set_wakeup_fd(wakeup)
-        for number, handler in handlers.items():
+        signal.set_wakeup_fd(earlier_wakeup_fd)
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler or signal.SIG_DFL)
         writer.close()
         listener.join()

@@ -1,9 +1,9 @@
-"""The contract between a task and the engine."""
+"""`Task`, which says what is learned and how it is scored, and the types that its methods take and return."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,183 +11,171 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.data.in_memory import as_source
-from tf_examples.data.order import Order, ShuffledOrder
-from tf_examples.data.source import Arrays, Source, Splits
-from tf_examples.errors import UsageError
+from tf_examples.data.source import Arrays
 
+# Tensors with one row for each example. Besides the data's own keys, a batch always has these four:
+#   weight  [n] float32   1 for a real example, and 0 for a row that only pads the batch
+#   index   [n] int64     the example's number in its split
+#   place   [n] int64     the example's position in the global batch
+#   seed    [n, 2] int32  for TensorFlow's stateless random functions
+# None of them depends on the number of replicas.
 Batch = dict[str, tf.Tensor]
+
+# The part that the recipe's own `optimizer` and `schedule` train.
 MAIN_PART = "main"
-# In `Scores.rows`: whether each example is gathered at all.
+# An optional key of `Scores.rows`: whether each example is gathered at all, [n] bool.
 KEEP = "keep"
 
 
 @dataclass(frozen=True)
-class Context:
-    """What a task is told besides its recipe."""
-
-    cache_dir: Path
-    training: bool = True
-    # What a Python caller passed to `train` or `evaluate`.
-    data: Any = None
-    eval_data: Any = None
-    loss: Any = None
-    # When reading a stored run: its folder, and the `facts` it saved.
-    run_folder: Path | None = None
-    facts: Mapping[str, Any] = field(default_factory=dict)
-
-
-class Scores(NamedTuple):
-    """What one evaluation batch yields. `losses` and `sums` must leave out rows of weight 0."""
-
-    losses: Mapping[str, tf.Tensor]
-    # Tensors of a fixed shape, added up over all batches and replicas.
-    sums: Mapping[str, tf.Tensor] = {}
-    # Tensors with a row per example, gathered for metrics that need every prediction.
-    rows: Mapping[str, tf.Tensor] = {}
-
-
-class Rows:
-    """The gathered rows of an evaluation: each example once, in the data's order, with its `index`."""
-
-    def __init__(self, batches: Sequence[Arrays]) -> None:
-        self._batches = batches
-        self._order = np.argsort(np.concatenate([batch["index"] for batch in batches] or [np.zeros(0)]), kind="stable")
-
-    def __len__(self) -> int:
-        return len(self._order)
-
-    def __iter__(self) -> Iterator[Arrays]:
-        places = [(batch, row) for batch in self._batches for row in range(len(batch["index"]))]
-        for batch, row in (places[place] for place in self._order):
-            yield {name: values[row] for name, values in batch.items()}
-
-    def column(self, name: str) -> np.ndarray:
-        """For values whose shape is the same in every batch."""
-        return np.concatenate([batch[name] for batch in self._batches])[self._order]
-
-
-@dataclass(frozen=True)
-class Totals:
-    """The scores of a whole evaluation."""
-
-    examples: int
-    # Arrays, many of them without axes.
-    sums: dict[str, Any]
-    rows: Rows
-
-
-@dataclass(frozen=True)
 class Part:
-    """Variables with an optimizer of their own, set in the recipe's `parts`, trained by `terms` (default: all)."""
+    """Variables that have an optimizer of their own.
+
+    Attributes:
+        name: `main`, or a key of the recipe's `parts`.
+        variables: The variables to train.
+        terms: The names of the loss terms that train them. None means all terms.
+    """
 
     name: str
     variables: Sequence[keras.Variable]
     terms: tuple[str, ...] | None = None
 
 
-@dataclass(frozen=True)
-class Serving:
-    """What `export` writes: a function from raw inputs to named outputs, with the preprocessing inside."""
+class Scores(NamedTuple):
+    """What one evaluation batch yields. `losses` and `sums` must leave out the rows of weight 0.
 
-    function: Callable[..., Mapping[str, tf.Tensor]]
-    # One named spec for each argument.
-    signature: Sequence[tf.TensorSpec]
-    # Arguments on which the exported file is checked against `function`.
-    example: Sequence[np.ndarray]
-    # Other names for the inputs in ONNX, which allows more than TensorFlow does.
-    onnx_names: Mapping[str, str] = field(default_factory=dict)
-
-
-class Task:
-    """Subclass this and write `losses`; the rest has defaults.
-
-    Besides the source's own keys, a batch has a row per example in `index`, `weight` (1, or 0 for padding), `seed`
-    (for stateless random functions) and `place` (in the global batch). None depends on the number of replicas.
+    Attributes:
+        losses: The loss terms, as `Task.losses` returns them.
+        sums: Tensors of a fixed shape, which are added up over all batches and replicas.
+        rows: Tensors with a row for each example, which are gathered for metrics that need every prediction.
+        targets: `y_true` for the Keras metrics of `train(metrics=...)`, with a row for each example.
+        predictions: `y_pred` for those metrics. A task that leaves these two out takes no Keras metrics.
     """
 
-    recipe: Any
-    # JSON values learned from the data, such as class names. Saved with the run; a change forbids resuming.
-    facts: dict[str, Any]
-    # Set this to a function of (example, training) for work that cannot be done on a batch, such as decoding.
-    prepare_example: Callable[[Batch, bool], Batch] | None = None
-    # False where `score` uses operations that XLA cannot compile.
-    compiles_score = True
+    losses: Mapping[str, tf.Tensor]
+    sums: Mapping[str, tf.Tensor] = {}
+    rows: Mapping[str, tf.Tensor] = {}
+    targets: tf.Tensor | None = None
+    predictions: tf.Tensor | None = None
 
-    def open(self, recipe: Recipe, context: Context) -> Splits:
-        """Find and check the data. Raise UsageError for whatever is wrong with it."""
-        if context.data is None:
-            raise UsageError(f"the {recipe.task} task takes its data from Python: tf_examples.train(..., data=(x, y))")
-        return Splits(as_source(context.data), None if context.eval_data is None else as_source(context.eval_data))
 
-    def model_arguments(self) -> dict[str, Any]:
-        """Offered to the model's constructor, which gets those that it asks for."""
-        return {}
+class Rows:
+    """The gathered rows of an evaluation: each example once, in the data's order, with its `index`.
 
-    def attach(self, model: keras.Model) -> None:
-        """Called once with the built model, to check that it suits the data."""
+    Iterating gives a dictionary of arrays for each example.
+    """
 
-    def backbone(self, model: keras.Model) -> list[keras.Layer]:
-        """What `freeze: [backbone]` means."""
-        return [layer for layer in model.layers if not layer.name.startswith(("logits", "head_"))]
+    def __init__(self, batches: Sequence[Arrays]) -> None:
+        self._batches = batches
+        indices = [batch["index"] for batch in batches] or [np.zeros(0)]
+        self._order = np.argsort(np.concatenate(indices), kind="stable")
 
-    def order(self, splits: Splits, batch_size: int, seed: int) -> Order:
-        return ShuffledOrder(len(splits.train or ()), batch_size, seed)
+    def __len__(self) -> int:
+        return len(self._order)
 
-    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
-        """Override this where what is read is drawn at random, such as a patch or a partner. It runs on one thread."""
-        return source.fetch(indices)
+    def __iter__(self) -> Iterator[Arrays]:
+        locations: list[tuple[Arrays, int]] = []
+        for batch in self._batches:
+            locations.extend((batch, row) for row in range(len(batch["index"])))
+        for position in self._order:
+            batch, row = locations[position]
+            yield {name: values[row] for name, values in batch.items()}
 
-    def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
-        """The keys of `fetch` whose second axis varies."""
-        return source.ragged
+    def column(self, name: str) -> np.ndarray:
+        """Return one key of every example as an array, [examples, ...]. Its shape must be the same in every batch."""
+        return np.concatenate([batch[name] for batch in self._batches])[self._order]
 
-    def prepare_batch(self, batch: Batch, training: bool) -> Batch:
-        """Runs in the input pipeline. Each row's result must not depend on the other rows."""
-        return batch
+
+@dataclass(frozen=True)
+class Totals:
+    """The scores of a whole evaluation.
+
+    Attributes:
+        examples: How many examples were evaluated.
+        sums: `Scores.sums` added up, as float64 arrays.
+        rows: `Scores.rows` gathered.
+    """
+
+    examples: int
+    sums: dict[str, Any]
+    rows: Rows
+
+
+class Objective:
+    """What is learned. This is all that a training step knows of a task."""
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> Mapping[str, tf.Tensor]:
-        """Each term of the loss, summed over the batch with its weights. The engine divides by the counts."""
-        raise NotImplementedError
+        """Run the model, and return each term of the loss as a sum over the batch.
+
+        The engine divides each sum by its count over all replicas and micro-batches.
+
+        Args:
+            model: The model to call.
+            batch: One replica's share of the step.
+            training: To be passed on to the model.
+
+        Returns:
+            A scalar for each term, in which each example counts `batch["weight"]` times.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs a `losses` method")
 
     def counts(self, batch: Batch) -> Mapping[str, tf.Tensor]:
-        """What to divide a term by, such as real tokens. A term that is not named here is divided by the examples."""
+        """Return what to divide a term by, such as the number of real tokens, as a scalar under the term's name.
+
+        A term that is not named here is divided by the number of examples.
+        """
         return {}
 
     def parts(self, model: keras.Model) -> list[Part]:
+        """Return the groups of variables that each have an optimizer. By default there is one, for the whole model."""
         return [Part(MAIN_PART, model.trainable_variables)]
 
+
+class Task(Objective):
+    """An objective, and how it is evaluated. Subclass it and write `losses`; the other methods have defaults.
+
+    Attributes:
+        lower_is_better: For each metric, whether a lower value is better. The best checkpoint and early stopping
+            follow it. The field's usual names, such as `accuracy` and `mse`, need no entry.
+        compiles_score: False if `score` uses operations that XLA cannot compile.
+
+    Example:
+        >>> class Reconstruction(tf_examples.Task):
+        ...     def losses(self, model, batch, training):
+        ...         errors = tf.reduce_mean(tf.square(model(batch["x"], training=training) - batch["x"]), axis=1)
+        ...         return {"loss": tf_examples.weighted_sum(errors, batch)}
+    """
+
+    lower_is_better: Mapping[str, bool] = {}
+    compiles_score: bool = True
+
     def score(self, model: keras.Model, batch: Batch) -> Scores:
+        """Evaluate one batch. This is traced, and runs on every replica."""
         return Scores(self.losses(model, batch, False))
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        """Every metric but `loss`, which the engine adds. The first is what the best checkpoint is chosen by.
+        """Turn a whole evaluation's scores into metrics. This runs in Python, on rank 0.
 
-        `examples`, if given, replaces the count of rows, as where one question is several windows.
+        Returns:
+            Every metric but `loss`, which the engine adds. The first one chooses the best checkpoint, unless the
+            recipe has a `best_metric`. A key `examples` replaces the count of rows, as where one question is
+            several windows of text.
         """
         return {}
 
     def report(self, totals: Totals, folder: Path | None) -> None:
-        """After the last evaluation: print details, and write pictures into `folder` if there is one."""
-
-    def save_assets(self, folder: Path) -> None:
-        """Write what prediction needs besides `facts`, such as a vocabulary."""
-
-    def restore(self, recipe: Recipe, context: Context) -> None:
-        """Takes the place of `open` before `predict` and `serving`: set up from `context.facts`, without data.
-
-        `model_arguments` and `attach` follow, as after `open`. `facts` is empty where the weights are not a run's.
-        """
-
-    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
-        """Write predictions for files or folders into the folder `output`. Returns `examples` and what was written."""
-        raise UsageError(f"the {self.recipe.task} task of {self.recipe.family} has no predict")
-
-    def serving(self, model: keras.Model) -> Serving:
-        raise UsageError(f"the {self.recipe.task} task of {self.recipe.family} has no export")
+        """Present the last evaluation: print details, and write pictures into `folder` if there is one."""
 
 
 def weighted_sum(per_example: tf.Tensor, batch: Batch) -> tf.Tensor:
-    """The float32 sum over real rows, even where a padding row's value is not finite."""
+    """Add up a value over the real examples of a batch, even where a padding row's value is not finite.
+
+    Args:
+        per_example: One value for each row, [n].
+        batch: The batch, for its `weight`.
+
+    Returns:
+        A float32 scalar.
+    """
     return tf.reduce_sum(tf.math.multiply_no_nan(tf.cast(per_example, tf.float32), batch["weight"]))

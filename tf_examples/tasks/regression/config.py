@@ -1,5 +1,7 @@
-"""Regression on the caller's own data needs only the common fields."""
+"""The recipe of regression on the caller's own data."""
 
 from tf_examples.config.recipe import Recipe
 
-RECIPE = Recipe
+
+class RegressionRecipe(Recipe):
+    """Regression on data from Python needs only the common fields."""

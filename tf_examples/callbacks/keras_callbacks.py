@@ -1,0 +1,128 @@
+"""Runs Keras's own callbacks in the training loop."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import keras
+
+from tf_examples.callbacks.base import Callback, Logs, Run
+from tf_examples.errors import UsageError
+from tf_examples.private_apis import has_own_schedule
+
+# These write files or print, so they run on rank 0 alone.
+_WRITERS = (
+    keras.callbacks.CSVLogger,
+    keras.callbacks.ModelCheckpoint,
+    keras.callbacks.ProgbarLogger,
+    keras.callbacks.RemoteMonitor,
+    keras.callbacks.TensorBoard,
+)
+
+
+def as_callbacks(callbacks: Sequence[Any]) -> list[Callback]:
+    """Return the loop's callbacks for the `callbacks` of `tf_examples.train`, which may be ours or Keras's."""
+    for callback in callbacks:
+        if not isinstance(callback, Callback | keras.callbacks.Callback):
+            raise UsageError(
+                f"callbacks: {callback!r} is neither a keras.callbacks.Callback nor a tf_examples.Callback"
+            )
+        if isinstance(callback, keras.callbacks.BackupAndRestore):
+            raise UsageError("callbacks: leave out BackupAndRestore; a run resumes by itself from its model_dir")
+    ours = [callback for callback in callbacks if isinstance(callback, Callback)]
+    theirs = [callback for callback in callbacks if isinstance(callback, keras.callbacks.Callback)]
+    return [*ours, KerasCallbacks(theirs)] if theirs else ours
+
+
+class KerasCallbacks(Callback):
+    """Gives Keras callbacks what `fit` gives them: `model.optimizer`, `model.stop_training`, epochs and logs."""
+
+    def __init__(self, callbacks: Sequence[keras.callbacks.Callback]) -> None:
+        self._callbacks = list(callbacks)
+        self._undo = contextlib.ExitStack()
+        self._batch = 0
+
+    def on_train_begin(self, run: Run) -> None:
+        if not run.is_chief:
+            self._callbacks = [callback for callback in self._callbacks if not isinstance(callback, _WRITERS)]
+        self._undo.enter_context(_lending_optimizer(run.model, run.optimizer))
+        run.model.stop_training = False
+        for callback in self._callbacks:
+            callback.set_model(run.model)
+            callback.set_params({"verbose": 0, "epochs": run.epochs, "steps": math.ceil(run.steps_per_epoch)})
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_train_begin({})
+
+    def on_epoch_begin(self, run: Run, epoch: int) -> None:
+        self._batch = 0
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_epoch_begin(epoch, {})
+
+    def on_step_begin(self, run: Run) -> None:
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_train_batch_begin(self._batch, {})
+
+    def on_step_end(self, run: Run, logs: Logs) -> None:
+        shared_logs = {"loss": math.nan, **logs}  # a skipped step's loss was not finite
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_train_batch_end(self._batch, shared_logs)
+        self._batch += 1
+
+    def on_evaluation_begin(self, run: Run) -> None:
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_test_begin({})
+
+    def on_evaluation(self, run: Run, metrics: Logs) -> None:
+        shared_logs = dict(metrics)
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_test_end(shared_logs)
+
+    def on_epoch_end(self, run: Run, epoch: int, logs: Logs) -> None:
+        shared_logs = dict(logs)  # one callback may add to them for the next
+        with self._in_step_with(run):
+            for callback in self._callbacks:
+                callback.on_epoch_end(epoch, shared_logs)
+
+    def on_train_end(self, run: Run, logs: Logs) -> None:
+        shared_logs = dict(logs)
+        for callback in self._callbacks:
+            callback.on_train_end(shared_logs)
+
+    def close(self, succeeded: bool) -> None:
+        self._undo.close()
+
+    @contextlib.contextmanager
+    def _in_step_with(self, run: Run) -> Iterator[None]:
+        """Show the callbacks the run's rate in the optimizer, and carry what they change back to the run."""
+        rate_is_variable = not has_own_schedule(run.optimizer)
+        if rate_is_variable:
+            run.optimizer.learning_rate = run.learning_rate
+            shown_rate = float(run.optimizer.learning_rate)
+        yield
+        if rate_is_variable and float(run.optimizer.learning_rate) != shown_rate:
+            run.learning_rate = float(run.optimizer.learning_rate)
+        if run.model.stop_training:
+            run.stop_training = True
+
+
+@contextlib.contextmanager
+def _lending_optimizer(model: keras.Model, optimizer: keras.optimizers.Optimizer) -> Iterator[None]:
+    """It is taken away again, or the saved model would hold the optimizer's slots."""
+    compiled_optimizer = vars(model).get("optimizer")
+    model.optimizer = optimizer
+    try:
+        yield
+    finally:
+        if compiled_optimizer is None:
+            del model.optimizer
+        else:
+            model.optimizer = compiled_optimizer

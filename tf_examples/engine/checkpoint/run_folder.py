@@ -1,0 +1,130 @@
+"""The files of a run, and the lock that keeps two runs out of one folder."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from tf_examples.config.stored import CONFIG_FILE, read_run_notes
+from tf_examples.console import warn
+from tf_examples.engine.checkpoint.files import CheckpointFolder
+from tf_examples.errors import UsageError
+from tf_examples.files import read_json, remove_partial_files, write_json, written_aside
+from tf_examples.models.weights import RUN_WEIGHTS
+from tf_examples.runs import CONFUSION_FILE, METRICS_FILE, RESULT_FILE
+
+# What task.json and export.json call a task's metadata. Stored runs have this key, so it stays.
+METADATA_KEY = "facts"
+
+
+@dataclass(frozen=True)
+class DataRecord:
+    """The contents of `task.json`: what was learned from the data, and what identifies the data.
+
+    Attributes:
+        metadata: What the task's `Metadata.to_json` returned.
+        train: The size and fingerprint of the training split.
+        eval: Those of the evaluation split.
+        unsplit: Those of the whole data, if it had no evaluation split and a part was held out.
+    """
+
+    metadata: dict[str, Any]
+    train: str | None
+    eval: str | None
+    unsplit: str | None
+
+    def identities(self) -> dict[str, str | None]:
+        """Return the three identities by name."""
+        return {"train": self.train, "eval": self.eval, "unsplit": self.unsplit}
+
+
+class RunFolder:
+    """The paths inside a run folder. Nothing is created until `claim` is called."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / CONFIG_FILE
+        self.data_record = path / "task.json"
+        self.result = path / RESULT_FILE
+        self.weights = path / RUN_WEIGHTS
+        self.model = path / "model.keras"
+        self.checkpoints = CheckpointFolder(path / "checkpoints")
+        # The system frees the lock when its holder dies, so a killed run leaves nothing to clean up.
+        self._lock = filelock.FileLock(path / ".lock", timeout=0)
+
+    def claim(self) -> None:
+        """Create and lock the folder, unless another run is using it or a run would replace a user's file in it."""
+        if self._lock.is_locked:
+            return
+        paths = (self.config, self.data_record, self.result, self.weights, self.model, self.checkpoints.folder)
+        try:
+            self._protect_users_files([*(path.name for path in paths), METRICS_FILE, CONFUSION_FILE, "pictures"])
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock.acquire()
+            self.checkpoints.folder.mkdir(exist_ok=True)
+        except filelock.Timeout:
+            raise UsageError(f"--model_dir: {self.path} is in use by another run") from None
+        except OSError as error:
+            raise UsageError(f"--model_dir: cannot write to {self.path}: {error.strerror}") from error
+        remove_partial_files(self.path)
+        remove_partial_files(self.checkpoints.folder)
+
+    def release(self) -> None:
+        """Unlock the folder."""
+        self._lock.release(force=True)
+
+    def write_data_record(self, record: DataRecord, save_assets: Callable[[Path], None]) -> None:
+        """Write `task.json`, which marks the folder as a run, and the task's own files, such as a vocabulary."""
+        if not self._is_a_run():
+            with tempfile.TemporaryDirectory() as scratch:
+                save_assets(Path(scratch))
+                self._protect_users_files(path.name for path in Path(scratch).iterdir())
+        write_json(self.data_record, {METADATA_KEY: record.metadata, "data": record.identities()})
+        save_assets(self.path)
+
+    def read_data_record(self) -> DataRecord:
+        """Read `task.json`."""
+        stored = read_json(self.data_record)
+        try:
+            return DataRecord(metadata=dict(stored[METADATA_KEY]), **stored["data"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"{self.data_record} is damaged: {error!r}") from error
+
+    def save_model(self, model: keras.Model) -> None:
+        """Write the weights, and the whole model where Keras can serialise it."""
+        with written_aside(self.weights) as scratch:
+            model.save_weights(scratch)
+        try:
+            with written_aside(self.model) as scratch:
+                model.save(scratch)
+        except (NotImplementedError, TypeError, ValueError) as error:
+            warn(f"{self.model.name} was not written, because Keras cannot serialise this model: {error}")
+
+    def _protect_users_files(self, names: Iterable[str]) -> None:
+        """Refuse a folder that is not a run, if writing these files or folders into it could replace something."""
+        at_risk = sorted(name for name in names if _has_content(self.path / name))
+        if at_risk and not self._is_a_run():
+            raise UsageError(
+                f"--model_dir: {self.path} is not a run folder, and training would replace its {', '.join(at_risk)}; "
+                "choose a new or empty folder"
+            )
+
+    def _is_a_run(self) -> bool:
+        """A run writes its task.json first. A config.yaml proves nothing, since users copy one to make a recipe."""
+        try:
+            self.read_data_record()
+            return not self.config.exists() or bool(read_run_notes(self.config))
+        except UsageError:
+            return False
+
+
+def _has_content(path: Path) -> bool:
+    if path.is_dir():
+        return any(path.iterdir())
+    return path.exists() or path.is_symlink()

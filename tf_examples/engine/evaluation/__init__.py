@@ -1,0 +1,1 @@
+"""Scores a split exactly, and chooses the best checkpoint."""

@@ -1,0 +1,82 @@
+"""Decides which of two evaluations is the better one."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+
+from tf_examples.callbacks.base import Best
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.engine.runtime import everywhere
+from tf_examples.errors import UsageError, suggest
+
+# The field's usual names, which need no declaration. A name is matched by its last word, as in `masked_loss`.
+_LOWER_IS_BETTER = re.compile("loss|error|mse|mae|rmse|mape|msle|nll|crossentropy|perplexity|wer|cer|iqr|fid|distance")
+_HIGHER_IS_BETTER = re.compile("accuracy|acc|auc|precision|recall|f1|r2|dice|iou|miou|ap|ap50|bleu|rouge|psnr|ssim")
+
+
+class BestTracker:
+    """Keeps the best evaluation so far.
+
+    Args:
+        recipe: Its `best_metric` and `best_mode` choose the metric and may set its direction.
+        lower_is_better: The directions that the task and the user's Keras metrics declare.
+        best: The best of the run that is being resumed, if any.
+    """
+
+    def __init__(self, recipe: Recipe, lower_is_better: Mapping[str, bool], best: Best | None) -> None:
+        self.best = best
+        self._recipe = recipe
+        self._declared = lower_is_better
+        self._has_explained_fallback = False
+
+    def improves(self, metrics: Mapping[str, float], step: int) -> bool:
+        """Take an evaluation, and return whether it is the new best."""
+        metric = self._choose_metric(metrics)
+        value = metrics[metric]
+        if not math.isfinite(value):
+            return False
+        if self.best and self.best.metric == metric:
+            is_better = value < self.best.value if self._is_minimized(metric) else value > self.best.value
+            if not is_better:
+                return False
+        self.best = Best(metric, value, step)
+        return True
+
+    def _choose_metric(self, metrics: Mapping[str, float]) -> str:
+        metric = self._recipe.best_metric or next(iter(metrics))
+        if metric not in metrics:
+            raise everywhere(UsageError(f"best_metric={metric} is not measured; {suggest(metric, metrics)}"))
+        if self._is_minimized(metric) is not None:
+            return metric
+        remedy = "declare it in the task's `lower_is_better`, or set best_mode to min or max"
+        if self._recipe.best_metric:
+            raise everywhere(UsageError(f"best_metric={metric}: is a lower or a higher value better? Please {remedy}"))
+        if not self._has_explained_fallback:
+            say(f"the best checkpoint is chosen by loss, since {metric} has no direction; to use it, {remedy}")
+            self._has_explained_fallback = True
+        return "loss"
+
+    def _is_minimized(self, metric: str) -> bool | None:
+        if self._recipe.best_mode:
+            return self._recipe.best_mode == "min"
+        return is_minimized(metric, self._declared)
+
+
+def is_minimized(metric: str, declared: Mapping[str, bool]) -> bool | None:
+    """Return whether a lower value of a metric is better, or None if nothing says.
+
+    A detail such as `dice/liver` or `loss/box` goes the way of the name before the slash.
+    """
+    main_name = metric.partition("/")[0]
+    for name in (metric, main_name):
+        if name in declared:
+            return declared[name]
+    last_word = re.split(r"[\W_]+", main_name.lower())[-1]
+    if _LOWER_IS_BETTER.fullmatch(last_word):
+        return True
+    if _HIGHER_IS_BETTER.fullmatch(last_word):
+        return False
+    return None

@@ -1,0 +1,124 @@
+"""Puts a training job together, and checks that all ranks have the same one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.settings import RunSettings, UserObjects
+from tf_examples.console import say
+from tf_examples.engine.checkpoint.resume import EarlierRun
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.setup.data import load_data
+from tf_examples.engine.setup.memory import fitting_accumulation
+from tf_examples.engine.setup.model import build_for_data
+from tf_examples.engine.setup.plan import make_plan
+from tf_examples.engine.step.trainer import Trainer
+from tf_examples.errors import UsageError
+from tf_examples.optimizers.keras_optimizer import build_users_optimizer, describe_users_optimizer
+from tf_examples.tasks.definition import Context
+
+# Hosts may keep the same files in different places. The data's fingerprints are compared instead.
+_PATH_FIELDS: Any = {"data": {"dir", "train", "eval", "labels"}, "model": {"weights"}}
+
+
+def create_trainer(
+    recipe: Recipe,
+    user: UserObjects,
+    settings: RunSettings,
+    runtime: Runtime,
+    earlier: EarlierRun | None = None,
+) -> Trainer:
+    """Load the data, build the model and its optimizers, and plan the run.
+
+    Args:
+        recipe: The resolved recipe.
+        user: The objects that a Python caller passed.
+        settings: How the batch was given.
+        runtime: The started job.
+        earlier: The stored run that is being resumed, if any.
+    """
+    recipe = _with_global_batch(recipe, settings.per_device_batch_size, runtime.strategy.replicas, earlier)
+    build_optimizer = _optimizer_builder(user)
+    if build_optimizer:
+        recipe = _with_users_optimizer(recipe, runtime.together(build_optimizer))
+    flags = recipe.model_dump(mode="json", exclude=_PATH_FIELDS)
+    runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
+
+    runtime.watchdog.expect("checking the data")
+    loaded = runtime.together(lambda: load_data(recipe, user, Context(runtime.cache_dir)))
+    runtime.require_same("data", {**loaded.record.metadata, **loaded.record.identities()})
+
+    runtime.watchdog.expect("building the model")
+    built = runtime.together(lambda: build_for_data(loaded, user.build_model, runtime, training=True))
+    accumulation_steps = recipe.accumulation_steps
+    if settings.fit_memory:
+        accumulation_steps = fitting_accumulation(built, loaded.train_split, recipe.batch_size, runtime)
+    order = built.pipeline.order(loaded.train_split, recipe.batch_size, recipe.seed)
+    plan = make_plan(loaded.recipe, order, accumulation_steps)
+    return Trainer(loaded, built, plan, runtime, build_optimizer)
+
+
+def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
+    """Print what is about to run. A row whose text is empty is left out."""
+    recipe = trainer.recipe
+    plan = trainer.plan
+    runtime = trainer.runtime
+    strategy = runtime.strategy
+    origin = recipe.data.dataset or recipe.data.dir or recipe.data.train or "from Python"
+    train_size = len(trainer.data.train_split) or "endless"
+    rows = {
+        "model": f"{recipe.model.name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",
+        "data": f"{origin}: {train_size} to train on, {len(trainer.data.eval_split)} to evaluate",
+        "device": runtime.device.name,
+        "ranks": f"{strategy.world.size}, {strategy.name}",
+        "global batch": str(recipe.batch_size),
+        "peak rate": f"{plan.peak_rate(recipe):.4g}, {recipe.optimizer.name}, {recipe.schedule.name} schedule",
+        "steps": f"{plan.total_steps:,}",
+        "fast paths": ", ".join(trainer.fast_paths),
+    }
+    if runtime.jit:
+        rows["device"] += ", XLA"
+    if len(strategy.devices) > 1:
+        rows["ranks"] += f" over {strategy.replicas} devices"
+    if plan.accumulation_steps > 1:
+        rows["global batch"] += f", in {plan.accumulation_steps} micro-batches"
+    if recipe.optimizer.name == "custom":
+        rows["peak rate"] = "that of the optimizer that was passed"
+    if plan.order.steps_per_epoch:
+        rows["steps"] += f" ({plan.total_steps / plan.order.steps_per_epoch:.3g} epochs)"
+    rows |= more_rows
+    say("\n".join(f"{name:<13}{text}" for name, text in rows.items() if text))
+
+
+def _with_global_batch(recipe: Recipe, per_device: int | None, replicas: int, earlier: EarlierRun | None) -> Recipe:
+    """Turn --per_device_batch_size into the global batch, and check that every replica gets an example."""
+    if per_device:
+        batch_size = per_device * replicas
+        if earlier and earlier.notes.get("per_device_batch_size") == per_device:
+            stored_batch_size = earlier.recipe["batch_size"]
+            if stored_batch_size != batch_size:
+                say(f"keeping this run's global batch of {stored_batch_size} on {replicas} replica(s)")
+            batch_size = stored_batch_size
+        recipe = recipe.with_changes({"batch_size": batch_size})
+    if recipe.batch_size < replicas * recipe.accumulation_steps:
+        message = f"--batch_size={recipe.batch_size} is smaller than the {replicas} replica(s)"
+        if recipe.accumulation_steps > 1:
+            message += f" times --accumulation_steps={recipe.accumulation_steps}"
+        raise everywhere(UsageError(message))
+    return recipe
+
+
+def _optimizer_builder(user: UserObjects) -> Callable[[], keras.optimizers.Optimizer] | None:
+    if user.optimizer is None:
+        return None
+    return lambda: build_users_optimizer(user.optimizer)
+
+
+def _with_users_optimizer(recipe: Recipe, optimizer: keras.optimizers.Optimizer) -> Recipe:
+    """The optimizer brings its own rate and schedule, so the recipe's are replaced by a record of it."""
+    tree = recipe.model_dump() | {"optimizer": describe_users_optimizer(optimizer), "schedule": {}}
+    return recipe.from_tree(tree, recipe.user_keys)

@@ -1,0 +1,101 @@
+"""Splits a step so that it fits in memory, and says what to do when it does not."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+import psutil
+import tensorflow as tf
+
+from tf_examples.data.source import Source, Stream
+from tf_examples.distributed.topology import free_memory
+from tf_examples.engine.feed import one_example
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.setup.model import BuiltModel
+from tf_examples.errors import RunError
+from tf_examples.private_apis import session_config
+from tf_examples.tasks.base import Batch, Objective
+
+ADVICE = (
+    "--accumulation_steps=auto, or a larger number, keeps the global batch in less memory; "
+    "--dtype=bf16 and a smaller --batch_size or eval_batch_size help too"
+)
+# Besides the weights: their gradients, the sum and the reduced copy of those, and two slots of the optimizer.
+_WEIGHT_COPIES = 5
+_BYTES_PER_WEIGHT = 4
+# For what lives only briefly, and for the allocator's gaps.
+_HEADROOM = 1.5
+# Memory is nearly full when less than this share is free.
+_NEARLY_FULL = 0.04
+_WATCH_SECONDS = 0.2
+
+
+def fitting_accumulation(built: BuiltModel, source: Source | Stream, batch_size: int, runtime: Runtime) -> int:
+    """Return the fewest micro-batches that are estimated to fit on every rank, judged by the longest example."""
+    strategy = runtime.strategy
+    longest = 0
+    if isinstance(source, Source) and source.lengths is not None:
+        longest = int(np.argmax(source.lengths))
+    example = one_example(source, longest, built.pipeline, strategy)
+    bytes_per_example = max(1.0, _HEADROOM * _activation_bytes(built.model, built.task, example))
+    room = _bytes_for_replica(runtime) - _WEIGHT_COPIES * _BYTES_PER_WEIGHT * built.model.count_params()
+    examples_that_fit = max(1, room // bytes_per_example)
+    needed = math.ceil(math.ceil(batch_size / strategy.replicas) / examples_that_fit)
+    return min(max(strategy.exchange(needed)), batch_size // strategy.replicas)
+
+
+def _activation_bytes(model: keras.Model, objective: Objective, batch: Batch) -> int:
+    """The size of the activations that the backward pass reads. The step is traced, and not run."""
+    forward_ops: set[tf.Operation] = set()
+
+    def step() -> None:
+        constants = {key: tf.constant(value.numpy()) for key, value in batch.items()}
+        with tf.GradientTape() as tape, keras.StatelessScope(collect_losses=True):
+            losses = objective.losses(model, constants, True)
+        forward_ops.update(tf.compat.v1.get_default_graph().get_operations())
+        tape.gradient(list(losses.values()), [variable.value for variable in model.trainable_variables])
+
+    graph = tf.function(step, autograph=False).get_concrete_function().graph
+    sizes = {}
+    for op in graph.get_operations():
+        if op in forward_ops or op.type.startswith("Shape"):
+            continue
+        for tensor in op.inputs:
+            if tensor.op in forward_ops and tensor.op.type not in ("ReadVariableOp", "Const"):
+                sizes[tensor.name] = (tensor.shape.num_elements() or 0) * tensor.dtype.size
+    return sum(sizes.values())
+
+
+def _bytes_for_replica(runtime: Runtime) -> float:
+    strategy = runtime.strategy
+    if runtime.device.name == "cpu":
+        return free_memory() / strategy.world.local_size / len(strategy.devices)
+    with tf.compat.v1.Session(config=session_config()) as session:
+        return min(card.memory_limit_bytes for card in session.list_devices() if card.device_type != "CPU")
+
+
+@contextlib.contextmanager
+def advice_on_memory(runtime: Runtime) -> Iterator[None]:
+    """Explain running out of memory. Linux kills such a process without a word, so a warning comes just before."""
+    finished = threading.Event()
+    total = psutil.virtual_memory().total
+
+    def watch() -> None:
+        while not finished.wait(_WATCH_SECONDS):
+            own = psutil.Process().memory_info().rss
+            if free_memory() < _NEARLY_FULL * min(total, own * runtime.strategy.world.local_size):
+                runtime.watchdog.tell(f"warning: memory is nearly full, with {own >> 20:,} MB in this rank; {ADVICE}")
+                return
+
+    threading.Thread(target=watch, name="memory", daemon=True).start()
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        raise RunError(f"out of memory during {runtime.watchdog.activity}; {ADVICE}") from error
+    finally:
+        finished.set()

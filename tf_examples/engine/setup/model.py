@@ -1,0 +1,196 @@
+"""Builds a recipe's model, and the parts of its task that depend on the model."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_examples.config.families import family_named, is_import_path
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import say
+from tf_examples.engine.feed import evaluation_feed
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.setup.data import LoadedData, weights_errors_as_usage_errors
+from tf_examples.errors import Failure, UsageError, suggest
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.swap import swap_in_fast_paths
+from tf_examples.models.convert.load_report import load_report
+from tf_examples.models.registry import get_constructor
+from tf_examples.models.weights import WeightsError, load_weights
+from tf_examples.tasks.base import Task
+from tf_examples.tasks.definition import Metadata, TaskDefinition
+from tf_examples.tasks.pipeline import InputPipeline
+from tf_examples.tasks.predictor import Predictor
+
+Builder = Callable[..., keras.Model]
+
+# `freeze: [backbone]` means every layer but those whose names start like this.
+_HEAD_PREFIXES = ("logits", "head_")
+_MAX_LAYERS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class BuiltModel:
+    """A model with the input pipeline that feeds it and the task that trains and scores it."""
+
+    model: keras.Model
+    pipeline: InputPipeline
+    task: Task
+
+
+def build_for_data(loaded: LoadedData, builder: Builder | None, runtime: Runtime, *, training: bool) -> BuiltModel:
+    """Build the model for training or evaluation. `builder` is the user's own function, if there is one."""
+    recipe = loaded.recipe
+    definition = loaded.definition
+    with _model_scope(recipe, runtime):
+        model = _construct(recipe, builder, definition.model_arguments(recipe, loaded.data.metadata))
+        definition.adapt_model(recipe, loaded.data, model)
+        pipeline = definition.create_pipeline(recipe, loaded.data, model)
+        task = definition.create_task(recipe, loaded.data, model)
+        if not model.built:
+            batch = next(iter(evaluation_feed(loaded.eval_split, 1, pipeline, runtime.strategy)))[0]
+            _build_by_tracing(lambda: task.losses(model, batch, False))
+        _finish(model, recipe, training)
+    return BuiltModel(model, pipeline, task)
+
+
+def build_predictor(
+    recipe: Recipe, definition: TaskDefinition, metadata: Metadata, builder: Builder | None, runtime: Runtime
+) -> Predictor:
+    """Build the model for prediction or export, without any data."""
+    with _model_scope(recipe, runtime):
+        model = _construct(recipe, builder, definition.model_arguments(recipe, metadata))
+        predictor = definition.create_predictor(recipe, metadata, model)
+        if not model.built:
+            serving = predictor.serving()
+            _build_by_tracing(lambda: serving.function(*map(tf.constant, serving.example)))
+        _finish(model, recipe, training=False)
+    return predictor
+
+
+def with_checkpoints_arguments(recipe: Recipe, model: keras.Model) -> Recipe:
+    """Return the recipe with the model arguments that `--weights` decided, so that it builds without them later."""
+    arguments = json.loads(json.dumps(dict(load_report(model).arguments), default=list))
+    return recipe.with_changes({f"model.{name}": value for name, value in arguments.items()})
+
+
+def use_fast_paths(model: keras.Model, runtime: Runtime) -> list[str]:
+    """Swap in the fast paths, and return their names. Under XLA there are none, since the compiler does the fusing."""
+    if runtime.jit:
+        return []
+    return swap_in_fast_paths(model, kernel_target(runtime))
+
+
+def kernel_target(runtime: Runtime) -> Target:
+    """Return what the native kernels need to know of the runtime."""
+    return Target(runtime.device.name == "cpu", runtime.cache_dir)
+
+
+@contextlib.contextmanager
+def _model_scope(recipe: Recipe, runtime: Runtime) -> Iterator[None]:
+    """Layers that are created in here have the recipe's precision and seed, and the strategy's kind of variable."""
+    callers_policy = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(runtime.device.keras_policy(recipe.dtype))
+    keras.utils.set_random_seed(recipe.seed)
+    try:
+        with weights_errors_as_usage_errors(), runtime.strategy.scope(), tf.device(runtime.strategy.devices[0]):
+            yield
+    finally:
+        keras.config.set_dtype_policy(callers_policy)
+
+
+def _construct(recipe: Recipe, builder: Builder | None, offered: Mapping[str, Any]) -> keras.Model:
+    name = recipe.model.name
+    family = family_named(recipe.family)
+    constructor = builder or family.constructor or _built_in_constructor(name)
+    arguments = _constructor_arguments(recipe, inspect.signature(constructor), offered)
+    try:
+        model = constructor(**arguments)
+    except (ValueError, TypeError) as error:
+        if family.is_users_own or isinstance(error, Failure | WeightsError):
+            raise  # in the user's own code, the traceback is the message
+        shown = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
+        raise UsageError(f"{name} cannot be built with {shown}: {' '.join(str(error).split())}") from error
+    if not isinstance(model, keras.Model):
+        raise UsageError(f"--model={name} returned {type(model).__name__}, not a keras.Model")
+    return model
+
+
+def _built_in_constructor(name: str) -> Builder:
+    if is_import_path(name):
+        # Importing runs code, so a stored recipe alone may not ask for it.
+        raise UsageError(f"this run builds its model with {name}; if you trust that code, pass --model={name}")
+    try:
+        return get_constructor(name)
+    except ValueError as error:
+        raise UsageError(f"model.name: {error}") from error
+
+
+def _constructor_arguments(recipe: Recipe, signature: inspect.Signature, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """The recipe's `model` section, and those of the task's offers that the constructor asks for."""
+    parameters = signature.parameters
+    takes_any_keyword = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    for name in recipe.model.arguments:
+        if name not in parameters and not takes_any_keyword:
+            raise UsageError(f"unknown recipe key model.{name}; {suggest(name, parameters)}")
+    arguments = {name: value for name, value in offered.items() if name in parameters}
+    arguments |= recipe.model.arguments
+    if recipe.model.weights and not family_named(recipe.family).is_users_own:
+        arguments["weights"] = recipe.model.weights
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UsageError(f"--model={recipe.model.name}: {error}; give it with --set model.NAME=VALUE") from error
+    return arguments
+
+
+def _build_by_tracing(call_model: Callable[[], Any]) -> None:
+    """A subclassed model creates its weights when first called. Tracing is enough for that, and is quick."""
+
+    def call() -> None:
+        call_model()
+
+    tf.function(call, autograph=False).get_concrete_function()
+
+
+def _finish(model: keras.Model, recipe: Recipe, training: bool) -> None:
+    # The built-in constructors load their own weights, since they know other projects' checkpoints.
+    if recipe.model.weights and family_named(recipe.family).is_users_own:
+        load_weights(model, recipe.model.weights)
+    _report_new_layers(model, recipe, training)
+    _freeze(model, recipe.freeze)
+
+
+def _report_new_layers(model: keras.Model, recipe: Recipe, training: bool) -> None:
+    """A layer that the checkpoint did not fill is fine to train, but would give random predictions."""
+    new_layers = load_report(model).new_layers
+    if not new_layers:
+        return
+    shown = ", ".join(new_layers[:_MAX_LAYERS_NAMED])
+    if len(new_layers) > _MAX_LAYERS_NAMED:
+        shown += f" and {len(new_layers) - _MAX_LAYERS_NAMED} more layers"
+    weights = recipe.model.weights
+    if not training:
+        raise UsageError(f"--weights: {weights} has nothing that fits {shown}; train first, or see --labels")
+    say(f"not in {weights}, and so new: {shown}")
+
+
+def _freeze(model: keras.Model, patterns: list[str]) -> None:
+    for pattern in patterns:
+        if pattern == "backbone":
+            layers = [layer for layer in model.layers if not layer.name.startswith(_HEAD_PREFIXES)]
+        else:
+            layers = [layer for layer in model.layers if fnmatch.fnmatchcase(layer.name, pattern)]
+        if not layers:
+            names = ["backbone", *(layer.name for layer in model.layers if layer.weights)]
+            raise UsageError(f"freeze: no layer is called {pattern}; {suggest(pattern, names)}")
+        for layer in layers:
+            layer.trainable = False

@@ -1,0 +1,1 @@
+"""One training step. Start reading at `trainer.py`."""

@@ -1,0 +1,160 @@
+"""One micro-batch's forward and backward pass on one replica. It writes no variable, so XLA can compile it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from tf_examples.engine.sync_batch_norm import contributing
+from tf_examples.models.layers.additive_state import AdditiveStateLayer
+from tf_examples.private_apis import all_layers, set_global_seed_generator
+from tf_examples.tasks.base import Batch, Objective, Part
+
+# The loss term that holds what layers gave to `add_loss`.
+ADDED_LOSS = "added"
+_LARGEST_SEED = 2**30
+
+
+class SparseGradient(NamedTuple):
+    """The gradient of some rows of a variable, such as the rows of an embedding table that a batch used."""
+
+    indices: tf.Tensor
+    rows: tf.Tensor
+
+    def deduplicated(self) -> SparseGradient:
+        """Return the gradient with each row once, as norms and Adam's squares need it."""
+        distinct, positions = tf.unique(self.indices)
+        return SparseGradient(distinct, tf.math.unsorted_segment_sum(self.rows, positions, tf.size(distinct)))
+
+
+class Contribution(NamedTuple):
+    """What some examples add to a step. Micro-batches and replicas combine by adding.
+
+    Attributes:
+        dense: Gradients, under the variable's position in `model.weights`.
+        sparse: Sparse gradients, likewise.
+        state_changes: What the forward pass would have added to non-trainable weights, such as batch norm's moving
+            statistics.
+        losses: The loss terms, already divided by the whole step's counts.
+    """
+
+    dense: dict[int, tf.Tensor]
+    sparse: dict[int, SparseGradient]
+    state_changes: dict[int, tf.Tensor]
+    losses: dict[str, tf.Tensor]
+
+
+class Divisors(NamedTuple):
+    """The totals of the whole step that loss sums are divided by: its examples, and the task's own counts."""
+
+    examples: tf.Tensor
+    counts: Mapping[str, tf.Tensor]
+
+
+class GradientFunction:
+    """Computes the `Contribution` of a batch."""
+
+    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part]) -> None:
+        self._model = model
+        self._objective = objective
+        self._positions = weight_positions(model)
+        # Parts that are trained by the same loss terms share one backward pass.
+        self._variables_by_terms: dict[tuple[str, ...] | None, list[keras.Variable]] = {}
+        for part in parts:
+            self._variables_by_terms.setdefault(part.terms, []).extend(part.variables)
+        self._additive_weights: set[int] = set()
+        for layer in all_layers(model):
+            if isinstance(layer, AdditiveStateLayer):
+                self._additive_weights.update(id(weight) for weight in layer.weights)
+        # This stands in for the generator that unseeded `keras.random` calls share.
+        self._shared_generator = keras.random.SeedGenerator(0)
+        self._generator_states = [variable for variable in model.variables if variable.name == "seed_generator_state"]
+        self._generator_states.append(self._shared_generator.state)
+
+    def __call__(self, batch: Batch, seed: tf.Tensor, divisors: Divisors, loss_scale: tf.Tensor) -> Contribution:
+        """Run the forward and the backward pass.
+
+        Args:
+            batch: One replica's micro-batch.
+            seed: For dropout, [2] int32. It differs between steps, replicas and micro-batches.
+            divisors: The totals over all replicas and micro-batches.
+            loss_scale: What the gradients are multiplied by, a scalar.
+        """
+        real_rows = tf.reduce_sum(batch["weight"])
+        share_of_step = real_rows / divisors.examples
+        has_real_rows = tf.minimum(real_rows, 1.0)
+        seeded_states = self._seeded_states(seed)
+
+        set_global_seed_generator(self._shared_generator)
+        try:
+            with tf.GradientTape(persistent=len(self._variables_by_terms) > 1) as tape:
+                # The scope records what layers assign, and leaves the variables as they are.
+                with keras.StatelessScope(seeded_states, collect_losses=True) as scope, contributing(has_real_rows):
+                    loss_sums = self._objective.losses(self._model, batch, True)
+                losses = _divided(loss_sums, divisors)
+                if scope.losses:
+                    added = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in scope.losses]
+                    losses[ADDED_LOSS] = share_of_step * tf.add_n(added)
+                scaled_losses = {
+                    terms: loss_scale * tf.add_n([losses[name] for name in terms or losses])
+                    for terms in self._variables_by_terms
+                }
+        finally:
+            set_global_seed_generator(None)
+
+        dense = {}
+        sparse = {}
+        for terms, variables in self._variables_by_terms.items():
+            gradients = tape.gradient(scaled_losses[terms], [variable.value for variable in variables])
+            for variable, gradient in zip(variables, gradients, strict=True):
+                position = self._positions[id(variable)]
+                if isinstance(gradient, tf.IndexedSlices):
+                    sparse[position] = SparseGradient(gradient.indices, gradient.values)
+                elif gradient is not None:
+                    dense[position] = gradient
+        return Contribution(dense, sparse, self._state_changes(scope, share_of_step, has_real_rows), losses)
+
+    def _seeded_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
+        """A state for each random generator, derived from `seed`. So dropout needs nothing from a checkpoint."""
+        states = tf.random.stateless_uniform([len(self._generator_states), 2], seed, 0, _LARGEST_SEED, tf.int32)
+        pairs = zip(self._generator_states, tf.unstack(states), strict=True)
+        return [(variable, tf.cast(state, variable.dtype)) for variable, state in pairs]
+
+    def _state_changes(
+        self, scope: keras.StatelessScope, share_of_step: tf.Tensor, has_real_rows: tf.Tensor
+    ) -> dict[int, tf.Tensor]:
+        """Weighted so that their sum over the step is a mean for statistics, and a plain sum for stores."""
+        changes = {}
+        for weight in self._model.non_trainable_weights:
+            new_value = scope.get_current_value(weight)
+            if new_value is None:
+                continue
+            change = tf.cast(new_value, tf.float32) - tf.cast(weight.value, tf.float32)
+            factor = has_real_rows if id(weight) in self._additive_weights else share_of_step
+            changes[self._positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
+        return changes
+
+
+def weight_positions(model: keras.Model) -> dict[int, int]:
+    """Return each weight's position in `model.weights`, under the weight's `id`."""
+    return {id(weight): position for position, weight in enumerate(model.weights)}
+
+
+def add_contributions(first: Contribution, second: Contribution) -> Contribution:
+    """Combine two micro-batches. Sparse gradients are joined, and the rest is added."""
+    return Contribution(
+        dense=tf.nest.map_structure(tf.add, first.dense, second.dense),
+        sparse=tf.nest.map_structure(lambda *tensors: tf.concat(tensors, 0), first.sparse, second.sparse),
+        state_changes=tf.nest.map_structure(tf.add, first.state_changes, second.state_changes),
+        losses=tf.nest.map_structure(tf.add, first.losses, second.losses),
+    )
+
+
+def _divided(loss_sums: Mapping[str, tf.Tensor], divisors: Divisors) -> dict[str, tf.Tensor]:
+    return {
+        name: tf.math.divide_no_nan(tf.cast(total, tf.float32), divisors.counts.get(name, divisors.examples))
+        for name, total in loss_sums.items()
+    }

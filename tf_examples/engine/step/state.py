@@ -1,0 +1,187 @@
+"""Everything that a checkpoint holds. It is the same on every replica."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_examples.config.recipe import PartSection, Recipe
+from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.errors import UsageError, listing, suggest
+from tf_examples.optimizers.base import Optimizer
+from tf_examples.optimizers.keras_optimizer import KerasOptimizer
+from tf_examples.optimizers.settings import CustomSettings
+from tf_examples.registry import OPTIMIZERS
+from tf_examples.tasks.base import MAIN_PART, Part
+
+OptimizerBuilder = Callable[[], keras.optimizers.Optimizer]
+
+MODEL_PREFIX = "model/"
+AVERAGE_PREFIX = "average/"
+_LOWEST_LOSS_SCALE = 1.0
+_HIGHEST_LOSS_SCALE = 2.0**24
+
+
+@dataclass
+class Progress:
+    """The counters of a run. The example order and the random numbers follow from `step`, so they need no state.
+
+    Attributes:
+        step: How many steps have been taken, skipped ones included.
+        loss_scale: What the loss is multiplied by. It is 1 except in fp16.
+        steady_steps: The steps applied since the loss scale last changed.
+        skipped_steps: The steps whose loss or gradient was not finite.
+        consecutive_non_finite_steps: The latest run of skipped steps that a smaller loss scale could not have saved.
+        learning_rate: The rate that a callback has set in place of the schedule's, if any.
+    """
+
+    step: int = 0
+    loss_scale: float = 1.0
+    steady_steps: int = 0
+    skipped_steps: int = 0
+    consecutive_non_finite_steps: int = 0
+    learning_rate: float | None = None
+
+    def count_applied_step(self, growth_steps: int | None) -> None:
+        """Count a step that updated the weights. With `growth_steps`, the loss scale doubles after so many."""
+        self.step += 1
+        self.steady_steps += 1
+        self.consecutive_non_finite_steps = 0
+        if growth_steps and self.steady_steps >= growth_steps:
+            self.loss_scale = min(_HIGHEST_LOSS_SCALE, self.loss_scale * 2)
+            self.steady_steps = 0
+
+    def count_skipped_step(self, loss_was_finite: bool) -> None:
+        """Count a step that was not finite. If only the scaled gradient overflowed, the loss scale is halved."""
+        self.step += 1
+        self.skipped_steps += 1
+        self.steady_steps = 0
+        if loss_was_finite and self.loss_scale > _LOWEST_LOSS_SCALE:
+            self.loss_scale = max(_LOWEST_LOSS_SCALE, self.loss_scale / 2)
+        else:
+            self.consecutive_non_finite_steps += 1
+
+
+@dataclass(frozen=True)
+class OptimizedPart:
+    """A part of the model, with its section of the recipe and its optimizer."""
+
+    part: Part
+    settings: PartSection
+    optimizer: Optimizer
+
+
+class State:
+    """The model, its optimizers, the moving averages of its weights, and the counters.
+
+    Args:
+        model: The built model.
+        parts: The groups of variables that each have an optimizer.
+        recipe: Says which optimizers those are.
+        strategy: Creates the optimizers' variables on every replica.
+        build_optimizer: Builds the Keras optimizer that the user passed, if any.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        parts: list[Part],
+        recipe: Recipe,
+        strategy: Strategy,
+        build_optimizer: OptimizerBuilder | None = None,
+    ) -> None:
+        _check_parts(parts, recipe)
+        self.model = model
+        self.scales_loss = recipe.dtype == "fp16"
+        self.progress = Progress(loss_scale=recipe.loss_scale.initial if self.scales_loss else 1.0)
+        self.parts: list[OptimizedPart] = []
+        # From a position in `model.weights` to that weight's moving average.
+        self._averages: dict[int, keras.Variable] = {}
+
+        with tf.device(strategy.devices[0]):
+            for part in (part for part in parts if part.variables):
+                settings = recipe if part.name == MAIN_PART else recipe.parts.get(part.name, recipe)
+                optimizer = _create_optimizer(settings, part, strategy, build_optimizer)
+                self.parts.append(OptimizedPart(part, settings, optimizer))
+            if recipe.ema_decay:
+                with strategy.scope():
+                    self._averages = _copies_of_float_weights(model)
+
+    def variables(self) -> dict[str, keras.Variable]:
+        """Return every variable, named by position, since Keras's own names depend on what else was built."""
+        named = model_variables(self.model)
+        named |= {f"{AVERAGE_PREFIX}{index}": average for index, average in self._averages.items()}
+        for optimized in self.parts:
+            # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
+            seen: collections.Counter[str] = collections.Counter()
+            for variable in optimized.optimizer.keras_optimizer.variables:
+                kind = variable.name.rpartition("_")[2]
+                if kind != "rate":  # the rate follows from the step
+                    named[f"optimizer/{optimized.part.name}/{kind}/{seen[kind]}"] = variable
+                    seen[kind] += 1
+        return named
+
+    def read(self) -> dict[str, np.ndarray]:
+        """Return the values of `variables`."""
+        return {name: np.asarray(variable.numpy()) for name, variable in self.variables().items()}
+
+    def averaged_weights(self) -> list[tuple[keras.Variable, keras.Variable]]:
+        """Return each weight that has a moving average, with that average."""
+        weights = self.model.weights
+        return [(weights[index], average) for index, average in self._averages.items()]
+
+
+def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
+    """Return a model's weights under the names that a checkpoint gives them."""
+    return {f"{MODEL_PREFIX}{index}": weight for index, weight in enumerate(model.weights)}
+
+
+def assign_strictly(variables: Mapping[str, keras.Variable], arrays: Mapping[str, np.ndarray], origin: object) -> None:
+    """Assign stored values. Nothing is assigned unless the names and shapes all match. `origin` is for the message."""
+    problems = [
+        f"{variable.path} was {arrays[name].shape} and is {tuple(variable.shape)}"
+        for name, variable in variables.items()
+        if name in arrays and arrays[name].shape != tuple(variable.shape)
+    ]
+    problems += [f"{name} ({variable.path}) is not saved" for name, variable in variables.items() if name not in arrays]
+    problems += [f"{name} is saved, but not in this run" for name in arrays if name not in variables]
+    if problems:
+        raise UsageError(f"{origin} does not fit this model and optimizer:{listing(problems, 5)}")
+    for name, variable in variables.items():
+        variable.assign(arrays[name])
+
+
+def _check_parts(parts: list[Part], recipe: Recipe) -> None:
+    names = [part.name for part in parts]
+    for name in recipe.parts:
+        if name not in names:
+            raise UsageError(f"parts.{name}: the model has no such part; {suggest(name, names)}")
+    if not any(part.variables for part in parts):
+        raise UsageError("the model has no trainable weights")
+
+
+def _create_optimizer(
+    section: PartSection, part: Part, strategy: Strategy, build_optimizer: OptimizerBuilder | None
+) -> Optimizer:
+    settings = section.optimizer
+    if build_optimizer and isinstance(settings, CustomSettings):
+        return KerasOptimizer(settings, build_optimizer(), part.variables)
+    # The registry holds a subclass of `Optimizer`, or a function that returns a Keras optimizer.
+    implementation = OPTIMIZERS[settings.name].implementation
+    if isinstance(implementation, type) and issubclass(implementation, Optimizer):
+        with strategy.scope():
+            return implementation(settings, part.variables)  # type: ignore[call-arg,arg-type]
+    return KerasOptimizer(settings, implementation(settings), part.variables)
+
+
+def _copies_of_float_weights(model: keras.Model) -> dict[int, keras.Variable]:
+    return {
+        index: keras.Variable(weight.numpy(), dtype=weight.dtype, trainable=False, name="average")
+        for index, weight in enumerate(model.weights)
+        if "float" in weight.dtype
+    }

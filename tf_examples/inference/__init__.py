@@ -1,0 +1,1 @@
+"""Using a trained run or a checkpoint: loading, evaluation, prediction and export."""

@@ -1,0 +1,120 @@
+"""The `export` command: writes a task's serving function as SavedModel or ONNX.
+
+Nothing is kept unless it gives the model's own outputs. Fast paths are never swapped in here, so the files hold only
+the standard operations of TensorFlow and ONNX.
+"""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_examples.config.recipe import Recipe
+from tf_examples.console import held_back_stderr, say
+from tf_examples.data.source import Arrays
+from tf_examples.engine.checkpoint.run_folder import METADATA_KEY
+from tf_examples.errors import RunError, UsageError
+from tf_examples.files import write_json
+from tf_examples.inference.loading import LoadedPredictor
+from tf_examples.inference.onnx import write_onnx
+from tf_examples.inference.predict import writing_into
+from tf_examples.tasks.predictor import Serving
+
+DESCRIPTION_FILE = "export.json"
+FORMAT_VERSION = 1
+# The difference allowed, as a share of an output's largest value, or of 1 if that is more.
+TOLERANCE = 1e-3
+# Rounding can turn a near tie the other way, so this share of a whole-number output may differ.
+_TIE_SHARE = 1e-3
+
+
+class _Format(NamedTuple):
+    """`write(model, serving, example, path)` returns what the written file gives for `example`."""
+
+    file_name: str
+    write: Callable[[keras.Model, Serving, Sequence[tf.Tensor], Path], Arrays]
+
+
+def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], output: Path) -> dict[str, Any]:
+    """Write and check the model in each of `formats`, `saved_model` or `onnx`, and return the command's object."""
+    model = loaded.predictor.model
+    serving = loaded.predictor.serving()
+    example = [tf.constant(value, spec.dtype) for value, spec in zip(serving.example, serving.signature, strict=True)]
+    expected = {name: np.asarray(value) for name, value in serving.function(*example).items()}
+
+    written = {}
+    with writing_into(output), tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as scratch:
+        for name in formats:
+            file_name, write = _FORMATS[name]
+            say(f"writing {output / file_name}")
+            found = write(model, serving, example, Path(scratch, file_name))
+            difference = largest_difference(expected, found, file_name)
+            written[name] = {"path": str(output / file_name), "largest_difference": difference}
+        for name in formats:
+            _move_into(output, Path(scratch, _FORMATS[name].file_name))
+        loaded.metadata.save_assets(output)  # such as the vocabulary, which cannot be inside the graph
+        description = {
+            "format_version": FORMAT_VERSION,
+            "model": recipe.model.name,
+            "task": recipe.task,
+            "inputs": [_describe_input(spec) for spec in serving.signature],
+            "outputs": list(expected),
+            METADATA_KEY: loaded.metadata.to_json(),
+        }
+        write_json(output / DESCRIPTION_FILE, description)
+    return {**written, "output": str(output), "step": loaded.step}
+
+
+def largest_difference(expected: Arrays, found: Arrays, file_name: str) -> float:
+    """Return the largest difference in a floating-point output. Raise RunError if any output is not the model's."""
+    largest = 0.0
+    for key, wanted in expected.items():
+        problem = None
+        if key not in found or found[key].shape != wanted.shape:
+            problem = f"does not have the shape {wanted.shape}"
+        elif wanted.dtype.kind == "f":
+            difference = float(np.abs(found[key] - wanted).max(initial=0))
+            largest = max(largest, difference)
+            if not difference <= TOLERANCE * np.abs(wanted).max(initial=1):
+                problem = f"differs by {difference:.3g}"
+        else:
+            wrong = int(np.sum(found[key] != wanted))
+            if wrong > _TIE_SHARE * wanted.size:
+                problem = f"differs in {wrong} of {wanted.size} values"
+        if problem:
+            raise RunError(f"{file_name} was not kept, because it fails its check against the model: `{key}` {problem}")
+    return largest
+
+
+def _describe_input(spec: tf.TensorSpec) -> dict[str, Any]:
+    return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape.as_list()}
+
+
+def _move_into(folder: Path, checked: Path) -> None:
+    """An earlier SavedModel is moved into the scratch folder, which is deleted afterwards."""
+    target = folder / checked.name
+    if target.is_dir() and any(target.iterdir()):
+        if not (target / "saved_model.pb").exists():
+            raise UsageError(f"{target} exists and is not an earlier export; choose another --output")
+        shutil.move(target, checked.with_name("replaced"))
+    checked.replace(target)
+
+
+def _write_saved_model(model: keras.Model, serving: Serving, example: Sequence[tf.Tensor], path: Path) -> Arrays:
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda *inputs: dict(serving.function(*inputs)), list(serving.signature))
+    with held_back_stderr():
+        archive.write_out(str(path), verbose=False)
+        reloaded = tf.saved_model.load(str(path))
+        return {name: value.numpy() for name, value in reloaded.serve(*example).items()}
+
+
+_FORMATS = {"saved_model": _Format("saved_model", _write_saved_model), "onnx": _Format("model.onnx", write_onnx)}

@@ -1,0 +1,139 @@
+"""Loads the run in `--model_dir`, or a model with `--weights`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+
+from tf_examples.config.families import is_import_path
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.settings import RunSettings, UserObjects
+from tf_examples.console import say
+from tf_examples.engine.checkpoint import files
+from tf_examples.engine.checkpoint.files import Checkpoint
+from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder
+from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.setup.data import LoadedData, find_definition, load_data, weights_errors_as_usage_errors
+from tf_examples.engine.setup.model import Builder, BuiltModel, build_for_data, build_predictor
+from tf_examples.engine.step.state import AVERAGE_PREFIX, MODEL_PREFIX, assign_strictly, model_variables
+from tf_examples.errors import UsageError
+from tf_examples.files import read_json
+from tf_examples.models.weights import WeightsError, load_weights
+from tf_examples.tasks.definition import Context, Metadata
+from tf_examples.tasks.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class ModelWithData:
+    """A trained model, the data to score it on, and the `step` that its weights are from."""
+
+    data: LoadedData
+    built: BuiltModel
+    step: int
+
+
+@dataclass(frozen=True)
+class LoadedPredictor:
+    """A trained model's predictor, what it knows of its data, and the `step` that its weights are from."""
+
+    predictor: Predictor
+    metadata: Metadata
+    step: int
+
+
+def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> ModelWithData:
+    """Load a model for evaluation."""
+    context, record = _stored_context(recipe, settings, runtime)
+    data = load_data(recipe, user, context, trained_on=record.unsplit if record else None)
+    folder = _folder_with_weights(recipe, settings)
+    built = build_for_data(data, _builder(recipe, user, folder), runtime, training=False)
+    step = _load_run_weights(built.model, folder, settings.checkpoint) if folder else 0
+    return ModelWithData(data, built, step)
+
+
+def load_predictor(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> LoadedPredictor:
+    """Load a model for prediction or export, without touching any data."""
+    context, _ = _stored_context(recipe, settings, runtime)
+    definition = find_definition(recipe, user, context)
+    with weights_errors_as_usage_errors():
+        recipe = definition.complete_recipe(recipe, context)
+        metadata = definition.load_metadata(recipe, context)
+    folder = _folder_with_weights(recipe, settings)
+    predictor = build_predictor(recipe, definition, metadata, _builder(recipe, user, folder), runtime)
+    step = _load_run_weights(predictor.model, folder, settings.checkpoint) if folder else 0
+    return LoadedPredictor(predictor, metadata, step)
+
+
+def _stored_context(recipe: Recipe, settings: RunSettings, runtime: Runtime) -> tuple[Context, DataRecord | None]:
+    """Weights that come from another run bring that run's classes and vocabulary along."""
+    folder = RunFolder(settings.model_dir or Path(recipe.model.weights or "").expanduser())
+    if not settings.model_dir and not folder.data_record.is_file():
+        return Context(runtime.cache_dir, training=False), None
+    record = folder.read_data_record()
+    return Context(runtime.cache_dir, training=False, run_folder=folder.path, stored_metadata=record.metadata), record
+
+
+def _folder_with_weights(recipe: Recipe, settings: RunSettings) -> RunFolder | None:
+    """The run whose weights are read, unless `--weights` names others."""
+    if settings.model_dir and not recipe.model.weights:
+        return RunFolder(settings.model_dir)
+    if settings.checkpoint:
+        raise UsageError("--checkpoint chooses among the checkpoints of --model_dir, and does not go with --weights")
+    return None
+
+
+def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None) -> Builder | None:
+    """Without the user's function, their model comes from the run's `model.keras`, which runs no code."""
+    if user.build_model or not (folder and is_import_path(recipe.model.name) and folder.model.is_file()):
+        return user.build_model
+    path = folder.model
+
+    def load_saved_model(**recipe_arguments: object) -> keras.Model:
+        try:
+            return keras.saving.load_model(path, compile=False, safe_mode=True)
+        except (ValueError, TypeError, OSError) as error:
+            message = f"{path} does not load without its code; pass --model={recipe.model.name} as well"
+            raise UsageError(message) from error
+
+    return load_saved_model
+
+
+def _load_run_weights(model: keras.Model, folder: RunFolder, which: str | None) -> int:
+    """Load the run's final weights, or a checkpoint. Return the step that they are from."""
+    is_finished = folder.result.exists()
+    if which is None and folder.weights.exists() and (is_finished or not folder.checkpoints.steps()):
+        try:
+            load_weights(model, folder.weights)
+        except WeightsError as error:
+            raise UsageError(str(error)) from error
+        return int(read_json(folder.result).get("step", 0)) if is_finished else 0
+
+    path, checkpoint = _read_checkpoint(folder, which or "last")
+    say(f"reading {path}")
+    weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith(MODEL_PREFIX)}
+    # Moving averages, where the run kept them, are what it evaluates and saves.
+    for name, array in checkpoint.arrays.items():
+        if name.startswith(AVERAGE_PREFIX):
+            weights[name.replace(AVERAGE_PREFIX, MODEL_PREFIX)] = array
+    assign_strictly(model_variables(model), weights, path)
+    return checkpoint.step
+
+
+def _read_checkpoint(folder: RunFolder, which: str) -> tuple[Path, Checkpoint]:
+    checkpoints = folder.checkpoints
+    if which == "last":
+        newest = checkpoints.newest_whole()
+        if newest is None:
+            raise UsageError(f"--model_dir: {folder.path} has no checkpoint yet")
+        return newest
+    if which == "best" and checkpoints.best.exists():
+        return checkpoints.best, files.read(checkpoints.best)
+    if which.isdecimal() and int(which) in checkpoints.steps():
+        path = checkpoints.path(int(which))
+        return path, files.read(path)
+    choices = ["last", *map(str, checkpoints.steps())]
+    if checkpoints.best.exists():
+        choices.insert(0, "best")
+    raise UsageError(f"--checkpoint={which} is not in {checkpoints.folder}; choose from {', '.join(choices)}")

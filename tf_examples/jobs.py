@@ -1,0 +1,193 @@
+"""The work behind each command and each Python function: resolve the options, start the runtime, call the engine.
+
+TensorFlow reads its settings when it is imported, so the engine is imported only after the runtime has started.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tf_examples.config.families import is_import_path
+from tf_examples.config.options import Options
+from tf_examples.config.recipe import Recipe
+from tf_examples.config.resolve import resolve
+from tf_examples.config.settings import RunSettings, UserObjects
+from tf_examples.config.user_code import import_users_callable, import_users_module
+from tf_examples.engine import runtime
+from tf_examples.engine.runtime import Runtime
+from tf_examples.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from tf_examples.engine.step.trainer import Trainer
+    from tf_examples.inference.loading import LoadedPredictor
+    from tf_examples.train_result import TrainResult
+
+_NO_OBJECTS = UserObjects()
+_EXPORT_FORMATS = {"saved_model": "saved_model", "savedmodel": "saved_model", "onnx": "onnx"}
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that the engine is given. No flag is read after this is made."""
+
+    recipe: Recipe
+    user: UserObjects
+    settings: RunSettings
+    runtime: Runtime
+
+
+def start_job(options: Options, user: UserObjects = _NO_OBJECTS, *, from_run: bool = False, alone: bool = False) -> Job:
+    """Import the plug-ins, resolve the recipe, start the runtime, and import the user's model and task.
+
+    Args:
+        options: The flags.
+        user: The objects that a Python caller passed.
+        from_run: Whether a trained model is read, rather than trained.
+        alone: Whether the work is for one process with one device.
+    """
+    if from_run and not (options.model_dir or options.weights):
+        raise UsageError("give --model_dir, or --model with --weights")
+    if alone:
+        options = dataclasses.replace(options, strategy="single", jit="off")
+    import_plugins(options)
+    recipe = resolve(options, from_run=from_run)
+    start = runtime.start_alone if alone else runtime.start
+    started = start(options.runtime_settings(), recipe)
+    user = started.together(lambda: _with_named_code(options, user))
+    return Job(recipe, user, options.run_settings(), started)
+
+
+def import_plugins(options: Options) -> None:
+    """Import what `--plugin` names, so that it registers its components."""
+    if options.plugin:
+        runtime.import_tensorflow_early(options.runtime_settings())
+    for plugin in options.plugin:
+        import_users_module(plugin, f"--plugin={plugin}")
+
+
+def run_training(options: Options, user: UserObjects = _NO_OBJECTS) -> TrainResult:
+    """Do the work of `train`."""
+    if options.checkpoint:
+        raise UsageError("--checkpoint is for evaluate; train resumes from the newest one")
+    job = start_job(options, user)
+    from tf_examples.engine import train
+
+    if options.dry_run:
+        return train.dry_run(job.recipe, job.user, job.settings, job.runtime)
+    return train.train(job.recipe, job.user, job.settings, job.runtime)
+
+
+def create_trainer(options: Options, user: UserObjects = _NO_OBJECTS) -> Trainer:
+    """Return a trainer that takes single steps, without a run folder, an evaluation or callbacks."""
+    job = start_job(options, user)
+    from tf_examples.engine.setup.job import create_trainer
+
+    return create_trainer(job.recipe, job.user, job.settings, job.runtime)
+
+
+def run_benchmark(options: Options, warmup_steps: int) -> dict[str, Any]:
+    """Do the work of `benchmark`, on the ranks that are running."""
+    job = start_job(options)
+    from tf_examples.engine.benchmark import benchmark
+
+    return benchmark(
+        job.recipe, job.user, job.settings, job.runtime, warmup_steps=warmup_steps, timed_steps=options.steps
+    )
+
+
+def run_preparation(options: Options) -> dict[str, Any]:
+    """Do the work of `prepare`. It needs no device, and no other rank."""
+    from tf_examples.distributed.devices.base import import_tensorflow, quiet_start
+
+    import_plugins(options)
+    recipe = resolve(options)
+    with quiet_start():
+        import_tensorflow().config.list_logical_devices()
+    from tf_examples.engine.setup.data import load_data
+    from tf_examples.tasks.definition import Context
+
+    context = Context(options.runtime_settings().cache_dir)
+    loaded = load_data(recipe, _with_named_code(options, _NO_OBJECTS), context, needs_training_split=False)
+    return {
+        "train_examples": len(loaded.data.train or ()),
+        "eval_examples": len(loaded.eval_split),
+        **loaded.record.metadata,
+    }
+
+
+def run_evaluation(options: Options, user: UserObjects = _NO_OBJECTS) -> dict[str, Any]:
+    """Do the work of `evaluate`."""
+    job = start_job(options, user, from_run=True)
+    from tf_examples.inference.evaluate import evaluate
+
+    return evaluate(job.recipe, job.user, job.settings, job.runtime)
+
+
+def load_predictor(options: Options, user: UserObjects = _NO_OBJECTS) -> LoadedPredictor:
+    """Load a trained model for prediction, with its fast paths."""
+    job = start_job(options, user, from_run=True, alone=True)
+    return _load_with_fast_paths(job)
+
+
+def run_prediction(options: Options, inputs: Sequence[str], output: str | None = None) -> dict[str, Any]:
+    """Do the work of `predict`. `inputs` are files, folders or globs."""
+    if not inputs or not all(inputs):
+        raise UsageError("--input is missing; name a file, a folder or a glob")
+    job = start_job(options, from_run=True, alone=True)
+    from tf_examples.inference.predict import find_inputs, predict
+
+    folder = _output_folder(options, output, "predictions")
+    paths = find_inputs(inputs, folder)
+    return predict(_load_with_fast_paths(job), paths, folder)
+
+
+def run_export(
+    options: Options, formats: Sequence[str] = ("saved_model",), output: str | None = None
+) -> dict[str, Any]:
+    """Do the work of `export`."""
+    chosen_formats = list(dict.fromkeys(map(_export_format, formats)))
+    # An export holds plain convolutions, and its check runs them on one example, which oneDNN may do in scalar code.
+    if "tensorflow" not in sys.modules:
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # Weights are float32 under any precision, and a CPU traces no operation that only one device has.
+    job = start_job(dataclasses.replace(options, device="cpu", dtype="fp32"), from_run=True, alone=True)
+    from tf_examples.inference import loading
+    from tf_examples.inference.export import export
+
+    loaded = loading.load_predictor(job.recipe, job.user, job.settings, job.runtime)
+    return export(loaded, job.recipe, chosen_formats, _output_folder(options, output, "export"))
+
+
+def _load_with_fast_paths(job: Job) -> LoadedPredictor:
+    from tf_examples.engine.setup.model import use_fast_paths
+    from tf_examples.inference import loading
+
+    loaded = loading.load_predictor(job.recipe, job.user, job.settings, job.runtime)
+    use_fast_paths(loaded.predictor.model, job.runtime)
+    return loaded
+
+
+def _with_named_code(options: Options, user: UserObjects) -> UserObjects:
+    """Import the function of `--model=module:function` and the class of `--task=file.py:Class`."""
+    if user.build_model is None and options.model and is_import_path(options.model):
+        user = dataclasses.replace(user, build_model=import_users_callable(options.model, "--model"))
+    if user.task is None and options.task and is_import_path(options.task):
+        user = dataclasses.replace(user, task=import_users_callable(options.task, "--task"))
+    return user
+
+
+def _export_format(text: str) -> str:
+    name = text.strip().lower()
+    if name not in _EXPORT_FORMATS:
+        raise UsageError(f"--format={name} is unknown; {suggest(name, set(_EXPORT_FORMATS.values()))}")
+    return _EXPORT_FORMATS[name]
+
+
+def _output_folder(options: Options, output: str | None, default_name: str) -> Path:
+    return Path(output or Path(options.model_dir or "", default_name)).expanduser()

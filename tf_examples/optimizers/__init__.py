@@ -1,0 +1,1 @@
+"""Optimizers and learning-rate schedules. `settings` and `schedules` do not import TensorFlow."""

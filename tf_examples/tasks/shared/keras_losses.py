@@ -1,0 +1,45 @@
+"""Lets a task use any per-example Keras loss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_examples.errors import UsageError
+
+
+def per_example_loss(loss: Any) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+    """Return a Keras loss without its reduction, since the engine reduces over all replicas itself.
+
+    Args:
+        loss: A name, a `keras.losses.Loss`, or a function of `(y_true, y_pred)`.
+
+    Returns:
+        A function from targets and outputs, [n, ...], to one float32 loss for each example, [n].
+    """
+    try:
+        resolved = keras.losses.get(loss)
+    except ValueError as error:
+        raise UsageError(f"loss={loss!r} is not a Keras loss") from error
+    function = resolved.call if isinstance(resolved, keras.losses.Loss) else resolved
+
+    def compute(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
+        values = function(*aligned(targets, outputs))
+        if values.shape.rank == 0:
+            raise UsageError("loss returned one number; it should return one for each example")
+        return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
+
+    return compute
+
+
+def aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return both as float32, shaped so that [n] against [n, 1] does not broadcast to every pair."""
+    outputs = tf.cast(outputs, tf.float32)
+    if outputs.shape.rank == 1:
+        outputs = outputs[:, None]
+    if targets.shape.rank == outputs.shape.rank - 1 and outputs.shape[-1] == 1:
+        targets = targets[..., None]
+    return tf.cast(targets, tf.float32), outputs
