@@ -1,4 +1,4 @@
-"""The predict and export commands, on a classifier whose training data is gone."""
+"""`tf_examples.load` and the predict and export commands, on a classifier whose training data is gone."""
 
 import csv
 import json
@@ -62,6 +62,83 @@ def test_predict_names_the_class_of_each_picture(trained, command):
     assert sum(entry["probability"] for entry in rows[0]["top"]) == pytest.approx(1, abs=1e-4)
     with Path("out/predictions.csv").open(encoding="utf-8", newline="") as file:
         assert [row["label"] for row in csv.DictReader(file)][::2] == ["'=1+1", "grün", "sky, blue"]
+
+
+@pytest.fixture(scope="module")
+def classifier(trained):
+    return tf_examples.load(trained / "run")
+
+
+def test_a_loaded_run_gives_what_the_command_writes(trained, classifier, command):
+    command("predict", f"--model_dir={trained}/run", f"--input={trained}/new", "--output=out")
+    rows = predictions("out")
+    files = [row["file"] for row in rows]
+    assert classifier.predict(files) == rows
+
+    without_file = [{key: value for key, value in row.items() if key != "file"} for row in rows]
+    assert classifier.predict([Image.open(file) for file in files]) == without_file
+    assert classifier.predict([np.asarray(Image.open(file)) for file in files]) == without_file
+    assert classifier.predict([]) == []
+
+
+def test_any_number_and_size_of_pictures_share_one_trace(trained, monkeypatch):
+    classifier = tf_examples.load(trained / "run")
+    first = classifier.predict([np.zeros((20, 30, 3), np.uint8)])
+    monkeypatch.setattr(classifier, "model", None)  # a second trace would call it
+    grey_and_rgba = [np.zeros((9, 9)), np.zeros((40, 17, 4), np.uint8)]
+    assert [row["label"] for row in classifier.predict(grey_and_rgba)] == [first[0]["label"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        ("missing.png", "input 1: missing.png cannot be read"),
+        (np.zeros((3, 20, 20)), r"input 1: .*height, width, channels.*3, 20, 20"),
+        (np.full((8, 8, 3), np.nan), "input 1: .*not finite"),
+        (None, "input 1: .*not an array of numbers"),
+    ],
+    ids=["file", "shape", "nan", "type"],
+)
+def test_a_bad_input_is_named_by_its_position(classifier, bad, message):
+    with pytest.raises(UsageError, match=message):
+        classifier.predict([np.zeros((8, 8, 3)), bad])
+
+
+def test_a_bare_path_is_not_a_list_of_inputs(classifier):
+    with pytest.raises(UsageError, match="takes a list"):
+        classifier.predict("cat.jpg")
+
+
+def test_a_callers_own_model_predicts_on_rows_like_its_own():
+    def build(input_shape, num_classes):
+        return keras.Sequential([keras.Input(input_shape), keras.layers.Dense(num_classes, activation="softmax")])
+
+    x = np.random.default_rng(0).random((24, 5))
+    tf_examples.train(build, data=(x, np.arange(24) % 3), recipe="tiny", steps=1, model_dir="run")
+    classifier = tf_examples.load("run")
+    expected = classifier.model(x).numpy()
+    for rows in (x, x.tolist()):
+        answers = classifier.predict(rows)
+        assert [answer["index"] for answer in answers] == expected.argmax(1).tolist()
+        np.testing.assert_allclose([answer["probability"] for answer in answers], expected.max(1), atol=1e-5)
+    with pytest.raises(UsageError, match=r"input 1: its shape should be \[5\], not \[4\]"):
+        classifier.predict([x[0], x[0, :4]])
+
+
+def test_a_model_with_several_inputs_predicts_on_dictionaries():
+    def build(input_shape, num_classes):
+        inputs = {name: keras.Input(shape, name=name) for name, shape in input_shape.items()}
+        joined = keras.layers.Concatenate()(list(inputs.values()))
+        return keras.Model(inputs, keras.layers.Dense(num_classes)(joined))
+
+    random = np.random.default_rng(0)
+    x = {"left": random.random((24, 2)), "right": random.random((24, 3))}
+    tf_examples.train(build, data=(x, np.arange(24) % 3), recipe="tiny", steps=1, model_dir="run")
+    classifier = tf_examples.load("run")
+    rows = [{"left": left, "right": right} for left, right in zip(x["left"], x["right"], strict=True)]
+    assert [answer["index"] for answer in classifier.predict(rows)] == np.argmax(classifier.model(x), 1).tolist()
+    with pytest.raises(UsageError, match=r"input 1: its shape should be .*right"):
+        classifier.predict([rows[0], {"left": rows[0]["left"]}])
 
 
 def test_a_model_with_a_runs_weights_predicts_like_the_run(trained, command):

@@ -1,1 +1,1 @@
-"""The image classification task."""
+"""Classification: one class for each image, or for each row of a caller's own arrays."""

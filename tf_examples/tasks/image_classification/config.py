@@ -1,4 +1,4 @@
-"""Recipe fields of image classification."""
+"""The recipe fields of image classification."""
 
 from __future__ import annotations
 
@@ -10,55 +10,87 @@ from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
+# RandAugment's magnitude at which each operation has its full strength.
+MAX_MAGNITUDE = 30
+
 
 class ImageData(DataSection):
-    # None leaves arrays and images of one size as they are, and means 224 for the rest.
+    """Where the labelled images are, and how they are cropped and resized."""
+
     image_size: Annotated[int, Field(gt=0, le=8192)] | None = None
+    """The side of the model's square input; if unset, data of one size keeps its short side and other data gets 224."""
     num_classes: PositiveInt | None = None
-    # The label of the first class in ImageNet-style records.
+    """The number of classes, where the data does not tell it or has fewer."""
     first_label: NonNegativeInt = 1
+    """The label of the first class in ImageNet-style TFRecords."""
     skip_bad: bool = False
+    """Whether images that do not decode are left out with a warning, where they would be an error."""
     synthetic_examples: PositiveInt = 1024
+    """The number of training images in `--dataset=synthetic`."""
 
     crop: Literal["none", "shift", "resized"] = "none"
+    """How training crops: as evaluation does, by moving the image a few pixels, or to a random window."""
     flip: bool = False
+    """Whether training mirrors half of the images."""
     shift_pixels: PositiveInt = 4
+    """The most pixels that `crop: shift` moves an image along each axis."""
     crop_area: tuple[Share, Share] = (0.05, 1.0)
+    """The least and the most of an image's area that the window of `crop: resized` covers."""
     crop_aspect: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.33)
-    # The share of the short side that a centre crop keeps.
+    """The least and the most of that window's width over its height."""
     eval_crop: Share = 1.0
-    # Evaluate on the whole image, squeezed into a square, in place of a centre crop.
+    """The share of an image's short side that the centre crop of evaluation and prediction keeps."""
     eval_stretch: bool = False
+    """Whether evaluation and prediction squeeze the whole image into a square, in place of a centre crop."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """The filter that resizes images."""
     antialias: bool = True
+    """Whether that filter widens when an image shrinks."""
 
 
 class Augmentation(Section):
-    # The most degrees, and the most change as a share.
+    """Random changes to the training images, after they are cropped. All are off by default."""
+
     rotation: NonNegativeFloat = 0.0
+    """The most degrees that an image is turned either way."""
     brightness: Fraction = 0.0
+    """The most that brightness changes, as a share of the range 0..255."""
     saturation: Fraction = 0.0
-    # How many of RandAugment's operations each image gets, and their magnitude out of 30.
+    """The most that saturation changes, as a share of the image's own."""
     rand_augment: NonNegativeInt = 0
-    magnitude: Annotated[float, Field(ge=0, le=30)] = 9.0
-    # Each is its Beta distribution's alpha. With both, an example gets one of the two.
+    """How many of RandAugment's operations each image gets."""
+    magnitude: Annotated[float, Field(ge=0, le=MAX_MAGNITUDE)] = 9.0
+    """The strength of those operations, out of 30."""
     mixup: NonNegativeFloat = 0.0
+    """The alpha of the Beta distribution from which MixUp draws the share of a second image."""
     cutmix: NonNegativeFloat = 0.0
+    """The same for CutMix; with both set, each example gets one of the two."""
+
+    @property
+    def mixes(self) -> bool:
+        """Whether each training image is mixed with a partner."""
+        return bool(self.mixup or self.cutmix)
 
 
 class ClassificationLoss(Section):
+    """The cross-entropy loss."""
+
     label_smoothing: Fraction = 0.0
+    """The share of each training target that is spread evenly over all classes."""
 
 
 class ImageClassificationRecipe(Recipe):
+    """The recipe of a classifier."""
+
     default_dataset = "digits"
 
     data: ImageData = Field(default_factory=ImageData)
+    """The images and their preprocessing."""
     augment: Augmentation = Field(default_factory=Augmentation)
+    """Random changes to the training images."""
     loss: ClassificationLoss = Field(default_factory=ClassificationLoss)
+    """The settings of the loss."""
     per_class_accuracy: bool = False
-    # How many classes `predict` lists for each image.
+    """Whether the accuracy on each class is printed after the last evaluation."""
     top_k: PositiveInt = 5
-
-
-RECIPE = ImageClassificationRecipe
+    """How many classes a prediction lists for each image."""

@@ -1,0 +1,200 @@
+"""Classifies new images, or new rows of a caller's own arrays."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_examples.data.images import in_parallel
+from tf_examples.errors import UsageError
+from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
+from tf_examples.tasks.image_classification.data import ArrayMetadata, ImageMetadata
+from tf_examples.tasks.image_classification.pipeline import evaluation_crop, resize
+from tf_examples.tasks.image_classification.task import as_logits, ends_in_softmax
+from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.shared.image_inputs import find_images, is_path, load_image, numeric_array, read_images
+from tf_examples.tasks.shared.image_ops import portable_resize
+from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.prediction import top_classes, write_rows
+
+_MAX_BATCH_SIZE = 32
+
+# One example as the model takes it, and the fields that its result starts with.
+_Item = tuple[Any, dict[str, Any]]
+
+
+class _Classifier(Predictor):
+    """What the two predictors share: running the model on examples that are ready for it."""
+
+    def __init__(self, recipe: ImageClassificationRecipe, class_names: list[str], model: keras.Model) -> None:
+        super().__init__(model)
+        self._class_names = class_names
+        self._top_k = recipe.top_k
+        self._batch_size = recipe.eval_batch_size or min(recipe.batch_size, _MAX_BATCH_SIZE)
+        self._ends_in_softmax = ends_in_softmax(model)
+        self._traced_outputs = tf.function(self._outputs, autograph=False)
+
+    def _outputs(self, inputs: Any) -> dict[str, tf.Tensor]:
+        outputs = tf.cast(self.model(inputs, training=False), tf.float32)
+        logits = as_logits(outputs, self._ends_in_softmax)
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+
+    def _results(self, items: Iterable[_Item]) -> Iterator[dict[str, Any]]:
+        """Yield each item's result. Only one batch of them is in memory at a time."""
+        remaining = iter(items)
+        while True:
+            batch = list(itertools.islice(remaining, self._batch_size))
+            if not batch:
+                return
+            examples, fields = zip(*batch, strict=True)
+            for own_fields, probabilities in zip(fields, self._probabilities(examples), strict=True):
+                yield {**own_fields, **top_classes(probabilities, self._class_names, self._top_k)}
+
+    def _probabilities(self, examples: Sequence[Any]) -> np.ndarray:
+        inputs = tf.nest.map_structure(lambda *rows: tf.stack(rows), *examples)
+        # With the batch size left open, one trace serves every call.
+        specs = tf.nest.map_structure(lambda tensor: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype), inputs)
+        traced = self._traced_outputs.get_concrete_function(specs)
+        return traced(inputs)["probabilities"].numpy()
+
+
+class ImagePredictor(_Classifier):
+    """Classifies images of any size, which it crops and resizes as evaluation does."""
+
+    def __init__(self, recipe: ImageClassificationRecipe, metadata: ImageMetadata, model: keras.Model) -> None:
+        super().__init__(recipe, metadata.class_names, model)
+        self._settings = recipe.data
+        self._image_size = metadata.image_size
+
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """Classify images.
+
+        Args:
+            inputs: Paths of image files, Pillow images, or arrays in 0..255, [height, width(, channels)].
+
+        Returns:
+            For each input the likeliest class's `label`, `index` and `probability`, the same for the `top` few classes,
+            and for a path its `file`.
+
+        Example:
+            >>> tf_examples.load("run").predict(["cat.jpg"])[0]["label"]
+            'cat'
+        """
+        items = in_parallel(self._load, enumerate(require_list(inputs)))
+        return list(self._results(items))
+
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        """Write a line for each image to `predictions.jsonl` and `predictions.csv`."""
+        images = read_images(find_images(paths), self._settings.skip_bad, self._prepare)
+        items = ((image, {"file": str(path)}) for path, image in images)
+        return write_rows(self._results(items), output)
+
+    def serving(self) -> Serving:
+        """Return a function from uint8 `images` of any one size to `logits` and `probabilities`."""
+        size = self._image_size
+        settings = self._settings
+
+        def serve(images: tf.Tensor) -> dict[str, tf.Tensor]:
+            cropped = evaluation_crop(images, settings)
+            return self._outputs(portable_resize(cropped, size, size, settings.antialias, settings.interpolation))
+
+        # Not of the model's size, so that the check of the export covers cropping and resizing.
+        example = np.random.default_rng(0).integers(0, 256, [2, size + 9, 2 * size, 3], np.uint8)
+        return Serving(serve, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")], [example])
+
+    def _load(self, numbered_input: tuple[int, Any]) -> _Item:
+        position, value = numbered_input
+        if is_path(value):
+            return self._prepare(load_image(value, position)), {"file": os.fspath(value)}
+        # Training did not round a caller's arrays either.
+        return self._prepare(load_image(value, position, np.float32)), {}
+
+    def _prepare(self, pixels: np.ndarray) -> tf.Tensor:
+        return resize(evaluation_crop(pixels, self._settings), self._image_size, self._settings)
+
+
+class ArrayPredictor(_Classifier):
+    """Runs a caller's own model on rows like those that it was trained on."""
+
+    def __init__(self, recipe: ImageClassificationRecipe, metadata: ArrayMetadata, model: keras.Model) -> None:
+        super().__init__(recipe, metadata.class_names, model)
+        self._array_shape = metadata.array_shape
+
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """Classify rows.
+
+        Args:
+            inputs: An array for each example, or one array with a row for each. For a model with several inputs, a
+                tuple or a dictionary of arrays for each example.
+
+        Returns:
+            For each input the likeliest class's `label`, `index` and `probability`, and the same for the `top` few.
+
+        Example:
+            >>> tf_examples.load("run").predict(x_test[:2])[0]["index"]
+            7
+        """
+        examples = [self._as_example(value, position) for position, value in enumerate(require_list(inputs))]
+        for position, example in enumerate(examples):
+            expected = _shapes(examples[0]) if self._array_shape is None else str(list(self._array_shape))
+            if _shapes(example) != expected:
+                raise UsageError(f"input {position}: its shape should be {expected}, not {_shapes(example)}")
+        return list(self._results((example, {}) for example in _with_common_types(examples)))
+
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        """Refuse, since nothing says how a file would become such an array."""
+        raise UsageError(
+            "this model was trained on arrays of your own, not on image files; "
+            "pass such arrays to tf_examples.load(run).predict, or load its model.keras"
+        )
+
+    def serving(self) -> Serving:
+        """Return a function from float32 `inputs` to `logits` and `probabilities`."""
+        if not self._array_shape:
+            raise UsageError("a model with several inputs has no export; load its model.keras and export that")
+
+        def serve(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+            return self._outputs(inputs)
+
+        example = np.random.default_rng(0).random([2, *self._array_shape], np.float32)
+        return Serving(serve, [tf.TensorSpec([None, *self._array_shape], tf.float32, "inputs")], [example])
+
+    def _as_example(self, value: Any, position: int) -> Any:
+        """An input in the structure that training gave the model: an array, or a list or a dictionary of them."""
+        if self._array_shape is not None:
+            return numeric_array(value, position)
+        if isinstance(value, Mapping):
+            return {name: numeric_array(part, position) for name, part in value.items()}
+        if isinstance(value, tuple | list):
+            return [numeric_array(part, position) for part in value]
+        raise UsageError(f"input {position}: this model takes a tuple or a dictionary of arrays for each example")
+
+
+def _shapes(example: Any) -> str:
+    """The shape of each of an example's arrays, as text to compare and to show."""
+    if isinstance(example, dict):
+        return str({name: list(example[name].shape) for name in sorted(example)})
+    if isinstance(example, list):
+        return str([list(array.shape) for array in example])
+    return str(list(example.shape))
+
+
+def _with_common_types(examples: Sequence[Any]) -> Iterator[Any]:
+    """Give each of the model's inputs one type in all examples. As in training, float64 becomes float32."""
+    if not examples:
+        return
+
+    def common_type(*arrays: np.ndarray) -> np.dtype:
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        return np.dtype(np.float32) if dtype == np.float64 else dtype
+
+    types = tf.nest.map_structure(common_type, *examples)
+    for example in examples:
+        yield tf.nest.map_structure(np.asarray, example, types)
