@@ -142,6 +142,9 @@ READERS.add("class_folders", "data.classification.folders:READER", kind="labelle
 # Images and volumes with masks.
 
 # Tables.
+READERS.add("tfrecord_table", "data.tables.readers.records:READER", kind="table")
+READERS.add("parquet_table", "data.tables.readers.parquet:READER", kind="table")
+READERS.add("csv_table", "data.tables.readers.delimited:READER", kind="table")
 
 # Text.
 

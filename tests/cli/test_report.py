@@ -5,6 +5,7 @@ import shutil
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pictures import class_folders
 
@@ -65,3 +66,25 @@ def test_a_field_of_one_task_differs_only_within_it():
     texts = Page("report.html").texts
     differences = set(texts[texts.index("Differences in configuration") : texts.index("Configuration")])
     assert differences & {"task", "rate", "crop", "flip"} == {"task", "rate", "flip"}
+
+
+def test_many_classes_give_a_list_of_confusions_and_pictures_are_embedded():
+    classes = [f"class {number}" for number in range(49)] + [NASTY]
+    counts = np.eye(50, dtype=int) * 9
+    counts[49, 3] = 7
+    Path("masks.png").write_bytes(b"pixels")
+    confusion = {"classes": classes, "counts": counts.tolist()}
+    Path("report.html").write_text(render([Run("A", Path("run"), {}, {}, [], confusion, [Path("masks.png")])]))
+
+    page = Page("report.html")
+    texts = [text for text in page.texts if text.strip()]
+    assert texts[texts.index("count") + 1 : texts.index("masks")] == [NASTY, "class 3", "7"]
+    assert page.sources == ["data:image/png;base64,cGl4ZWxz"]
+
+
+def test_a_damaged_confusion_file_is_named():
+    Path("run").mkdir()
+    Path("run/config.yaml").write_text("task: image_classification\n")
+    Path("run/confusion.json").write_text('{"classes": ["a", "b"]}')
+    with pytest.raises(UsageError, match=r"confusion\.json in run is damaged"):
+        dispatch(["report", "run"])

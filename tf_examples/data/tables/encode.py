@@ -1,95 +1,161 @@
-"""A table's rows as arrays, under a schema."""
+"""Turns a table's rows into arrays, under a schema, and keeps them in the cache."""
 
 from __future__ import annotations
 
-import contextlib
 import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from tf_examples.data.cache import cached_folder
 from tf_examples.data.source import Arrays, Columns, digest
-from tf_examples.data.tables.cells import distinct, numbers_of
-from tf_examples.data.tables.chunks import Chunk, Table
-from tf_examples.data.tables.schema import Schema, class_name, with_decimal_marks
+from tf_examples.data.tables.cells import distinct, numbers_of, with_decimal_marks
+from tf_examples.data.tables.chunks import Chunk, Column, Table
+from tf_examples.data.tables.schema import Schema, class_name
+from tf_examples.data.tables.settings import TableData
 from tf_examples.errors import UsageError, suggest
-from tf_examples.tasks.shared.tables.config import TableData
+
+_LAYOUT_FILE = "layout.json"
+_UNKNOWN_ID = 0
+_UNKNOWN_CLASS = -1
+# So many hexadecimal digits of a hash fit into an int64.
+_GROUP_ID_DIGITS = 15
 
 
-def encoded_chunks(table: Table, schema: Schema, settings: TableData, labelled: bool) -> Iterator[tuple[Chunk, Arrays]]:
-    """`numbers` are raw, with NaN for missing, and `categories` are ids. Labelled rows also have `y` and `group`."""
-    ids = {name: {cell: n for n, cell in enumerate(kind.vocabulary, 1)} for name, kind in schema.categorical.items()}
-    measured = [*schema.numeric, *([schema.label] if labelled and schema.target else [])]
-    for chunk, decimal in with_decimal_marks(table, measured, settings):
-        numbers = np.empty((len(chunk.places), len(schema.numeric)), np.float32)
-        categories = np.empty((len(chunk.places), len(ids)), np.int32)
-        for place, name in enumerate(schema.numeric):
-            numbers[:, place] = numbers_of(chunk, name, decimal)
-        for place, (name, kind) in enumerate(schema.categorical.items()):
-            cells, which = distinct(chunk.column(name))
-            if kind.buckets:
-                found = [1 + zlib.crc32(cell.encode()) % kind.buckets if cell else 0 for cell in cells]
-            else:
-                found = [ids[name].get(cell, 0) for cell in cells]
-            categories[:, place] = np.array(found)[which]
-        arrays: Arrays = {"numbers": numbers, "categories": categories}
-        if labelled:
-            arrays["y"] = _labels(chunk, schema, decimal)
-        if labelled and schema.group:
-            cells, which = distinct(chunk.column(schema.group))
-            arrays["group"] = np.array([int(digest(cell.encode())[:15], 16) for cell in cells], np.int64)[which]
-        yield chunk, arrays
+class Encoder:
+    """Turns chunks into arrays with a row for each of their rows."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+        self._ids: dict[str, dict[str, int]] = {}
+        for name, column in schema.categorical.items():
+            self._ids[name] = {value: number for number, value in enumerate(column.vocabulary, 1)}
+
+    def features(self, chunk: Chunk, decimal: str) -> Arrays:
+        """Encode what the model sees.
+
+        Returns:
+            `numbers`, [n, numeric columns] float32, unscaled and with NaN for missing, and `categories`,
+            [n, categorical columns] int32 ids.
+        """
+        numbers = np.empty((len(chunk), len(self._schema.numeric)), np.float32)
+        for index, name in enumerate(self._schema.numeric):
+            numbers[:, index] = numbers_of(chunk, name, decimal)
+        categories = np.empty((len(chunk), len(self._schema.categorical)), np.int32)
+        for index, name in enumerate(self._schema.categorical):
+            categories[:, index] = self._category_ids(chunk, name)
+        return {"numbers": numbers, "categories": categories}
+
+    def examples(self, chunk: Chunk, decimal: str) -> Arrays:
+        """Return `features`, with the label as `y`, [n], and as `group`, [n], a hash of the group if there is one."""
+        schema = self._schema
+        arrays = self.features(chunk, decimal)
+        if schema.classes is None:
+            arrays["y"] = _numeric_labels(chunk, schema.label, decimal)
+        else:
+            arrays["y"] = _class_indices(chunk, schema.label, schema.classes)
+        if schema.group:
+            arrays["group"] = _group_ids(chunk.column(schema.group))
+        return arrays
+
+    def _category_ids(self, chunk: Chunk, name: str) -> np.ndarray:
+        cells, inverse = distinct(chunk.column(name))
+        buckets = self._schema.categorical[name].buckets
+        if buckets:
+            ids = [1 + zlib.crc32(cell.encode()) % buckets if cell else _UNKNOWN_ID for cell in cells]
+        else:
+            known_ids = self._ids[name]
+            ids = [known_ids.get(cell, _UNKNOWN_ID) for cell in cells]
+        return np.array(ids)[inverse]
 
 
-def _labels(chunk: Chunk, schema: Schema, decimal: str) -> np.ndarray:
-    if schema.classes is None:
-        labels = numbers_of(chunk, schema.label, decimal).astype(np.float32)
-        if len(missing := np.flatnonzero(np.isnan(labels))):
-            raise UsageError(f"{chunk.where(missing[0])}: the label {schema.label} is missing")
-        return labels
-    known = {name.casefold(): index for index, name in enumerate(schema.classes)}
-    cells, which = distinct(chunk.column(schema.label))
-    indices = np.array([known.get(class_name(cell).casefold(), -1) for cell in cells], np.int32)[which]
-    if len(wrong := np.flatnonzero(indices < 0)):
-        cell = cells[which[wrong[0]]]
-        problem = f"is the unknown class {cell!r}; {suggest(cell, schema.classes)}" if cell else "is missing"
-        raise UsageError(f"{chunk.where(wrong[0])}: the label {schema.label} {problem}")
+def _numeric_labels(chunk: Chunk, label: str, decimal: str) -> np.ndarray:
+    values = numbers_of(chunk, label, decimal).astype(np.float32)
+    missing_rows = np.flatnonzero(np.isnan(values))
+    if len(missing_rows):
+        raise UsageError(f"{chunk.where(missing_rows[0])}: the label {label} is missing")
+    return values
+
+
+def _class_indices(chunk: Chunk, label: str, classes: list[str]) -> np.ndarray:
+    index_of = {name.casefold(): index for index, name in enumerate(classes)}
+    cells, inverse = distinct(chunk.column(label))
+    cell_indices = [index_of.get(class_name(cell).casefold(), _UNKNOWN_CLASS) for cell in cells]
+    indices = np.array(cell_indices, np.int32)[inverse]
+
+    bad_rows = np.flatnonzero(indices == _UNKNOWN_CLASS)
+    if len(bad_rows):
+        row = bad_rows[0]
+        cell = cells[inverse[row]]
+        problem = f"is the unknown class {cell!r}; {suggest(cell, classes)}" if cell else "is missing"
+        raise UsageError(f"{chunk.where(row)}: the label {label} {problem}")
     return indices
 
 
+def _group_ids(column: Column) -> np.ndarray:
+    cells, inverse = distinct(column)
+    ids = [int(digest(cell.encode())[:_GROUP_ID_DIGITS], 16) for cell in cells]
+    return np.array(ids, np.int64)[inverse]
+
+
+def encoded_examples(table: Table, schema: Schema, decimal: str | None) -> Iterator[Arrays]:
+    """Yield `Encoder.examples` of each chunk. Without `decimal`, each file's decimal mark is inferred."""
+    number_columns = list(schema.numeric)
+    if schema.target:
+        number_columns.append(schema.label)
+    encoder = Encoder(schema)
+    for chunk, mark in with_decimal_marks(table, number_columns, decimal):
+        yield encoder.examples(chunk, mark)
+
+
+class _ArrayLayout(NamedTuple):
+    """How to read an array's raw bytes."""
+
+    dtype: str
+    shape: list[int]
+
+
 def cached_source(table: Table, schema: Schema, settings: TableData, cache_dir: Path) -> Columns:
-    """Mapped from the cache, so a table may be larger than memory."""
+    """Return a table's `Encoder.examples`, mapped from the cache, so that a table may be larger than memory."""
 
     def build(folder: Path) -> None:
-        layout, rows = {}, 0
-        with contextlib.ExitStack() as stack:
-            files = {}
-            for chunk, arrays in encoded_chunks(table, schema, settings, labelled=True):
-                rows += len(chunk.places)
-                for key, array in arrays.items():
-                    if key not in files:
-                        files[key] = stack.enter_context((folder / key).open("wb"))
-                    files[key].write(array.tobytes())
-                    layout[key] = (array.dtype.str, [rows, *array.shape[1:]])
-        if not rows:
+        layouts = _write_arrays(encoded_examples(table, schema, settings.decimal), folder)
+        if not any(layout.shape[0] for layout in layouts.values()):
             raise UsageError(f"{settings.eval or settings.dir} has a table without rows")
-        (folder / "layout.json").write_text(json.dumps([layout, Columns(_mapped(folder, layout)).fingerprint]))
+        fingerprint = Columns(_map_arrays(folder, layouts)).fingerprint
+        (folder / _LAYOUT_FILE).write_text(json.dumps([layouts, fingerprint]))
 
     name = f"table-1-{digest(table.identity, schema.model_dump_json(), settings.decimal)}"
     folder = cached_folder(cache_dir, name, build)
-    layout, fingerprint = json.loads((folder / "layout.json").read_text())
-    source = Columns(_mapped(folder, layout), fingerprint)
+    stored_layouts, fingerprint = json.loads((folder / _LAYOUT_FILE).read_text())
+    layouts = {key: _ArrayLayout(*layout) for key, layout in stored_layouts.items()}
+    source = Columns(_map_arrays(folder, layouts), fingerprint)
     source.groups = source.columns.get("group")
     return source
 
 
-def _mapped(folder: Path, layout: dict[str, tuple[str, list[int]]]) -> Arrays:
-    return {
-        key: np.asarray(np.memmap(folder / key, dtype, "r", shape=tuple(shape)))
-        if all(shape)
-        else np.empty(shape, dtype)
-        for key, (dtype, shape) in layout.items()
-    }
+def _write_arrays(chunks: Iterator[Arrays], folder: Path) -> dict[str, _ArrayLayout]:
+    """Append the arrays of each key to a file of that name."""
+    layouts = {}
+    row_count = 0
+    for arrays in chunks:
+        row_count += len(arrays["y"])
+        for key, array in arrays.items():
+            with (folder / key).open("ab") as file:
+                file.write(array.tobytes())
+            layouts[key] = _ArrayLayout(array.dtype.str, [row_count, *array.shape[1:]])
+    return layouts
+
+
+def _map_arrays(folder: Path, layouts: dict[str, _ArrayLayout]) -> Arrays:
+    arrays = {}
+    for key, (dtype, shape) in layouts.items():
+        if 0 in shape:
+            # An empty file cannot be mapped.
+            arrays[key] = np.empty(shape, dtype)
+        else:
+            arrays[key] = np.asarray(np.memmap(folder / key, dtype, "r", shape=tuple(shape)))
+    return arrays

@@ -1,1 +1,1 @@
-"""The click prediction task."""
+"""Classification on a table with Wide & Deep, as for predicting clicks. It extends `table_classification`."""

@@ -1,4 +1,4 @@
-"""Recipe fields of Wide & Deep."""
+"""The recipe of Wide & Deep."""
 
 from __future__ import annotations
 
@@ -7,13 +7,16 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from tf_examples.tasks.shared.tables.config import TableRecipe
 
 
-class ClickRecipe(TableRecipe):
-    # Lists of columns. By default, pairs of the categorical columns with the fewest values, up to `automatic_crosses`.
+class ClickPredictionRecipe(TableRecipe):
+    """Classification on a table, with crosses for the wide part and embeddings for the deep part."""
+
     crosses: list[list[str]] | None = None
+    """Lists of columns, for each of which the wide part has a weight for every combination of their values."""
     automatic_crosses: NonNegativeInt = 0
+    """Without `crosses`, this many pairs of categorical columns are crossed, those with the fewest values first."""
     cross_buckets: PositiveInt = 10_000
+    """The number of buckets into which the combinations of each cross are hashed."""
     embedding_width: PositiveInt = 64
+    """The width of each column's embedding in the deep part."""
     embedding_widths: dict[str, PositiveInt] = Field(default_factory=dict)
-
-
-RECIPE = ClickRecipe
+    """Other widths for some columns."""

@@ -1,1 +1,1 @@
-"""The table classification task."""
+"""Predicts a class for each row of a table."""

@@ -1,5 +1,7 @@
-"""Classification on a table has the fields of every table."""
+"""The recipe of classification on a table."""
 
 from tf_examples.tasks.shared.tables.config import TableRecipe
 
-RECIPE = TableRecipe
+
+class TableClassificationRecipe(TableRecipe):
+    """Predicting a class for each row of a table."""

@@ -1,55 +1,70 @@
-"""A class for each row of a table."""
+"""The loss and the metrics of classification on a table."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.source import Arrays
-from tf_examples.tasks.base import Batch, Scores, Totals, weighted_sum
-from tf_examples.tasks.shared.prediction import top_classes
+from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.shared.ranking import area_under_curve, mean_average_precision, score_histogram
-from tf_examples.tasks.shared.tables.task import TableTask
+from tf_examples.tasks.shared.tables.features import Features
+
+# The Outbrain competition's cut-off.
+_RANKS_SCORED = 12
 
 
-class TableClassification(TableTask):
-    classifies = True
+def class_logits(model: keras.Model, inputs: Any, training: bool) -> tf.Tensor:
+    """Return a logit for each class, [n, classes]. A model may give a single one for two classes: the second's."""
+    logits = model(inputs, training=training)
+    if logits.shape[1] == 1:
+        return tf.pad(logits, [[0, 0], [1, 0]])
+    return logits
 
-    def _logits(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
-        """A model may give one logit for two classes."""
-        logits = model(self.inputs(batch), training=training)
-        return tf.pad(logits, [[0, 0], [1, 0]]) if logits.shape[1] == 1 else logits
 
-    def _loss(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
-        return {"loss": weighted_sum(tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits), batch)}
+class TableClassification(Task):
+    """Softmax cross-entropy. Two classes are also scored by AUC, and by mean average precision if rows have groups."""
+
+    lower_is_better: Mapping[str, bool] = {"auc": False, "map_at_12": False, "accuracy": False}
+
+    def __init__(self, features: Features) -> None:
+        self._features = features
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return self._loss(self._logits(model, batch, training), batch)
+        """Return the cross-entropy, summed over the batch."""
+        logits = class_logits(model, self._features(batch), training)
+        return _cross_entropy(logits, batch)
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
-        logits = self._logits(model, batch, False)
-        sums, rows = {"right": weighted_sum(tf.argmax(logits, 1, tf.int32) == batch["y"], batch)}, {}
+        """Count the correct rows, and with two classes record how the rows are ranked."""
+        logits = class_logits(model, self._features(batch), training=False)
+        labels = batch["y"]
+        is_correct = tf.argmax(logits, axis=1, output_type=tf.int32) == labels
+        sums = {"correct": weighted_sum(is_correct, batch)}
+        rows = {}
         if logits.shape[1] == 2:
             margins = logits[:, 1] - logits[:, 0]
-            sums["histogram"] = score_histogram(margins, batch["y"], batch["weight"])
-            rows = {"margin": margins, "y": batch["y"], "group": batch["group"]} if "group" in batch else {}
-        return Scores(self._loss(logits, batch), sums, rows)
+            sums["histogram"] = score_histogram(margins, labels, batch["weight"])
+            if "group" in batch:
+                rows = {"margin": margins, "y": labels, "group": batch["group"]}
+        return Scores(_cross_entropy(logits, batch), sums, rows, targets=labels, predictions=tf.nn.softmax(logits))
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        metrics = {"auc": area_under_curve(totals.sums["histogram"])} if "histogram" in totals.sums else {}
+        """Return `auc` and `map_at_12` where they apply, and `accuracy`."""
+        metrics = {}
+        if "histogram" in totals.sums:
+            metrics["auc"] = area_under_curve(totals.sums["histogram"])
         if totals.rows:
-            margins, labels, groups = map(totals.rows.column, ("margin", "y", "group"))
-            metrics["map_at_12"] = mean_average_precision(margins, labels, groups, 12)
-        return {**metrics, "accuracy": totals.sums["right"] / totals.examples}
-
-    def outputs(self, model: keras.Model, batch: Batch) -> Batch:
-        return {"probabilities": tf.nn.softmax(self._logits(model, batch, False))}
-
-    def describe(self, outputs: Arrays, row: int) -> dict[str, Any]:
-        return top_classes(np.asarray(outputs["probabilities"][row]), self.schema.classes or [], 5)
+            rows = totals.rows
+            metrics["map_at_12"] = mean_average_precision(
+                rows.column("margin"), rows.column("y"), rows.column("group"), _RANKS_SCORED
+            )
+        metrics["accuracy"] = totals.sums["correct"] / totals.examples
+        return metrics
 
 
-TASK = TableClassification
+def _cross_entropy(logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+    per_example = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
+    return {"loss": weighted_sum(per_example, batch)}

@@ -1,1 +1,1 @@
-"""The table regression task."""
+"""Predicts a number for each row of a table."""

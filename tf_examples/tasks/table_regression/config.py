@@ -1,5 +1,7 @@
-"""Regression on a table has the fields of every table."""
+"""The recipe of regression on a table."""
 
 from tf_examples.tasks.shared.tables.config import TableRecipe
 
-RECIPE = TableRecipe
+
+class TableRegressionRecipe(TableRecipe):
+    """Predicting a number for each row of a table."""

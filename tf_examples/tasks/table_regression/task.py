@@ -1,44 +1,53 @@
-"""A number for each row of a table. The model learns it standardised."""
+"""The loss and the metric of regression on a table. The model learns the label standardised."""
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
 
 import keras
 import tensorflow as tf
 
-from tf_examples.data.source import Arrays
-from tf_examples.tasks.base import Batch, Scores, Totals, weighted_sum
-from tf_examples.tasks.shared.tables.task import TableTask
+from tf_examples.data.tables.schema import Numeric
+from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
+from tf_examples.tasks.shared.tables.features import Features
 
 
-class TableRegression(TableTask):
-    classifies = False
+def in_label_units(standardized: tf.Tensor, target: Numeric) -> tf.Tensor:
+    """Turn the model's outputs back into the units of the label, whose scale is `target`."""
+    return standardized * target.deviation + target.mean
 
-    @property
-    def _scale(self) -> tuple[float, float]:
-        assert self.schema.target
-        return self.schema.target.mean, self.schema.target.deviation
+
+class TableRegression(Task):
+    """The squared error of the standardised label. The metric is in the label's own units."""
+
+    lower_is_better: Mapping[str, bool] = {"root_mean_squared_error": True}
+
+    def __init__(self, features: Features, target: Numeric) -> None:
+        self._features = features
+        self._target = target
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        mean, deviation = self._scale
-        errors = model(self.inputs(batch), training=training)[:, 0] - (batch["y"] - mean) / deviation
-        return {"loss": weighted_sum(tf.square(errors), batch)}
+        """Return the squared error, summed over the batch."""
+        outputs = model(self._features(batch), training=training)[:, 0]
+        return {"loss": self._squared_error(outputs, batch)}
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
-        losses = self.losses(model, batch, False)
-        return Scores(losses, {"squares": losses["loss"]})
+        """Add up the squared error, and offer labels and predictions, [n, 1], to Keras metrics."""
+        outputs = model(self._features(batch), training=False)[:, 0]
+        squared_error = self._squared_error(outputs, batch)
+        return Scores(
+            losses={"loss": squared_error},
+            sums={"squared_error": squared_error},
+            targets=batch["y"][:, None],
+            predictions=in_label_units(outputs, self._target)[:, None],
+        )
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        return {"root_mean_squared_error": self._scale[1] * math.sqrt(totals.sums["squares"] / totals.examples)}
+        """Return `root_mean_squared_error`."""
+        mean_squared_error = totals.sums["squared_error"] / totals.examples
+        return {"root_mean_squared_error": self._target.deviation * math.sqrt(mean_squared_error)}
 
-    def outputs(self, model: keras.Model, batch: Batch) -> Batch:
-        mean, deviation = self._scale
-        return {"prediction": model(self.inputs(batch), training=False)[:, 0] * deviation + mean}
-
-    def describe(self, outputs: Arrays, row: int) -> dict[str, Any]:
-        return {"prediction": float(f"{outputs['prediction'][row]:.7g}")}
-
-
-TASK = TableRegression
+    def _squared_error(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
+        standardized_labels = (batch["y"] - self._target.mean) / self._target.deviation
+        return weighted_sum(tf.square(outputs - standardized_labels), batch)

@@ -1,8 +1,6 @@
-"""Tables as people save them, and the tasks on them."""
+"""Tables as people save them."""
 
-import csv
 import gzip
-import io
 import json
 from pathlib import Path
 
@@ -10,29 +8,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
+import tensorflow as tf
 from support import sample
 
-import tf_examples
 from tf_examples import UsageError
-from tf_examples.cli.main import dispatch
-from tf_examples.data.delimited import open_delimited
+from tf_examples.data.readers import Reader
 from tf_examples.data.splits import split_files
-from tf_examples.data.tables.chunks import is_table_file, table_of_files
-from tf_examples.data.tables.encode import encoded_chunks
-from tf_examples.data.tables.schema import LABEL_NAMES, learn_schema
-from tf_examples.tasks.shared.ranking import area_under_curve, mean_average_precision, score_histogram
-from tf_examples.tasks.shared.tables.config import TableData
+from tf_examples.data.tables.chunks import Chunk, ColumnHints
+from tf_examples.data.tables.encode import cached_source, encoded_examples
+from tf_examples.data.tables.files import is_table_file, table_of_files
+from tf_examples.data.tables.schema import LABEL_NAMES
+from tf_examples.data.tables.settings import TableData
+from tf_examples.data.tables.statistics import learn_schema
+from tf_examples.registry import READERS
 
 CLEAN = "size,town,label\n1.5,Köln,yes\n,Bonn,no\n1200,,no\n-2,Bonn,yes\n"
 
 
-def read(path, **settings):
-    table, settings = table_of_files([Path(path)], settings.get("columns"), LABEL_NAMES), TableData(**settings)
-    schema = learn_schema(table, settings, True)
-    ((_, arrays),) = encoded_chunks(table, schema, settings, True)
+def read(path, **fields):
+    settings = TableData(**fields)
+    table = table_of_files([Path(path)], ColumnHints(settings.columns, LABEL_NAMES))
+    schema = learn_schema(table, settings, classify=True)
+    (arrays,) = encoded_examples(table, schema, settings.decimal)
     return schema, arrays
 
 
@@ -101,23 +98,6 @@ def test_what_is_wrong_or_ambiguous_is_named(text, words):
         read(written(text))
 
 
-cells = st.text('ab ,;"\n', max_size=6).map(lambda text: f"x{text}y")
-
-
-@given(st.lists(st.tuples(cells, st.sampled_from("01")), min_size=1, max_size=8), st.sampled_from(",;\t"))
-def test_whatever_the_csv_module_writes_reads_back(rows, separator):
-    file = io.StringIO()
-    csv.writer(file, delimiter=separator).writerows([("text", "label"), *rows])
-    assert [tuple(row) for _, row in open_delimited(Path(written(file.getvalue())), ["label"]).rows()] == rows
-
-
-@pytest.mark.parametrize("separator", [",", "\t"])
-def test_stray_quotes_stay_text_and_swallow_no_row(separator):
-    rows = [["0", '"He said'], ["1", "fine"], ["0", 'and left"'], ["1", '"Yes" she said'], ["0", '5" nails']]
-    file = open_delimited(Path(written("\n".join(map(separator.join, [["label", "text"], *rows])))), ["label"])
-    assert [row for _, row in file.rows()] == rows
-
-
 def test_shards_are_one_split_and_two_candidates_are_named():
     Path("data/train").mkdir(parents=True)
     for name in ("train/part-0.csv", "train/part-1.csv", "dev.csv", "test.csv", "README.txt"):
@@ -138,35 +118,30 @@ def test_the_real_samples(name, shape, classes):
     assert ((*arrays["numbers"].shape, arrays["categories"].shape[1]), schema.classes) == (shape, classes)
 
 
-def test_ranking_metrics():
-    random = np.random.default_rng(0)
-    labels = random.integers(0, 2, 500)
-    logits = (labels + random.normal(size=500)).astype(np.float32)
-    histogram = score_histogram(logits, labels, np.ones(500)).numpy()
-    assert area_under_curve(histogram) == pytest.approx(roc_auc_score(labels, logits), abs=1e-4)
-    scores, clicked, groups = np.array([[3, 9, 2, 1, 8, 7, 5], [0, 1, 1, 0, 0, 1, 0], [4, 6, 4, 4, 6, 6, 0]])
-    assert mean_average_precision(scores, clicked, groups, 12) == pytest.approx((1 / 2 + (1 + 2 / 3) / 2) / 2)
-    assert mean_average_precision(scores, clicked, groups, 1) == pytest.approx((0 + 1) / 2)
+def test_pre_batched_records():
+    features = {
+        "size": {"float_list": {"value": [1.5, np.nan, 1200, -2]}},
+        "town": {"bytes_list": {"value": ["Köln".encode(), b"Bonn", b"", b"Bonn"]}},
+        "label": {"int64_list": {"value": [1, 0, 0, 1]}},
+    }
+    with tf.io.TFRecordWriter("part-0") as writer:
+        writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+    assert_is_the_clean_table(*read("part-0"))
 
 
-@pytest.mark.slow
-def test_regression_learns_predicts_and_exports_in_the_labels_own_units():
-    random = np.random.default_rng(0)
-    rows = [(x, town, 1000 + 50 * x + 100 * (town == "=b")) for x in random.normal(size=150) for town in ("a", "=b")]
-    written("\n".join(",".join(map(str, row)) for row in [("x", "town", "price"), *rows]))
-    flags = {"task": "regression", "recipe": "tiny", "steps": 300, "model_dir": "run"}
-    assert tf_examples.train("fused_mlp", data="table.csv", **flags)["metrics"]["root_mean_squared_error"] < 10
-    dispatch(["predict", "--model_dir=run", "--input", written("Town;x\n=b;0,5\na;0\n", name="new.csv")])
-    found = [json.loads(line) for line in Path("run/predictions/predictions.jsonl").read_text().splitlines()]
-    assert [(row["line"], row["prediction"]) for row in found] == [
-        (2, pytest.approx(1125, abs=15)),
-        (3, pytest.approx(1000, abs=15)),
-    ]
+def test_a_registered_reader_adds_a_format(monkeypatch):
+    def read_json_columns(path, hints):
+        yield Chunk(json.loads(path.read_text()), str(path), range(1, 5))
+
+    monkeypatch.setattr(READERS, "_entries", dict(READERS._entries))
+    READERS.add("json_columns", Reader(lambda path: path.suffix == ".columns", read_json_columns), kind="table")
+    columns = {"size": ["1.5", "", "1200", "-2"], "town": ["Köln", "Bonn", "", "Bonn"], "label": list("1001")}
+    path = Path(written(json.dumps(columns), name="table.columns"))
+    assert is_table_file(path)
+    assert_is_the_clean_table(*read(path))
 
 
-def test_arrays_from_python_are_a_table_too():
-    x = np.random.default_rng(0).normal(size=(200, 2))
-    result = tf_examples.train(
-        "fused_mlp", task="classification", recipe="tiny", steps=100, data=(x, x[:, 0] > x[:, 1])
-    )
-    assert result["metrics"]["auc"] > 0.95
+def test_the_fingerprint_that_stored_runs_compare_has_not_changed():
+    table = table_of_files([Path(written(CLEAN))], ColumnHints(label_names=LABEL_NAMES))
+    schema = learn_schema(table, TableData(), classify=True)
+    assert cached_source(table, schema, TableData(), Path("cache")).fingerprint == "f462fb4b07369b1e"
