@@ -120,8 +120,8 @@ def open_delimited(path: Path, known_names: Collection[str] = ()) -> Delimited:
 def _read_rows(path: Path, first_line: int, separator: str, quoted: bool, *, strict: bool) -> Iterator[Row]:
     """Yield the rows that are not blank, from `first_line` on."""
     lines = (text + "\n" for number, text in read_lines(path) if number >= first_line)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    quote = '"' if quoted else None
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict)
     line = first_line
     try:
         for raw_cells in reader:
