@@ -63,12 +63,12 @@ def assert_close(found, expected, tolerance=1e-5):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_kernel_mlp_matches_dense_layers(seed, on_path):
-    random, names = np.random.default_rng(seed), list(ORACLES)
+    random = np.random.default_rng(seed)
+    names = list(ORACLES)
     hidden, last = (names[seed], names[(seed + 3) % 10]) if seed < 10 else ("ReLU", "None")
-    batch, inputs, units = (
-        [0, 1, 96, *random.integers(2, 500, 17).tolist()][-seed],
-        *random.choice([1, 3, 16, 37, 64, 150], 2).tolist(),
-    )
+    batches = [0, 1, 96, *random.integers(2, 500, 17).tolist()]
+    batch = batches[-seed]
+    inputs, units = random.choice([1, 3, 16, 37, 64, 150], 2).tolist()
     depth = 1 if hidden == "Exponential" else int(random.integers(1, 6))
     layer = FusedMLP(units, 16 << seed % 4, depth, hidden, last)
     layer.build((None, inputs))
@@ -80,14 +80,18 @@ def test_kernel_mlp_matches_dense_layers(seed, on_path):
     dense = keras.Sequential([keras.Input([inputs], dtype="float64"), *peers])
     weights = [layer.kernels[0], layer.bias, *layer.kernels[1:]]
     dense.set_weights([weight.numpy() for weight in weights])
-    x, dy = random.normal(size=(batch, inputs)).astype(np.float32), random.normal(size=(batch, units))
+    x = random.normal(size=(batch, inputs)).astype(np.float32)
+    dy = random.normal(size=(batch, units))
     expected = with_gradients(dense, x.astype(np.float64), dense.weights, dy)
     assert_close(with_gradients(on_path(layer), x, weights, dy), expected)
 
 
 def numpy_grid(layer, x, dy):
     """Point by point, in Python's own integers. Returns the features and the table's gradient."""
-    table, axes, start, parts = layer.table.numpy(), x.shape[1], 0, []
+    table = layer.table.numpy()
+    axes = x.shape[1]
+    start = 0
+    parts = []
     gradient = np.zeros(table.shape)
     for level in range(layer.levels):
         scale = layer.base_resolution * layer.growth**level - 1
@@ -102,7 +106,8 @@ def numpy_grid(layer, x, dy):
             index = sum(c * side**axis for axis, c in enumerate(v))
             if layer.grid_type == "hash" and side**axes > rows:
                 index = v[0] ^ v[1] * 2654435761 ^ [*v, 0][2] * 805459861
-            row, weight = start + index % 2**32 % rows, np.prod(np.where(corner, f[point], 1 - f[point]))
+            row = start + index % 2**32 % rows
+            weight = np.prod(np.where(corner, f[point], 1 - f[point]))
             parts[-1][point] += weight * table[row]
             gradient[row] += weight * dy[point].reshape(layer.levels, -1)[level]
         start += rows
@@ -119,7 +124,8 @@ def numpy_grid(layer, x, dy):
     ],
 )
 def test_kernel_grid_matches_numpy(axes, options, on_path):
-    random, layer = np.random.default_rng(0), HashGrid(**options)
+    random = np.random.default_rng(0)
+    layer = HashGrid(**options)
     layer.build((None, axes))
     layer.table.assign(random.normal(size=layer.table.shape))
     x = np.concatenate([random.random((270, axes)), np.eye(axes), random.uniform(-3, 3, (9, axes))], dtype=np.float32)
@@ -142,12 +148,14 @@ def test_kernel_wild_coordinates_stay_inside_the_table_and_nan_shows(on_path):
     x = np.array(list(itertools.product([np.nan, np.inf, -np.inf, -1e30, 3e9, -7.5, 0.5], repeat=3)), np.float32)
     y = with_gradients(on_path(layer), x, [layer.table], np.ones((len(x), 10)))[0].numpy()
     finite = np.isfinite(x).all(1)
-    assert np.isnan(y[~finite]).all() and np.abs(y[finite]).max() <= 1e-4
+    assert np.isnan(y[~finite]).all()
+    assert np.abs(y[finite]).max() <= 1e-4
 
 
 @needs_compiler
 def test_kernel_wrong_shapes_raise_and_nan_shows():
-    ops, ones = native.load("fields", TARGET), tf.ones
+    ops = native.load("fields", TARGET)
+    ones = tf.ones
     relu = {"activation": 1, "output_activation": 0}
     grid = {"scales": [3.0], "resolutions": [4], "rows": [16], "hashed": [0], "interpolation": 1}
     good = (ones([5, 3]), ones([16]), [ones([3, 16]), ones([16, 2])])
@@ -205,14 +213,18 @@ np.save("y.npy", [keras.saving.load_model("model.keras")(x), exported.serve(x)])
 @pytest.mark.slow
 def test_plain_fit_reaches_the_kernel_and_saved_models_load_without_it():
     x = np.random.default_rng(0).random((200, 2), np.float32)
-    fast, plain, compiled = tf_examples.accelerate(small_field()), small_field(), tf_examples.accelerate(small_field())
+    fast = tf_examples.accelerate(small_field())
+    plain = small_field()
+    compiled = tf_examples.accelerate(small_field())
     graph = tf.function(lambda points: fast(points)).get_concrete_function(x).graph
     assert {"ExamplesMlp", "ExamplesGrid"} <= {op.type for op in graph.get_operations()}
     for model in (fast, plain, compiled):
         model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=model is compiled)
         model.fit(x, x[:, :1], epochs=2, shuffle=False, verbose=0)
     assert_close(fast.get_weights(), plain.get_weights(), 1e-4)
-    np.save("x.npy", x), fast.save("model.keras"), fast.export("exported", verbose=False)
+    np.save("x.npy", x)
+    fast.save("model.keras")
+    fast.export("exported", verbose=False)
     job = run([sys.executable, "-c", LOAD])
     assert job.wait() == 0, job.stderr
     assert_close(np.load("y.npy"), [plain(x)] * 2, 1e-4)

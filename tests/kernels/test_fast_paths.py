@@ -13,6 +13,7 @@ import tf_examples
 from tf_examples.engine.step import trainer
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
+from tf_examples.kernels.overrides import is_overridden
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
 from tf_examples.models.layers.attention import Attention, Nonlinearity
@@ -94,7 +95,8 @@ class Attending(keras.Layer):
 
     def __init__(self, heads, size, keys, bias_shape, dropout=0.0):
         super().__init__()
-        self.keys, self.attention = keys, Attention(heads, size, 8, dropout, use_bias=False)
+        self.keys = keys
+        self.attention = Attention(heads, size, 8, dropout, use_bias=False)
         self.bias = bias_shape and self.add_weight(bias_shape, "random_normal")
 
     def build(self, shape):
@@ -117,9 +119,10 @@ def test_native_attention_matches_the_plain_one(size, keys, bias_shape):
 
 @needs_compiler
 def test_native_attention_drops_what_native_dropout_would():
-    layer, x = Attending(2, 16, 21, (1, 2, 1, 21), 0.3), np.random.default_rng(0).normal(size=(2, 60, 8))
+    layer = Attending(2, 16, 21, (1, 2, 1, 21), 0.3)
+    x = np.random.default_rng(0).normal(size=(2, 60, 8))
     tf_examples.accelerate(layer.attention.dropout)
-    assert "call" in vars(layer.attention.dropout)
+    assert is_overridden(layer.attention.dropout)
     assert_same_with_fast_path(layer, x.astype("float32"), "native attention", 1e-4, second_order=True)
 
 
@@ -189,13 +192,17 @@ def test_normalisations_and_gelu_match_their_plain_forms(build, name):
 
 @needs_compiler
 def test_native_dropout_has_its_rate_new_masks_and_a_matching_gradient():
-    layer, x = tf_examples.accelerate(keras.layers.Dropout(0.25, seed=1)), tf.ones([300, 1000])
+    layer = tf_examples.accelerate(keras.layers.Dropout(0.25, seed=1))
+    x = tf.ones([300, 1000])
     with tf.GradientTape() as tape:
         tape.watch(x)
         first = layer(x, training=True)
     second = layer(x, training=True).numpy()
-    assert "call" in vars(layer) and np.array_equal(tape.gradient(first, x), first) and np.array_equal(layer(x), x)
-    assert np.unique(second) == pytest.approx([0, 4 / 3]) and np.mean(second == 0) == pytest.approx(0.25, abs=0.003)
+    assert "call" in vars(layer)
+    assert np.array_equal(tape.gradient(first, x), first)
+    assert np.array_equal(layer(x), x)
+    assert np.unique(second) == pytest.approx([0, 4 / 3])
+    assert np.mean(second == 0) == pytest.approx(0.25, abs=0.003)
     rows = [np.ravel(first), second.ravel(), np.roll(second, 1).ravel(), np.roll(second, 2048).ravel()]
     assert np.abs(np.corrcoef(rows) - np.eye(4)).max() < 0.01
 
@@ -210,13 +217,15 @@ def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch
     train_dense(model_dir="plain", **flags)
     monkeypatch.setattr(trainer, "_FEWEST_WEIGHTS_FOR_NATIVE_OPS", 0)
     train_dense(model_dir="native", **flags)
-    assert capsys.readouterr().err.count("native Adam") == 1 and distance("plain", "native", prefix="") < 1e-6
+    assert capsys.readouterr().err.count("native Adam") == 1
+    assert distance("plain", "native", prefix="") < 1e-6
 
 
 @needs_compiler
 def test_wrong_shapes_raise():
     ops = native.load("convnet", native.Target(True, default_cache_dir()))
-    dense, heads = native.load("dense", native.Target(True, default_cache_dir())), tf.ones([1, 3, 2, 16])
+    dense = native.load("dense", native.Target(True, default_cache_dir()))
+    heads = tf.ones([1, 3, 2, 16])
     for call in (
         lambda: dense.examples_attention(heads, heads, heads, tf.ones([1, 1, 1, 2]), [0, 0], scale=1, rate=0),
         lambda: ops.examples_bias_relu(tf.ones([2, 3]), tf.ones(2)),
@@ -263,7 +272,8 @@ def test_a_failing_compiler_is_reported(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_accelerate_serves_plain_fit_and_leaves_no_trace():
-    x, y = np.random.default_rng(0).uniform(0, 255, (8, 16, 16, 3)), np.arange(8)
+    x = np.random.default_rng(0).uniform(0, 255, (8, 16, 16, 3))
+    y = np.arange(8)
     losses = []
     for prepare in (lambda model: model, tf_examples.accelerate):
         keras.utils.set_random_seed(0)
@@ -271,7 +281,7 @@ def test_accelerate_serves_plain_fit_and_leaves_no_trace():
         model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         losses.append(model.fit(x, y, epochs=2, shuffle=False, verbose=0).history["loss"])
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
-    assert "call" in vars(model.get_layer("stem_bn"))
+    assert is_overridden(model.get_layer("stem_bn"))
     model.save("model.keras")
     model.export("exported", verbose=False)
     check = "import keras, tensorflow as tf; keras.saving.load_model('model.keras'); "

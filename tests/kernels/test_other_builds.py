@@ -32,7 +32,8 @@ TESTS = {"fields": ("fields/test_kernels.py", 26), "convnet": ("kernels/test_pro
 )
 def test_other_builds(library, build):
     """Three threads, so that shares are ragged too."""
-    (flags, needs), (file, count) = BUILDS[build], TESTS[library]
+    flags, needs = BUILDS[build]
+    file, count = TESTS[library]
     env = {native.FLAGS_VARIABLE: flags, "TF_NUM_INTRAOP_THREADS": "3"}
     if needs and needs not in processor_features():
         pytest.skip("this processor's own build is already that narrow")
@@ -44,4 +45,5 @@ def test_other_builds(library, build):
         env |= {"LD_PRELOAD": os.pathsep.join(libraries), "ASAN_OPTIONS": "detect_leaks=0:alloc_dealloc_mismatch=0"}
     chosen = [ROOT / "tests" / file, "-k", "test_kernel_ and not tiled and not plain"]
     job = run([sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *chosen], env)
-    assert job.wait() == 0 and f"{count} passed" in job.stdout, job.stdout + job.stderr
+    assert job.wait() == 0, job.stdout + job.stderr
+    assert f"{count} passed" in job.stdout, job.stdout + job.stderr

@@ -13,12 +13,16 @@ pytestmark = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
 
 def by_definition(x, kernel, strides, same, random):
     """y, a random dy, and the gradients of x and the kernel, in float64 and a tap at a time."""
-    sizes, taps, strides = np.array(x.shape[1:-1], int), np.array(kernel.shape[:-2], int), np.array(strides, int)
+    sizes = np.array(x.shape[1:-1], int)
+    taps = np.array(kernel.shape[:-2], int)
+    strides = np.array(strides, int)
     counts = -(-(sizes if same else sizes - taps + 1) // strides)
     pads = np.maximum(0, (counts - 1) * strides + taps - sizes)
     padded = np.pad(x, [(0, 0), *zip(pads // 2, pads - pads // 2, strict=True), (0, 0)])
     dy = random.normal(size=(len(x), *counts, kernel.shape[-1]))
-    y, dx, dkernel = np.zeros_like(dy), np.zeros_like(padded), np.zeros_like(kernel)
+    y = np.zeros_like(dy)
+    dx = np.zeros_like(padded)
+    dkernel = np.zeros_like(kernel)
     for tap in itertools.product(*map(range, taps)):
         met = (slice(None), *map(slice, tap, tap + (counts - 1) * strides + 1, strides))
         y += padded[met] @ kernel[tap]
@@ -28,10 +32,13 @@ def by_definition(x, kernel, strides, same, random):
 
 
 def check(x_shape, kernel_shape, strides, same):
-    ops, random = native.load("convnet", native.Target(True, default_cache_dir())), np.random.default_rng(0)
-    x, kernel = random.normal(size=x_shape), random.normal(size=kernel_shape)
+    ops = native.load("convnet", native.Target(True, default_cache_dir()))
+    random = np.random.default_rng(0)
+    x = random.normal(size=x_shape)
+    kernel = random.normal(size=kernel_shape)
     y, dy, dx, dkernel = by_definition(x, kernel, strides, same, random)
-    (x, kernel, dy), how = (each.astype("float32") for each in (x, kernel, dy)), {"strides": strides, "same": same}
+    x, kernel, dy = (each.astype("float32") for each in (x, kernel, dy))
+    how = {"strides": strides, "same": same}
     for found, expected in (
         (ops.examples_convolve(x, kernel, **how), y),
         (ops.examples_convolve_input(kernel, dy, x.shape, **how), dx),
@@ -44,8 +51,10 @@ def check(x_shape, kernel_shape, strides, same):
 def test_kernel_on_random_shapes():
     random = np.random.default_rng(0)
     for _ in range(150):
-        axes, same = random.integers(4), bool(random.integers(2))
-        taps, (channels, filters) = random.integers(1, 5, axes), random.integers(1, 70, 2)
+        axes = random.integers(4)
+        same = bool(random.integers(2))
+        taps = random.integers(1, 5, axes)
+        channels, filters = random.integers(1, 70, 2)
         sizes = random.integers(1 if same else taps, 9, axes)
         strides = random.integers(1, 4, axes).tolist()
         check((random.integers(1, 5), *sizes, channels), (*taps, channels, filters), strides, same)
