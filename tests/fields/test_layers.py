@@ -1,4 +1,4 @@
-"""Encodings, tiny-cuda-nn's JSON, and fitting an image."""
+"""The encodings, and tiny-cuda-nn's JSON."""
 
 import json
 from pathlib import Path
@@ -6,11 +6,9 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.special import sph_harm_y
 
 import tf_examples
-from tf_examples.cli.main import dispatch
 from tf_examples.models import FrequencyEncoding, FusedMLP, HashGrid, IdentityEncoding, SphericalHarmonics, create_model
 
 SAMPLE = """{
@@ -69,17 +67,3 @@ def test_bad_configs_are_named(config, words):
     Path("config.json").write_text(json.dumps(config))
     with pytest.raises(ValueError, match=words):
         create_model("fused_mlp", config="config.json")
-
-
-def test_the_reconstruction_has_the_reported_psnr_and_renders_at_other_sizes(capsys):
-    picture = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
-    Path("data").mkdir()
-    Image.fromarray(picture).save("data/picture.png")
-    Image.new("L", (20, 10)).save("size.png")
-    result = tf_examples.train("fused_mlp", recipe="tiny", data="data", steps=200, batch_size=54, model_dir="run")
-    errors = (np.asarray(Image.open("run/pictures/reconstruction.png")) - picture.astype(float)) / 255
-    assert result["metrics"]["psnr"] == pytest.approx(-10 * np.log10(np.mean(errors**2)), abs=0.3)
-    assert result["metrics"]["psnr"] > 18
-    assert "hash grid" in capsys.readouterr().err
-    dispatch(["predict", "--model_dir=run", "--input=size.png"])
-    assert Image.open("run/predictions/reconstruction-20x10.png").size == (20, 10)

@@ -1,1 +1,1 @@
-"""The image fitting task."""
+"""Learns one image as a function from a point to its colour."""

@@ -1,4 +1,4 @@
-"""Recipe fields of fitting one image."""
+"""The recipe fields of image fitting."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tf_examples.config.recipe import Recipe
 
 
 class ImageFittingRecipe(Recipe):
+    """How a model learns the colour at each point of one image."""
+
     loss: Literal["l1", "l2", "relative_l2"] = "l2"
-
-
-RECIPE = ImageFittingRecipe
+    """A colour's absolute error, its squared error, or its squared error divided by the squared prediction."""

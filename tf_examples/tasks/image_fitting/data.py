@@ -1,0 +1,94 @@
+"""Finds the image, and serves its pixels as examples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tf_examples.data.source import Arrays, Source, digest
+from tf_examples.data.splits import existing
+from tf_examples.errors import UsageError
+from tf_examples.tasks.definition import Context, Metadata, TaskData
+from tf_examples.tasks.image_fitting.config import ImageFittingRecipe
+from tf_examples.tasks.shared.image_inputs import find_images, read_images
+
+RGB_CHANNELS = 3
+_SYNTHETIC_SHAPE = (12, 16, RGB_CHANNELS)
+
+
+@dataclass(frozen=True)
+class ImageMetadata(Metadata):
+    """What is known of the image.
+
+    Attributes:
+        size: Its height and width. None for weights that come from no run.
+    """
+
+    size: tuple[int, int] | None
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the size, if it is known."""
+        return {"size": list(self.size)} if self.size else {}
+
+
+class Pixels(Source):
+    """An example for each pixel, row by row: `x` is its centre, and `y` its colour. Both lie in 0..1.
+
+    Args:
+        image: [height, width, 3] uint8.
+    """
+
+    def __init__(self, image: np.ndarray) -> None:
+        self.height, self.width, _ = image.shape
+        self.colours = image.reshape(-1, RGB_CHANNELS)
+        self.fingerprint = digest(image)
+
+    def __len__(self) -> int:
+        return len(self.colours)
+
+    def fetch(self, indices: np.ndarray) -> Arrays:
+        """Return `x`, [n, 2], and `y`, [n, 3]."""
+        return {"x": pixel_centres(indices, self.height, self.width), "y": self.colours[indices] / np.float32(255)}
+
+
+def pixel_centres(indices: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Return the centres of the pixels with these numbers, as float32 [n, 2]: across and then down, in 0..1."""
+    rows, columns = np.divmod(indices, width)
+    return np.stack([(columns + 0.5) / width, (rows + 0.5) / height], axis=-1).astype(np.float32)
+
+
+def load_data(recipe: ImageFittingRecipe, context: Context) -> TaskData[ImageMetadata]:
+    """Read the image. The aim is to reproduce it, so a model is scored on the very pixels that it trained on."""
+    pixels = Pixels(_load_image(recipe, context))
+    return TaskData(train=pixels, eval=pixels, metadata=ImageMetadata((pixels.height, pixels.width)))
+
+
+def load_metadata(recipe: ImageFittingRecipe, context: Context) -> ImageMetadata:
+    """Return what a stored run knows of its image."""
+    if "size" not in context.stored_metadata:
+        return ImageMetadata(None)
+    height, width = context.stored_metadata["size"]
+    return ImageMetadata((height, width))
+
+
+def _load_image(recipe: ImageFittingRecipe, context: Context) -> np.ndarray:
+    if context.data is not None:
+        image = np.asarray(context.data)
+        if image.dtype != np.uint8 or image.shape[2:] != (RGB_CHANNELS,):
+            raise UsageError("data should be one image, as [height, width, 3] uint8")
+        return image
+    if recipe.data.dataset == "synthetic":
+        return _diagonal_stripes()
+    location = recipe.data.train or recipe.data.dir or recipe.data.eval or str(recipe.data.dataset)
+    paths = find_images([existing(location)], "--data_dir")
+    if len(paths) > 1:
+        raise UsageError(f"this fits one image; choose {paths[0]} or {paths[1]} with --train_data")
+    images = dict(read_images(paths, skip_bad=False, prepare=np.asarray))
+    return images[paths[0]]
+
+
+def _diagonal_stripes() -> np.ndarray:
+    phase = np.indices(_SYNTHETIC_SHAPE).sum(axis=0) / 3
+    return (127 + 127 * np.sin(phase)).astype(np.uint8)
