@@ -13,7 +13,7 @@ import tf_examples
 from tf_examples.engine.step import trainer
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
-from tf_examples.kernels.overrides import is_overridden
+from tf_examples.kernels.overrides import fast_path_in_use
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
 from tf_examples.models.layers.attention import Attention, Nonlinearity
@@ -122,7 +122,7 @@ def test_native_attention_drops_what_native_dropout_would():
     layer = Attending(2, 16, 21, (1, 2, 1, 21), 0.3)
     x = np.random.default_rng(0).normal(size=(2, 60, 8))
     tf_examples.accelerate(layer.attention.dropout)
-    assert is_overridden(layer.attention.dropout)
+    assert fast_path_in_use(layer.attention.dropout)
     assert_same_with_fast_path(layer, x.astype("float32"), "native attention", 1e-4, second_order=True)
 
 
@@ -281,7 +281,7 @@ def test_accelerate_serves_plain_fit_and_leaves_no_trace():
         model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
         losses.append(model.fit(x, y, epochs=2, shuffle=False, verbose=0).history["loss"])
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
-    assert is_overridden(model.get_layer("stem_bn"))
+    assert fast_path_in_use(model.get_layer("stem_bn"))
     model.save("model.keras")
     model.export("exported", verbose=False)
     check = "import keras, tensorflow as tf; keras.saving.load_model('model.keras'); "

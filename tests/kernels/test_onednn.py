@@ -13,7 +13,7 @@ from support import cli, run
 import tf_examples
 from tf_examples.distributed.topology import processor_features
 from tf_examples.kernels import onednn
-from tf_examples.kernels.overrides import is_overridden
+from tf_examples.kernels.overrides import fast_path_in_use
 from tf_examples.models.layers.convolution import GroupedConv2D
 
 pytestmark = pytest.mark.skipif("avx2" not in processor_features(), reason="the fault is in oneDNN's x86 code")
@@ -84,7 +84,7 @@ def test_rearranged_convolutions_match_keras(name, monkeypatch):
 
     expected = outputs_and_gradients(x)
     tf_examples.accelerate(layer)
-    assert is_overridden(layer)
+    assert fast_path_in_use(layer)
     any_size = tf.TensorSpec([*[None] * len(shape), shape[-1]])
     found = tf.function(outputs_and_gradients, input_signature=[any_size], autograph=False)(x)
     for fast, plain in zip(found, expected, strict=True):

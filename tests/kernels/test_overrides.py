@@ -1,12 +1,15 @@
 """What a layer computes when it has a fast path, a replacement, or both."""
 
+import contextlib
 import inspect
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tf_examples
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.world import World
 from tf_examples.engine.sync_batch_norm import contributing, synchronise
@@ -31,17 +34,46 @@ def test_the_order_of_synchronising_and_swapping_makes_no_difference(monkeypatch
     def sync(layer):
         assert synchronise(layer, Strategy(World(), ["/CPU:0"]), every_layer=True)
 
-    def ops_after(*changes):
+    def ops_after(*changes, in_engine=True):
         layer = keras.layers.BatchNormalization()
         layer.build(images.shape)
         for change in changes:
             change(layer)
-        with contributing(tf.ones([])):
+        with contributing(tf.ones([])) if in_engine else contextlib.nullcontext():
             return traced_ops(lambda x: layer(x, training=True), images)
 
     assert "FusedBatchNormV3" in ops_after(swap)
     assert "FusedBatchNormV3" not in ops_after(sync)
     assert ops_after(swap, sync) == ops_after(sync, swap) == ops_after(sync)
+    assert ops_after(swap, sync, in_engine=False) == ops_after(sync, swap, in_engine=False) == ops_after(swap)
+
+
+def with_batch_norm(input_shape, num_classes):
+    layers = keras.layers
+    body = [layers.Conv2D(4, 2, 2), layers.BatchNormalization(), layers.LayerNormalization(), layers.Flatten()]
+    return keras.Sequential([keras.Input(input_shape), *body, layers.Dense(num_classes)])
+
+
+@pytest.mark.parametrize("num_devices", [1, 2])
+def test_a_user_can_go_on_with_the_model_that_train_returns(num_devices):
+    images = np.random.default_rng(0).normal(size=(8, 4, 4, 3)).astype("float32")
+    labels = np.arange(8) % 2
+    flags = {"steps": 1, "batch_size": 4, "num_devices": num_devices, "sync_batch_norm": True}
+    model = tf_examples.train(with_batch_norm, data=(images, labels), eval_data=(images, labels), **flags).model
+
+    model.save("model.keras")
+    plain = keras.saving.load_model("model.keras")
+    np.testing.assert_allclose(model(images, training=True), plain(images, training=True), atol=1e-5)
+
+    model.export("exported", verbose=False)
+    assert b"Examples" not in Path("exported/saved_model.pb").read_bytes()
+    exported = tf.saved_model.load("exported")
+    np.testing.assert_allclose(exported.serve(images), plain(images), atol=1e-5)
+
+    for each in (model, plain):
+        each.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+        each.fit(images, labels, shuffle=False, verbose=0)
+    np.testing.assert_allclose(model(images), plain(images), atol=1e-4)
 
 
 @pytest.fixture
@@ -62,7 +94,7 @@ def test_portable_graphs_get_no_fast_path(marked_layer):
 
 
 def test_a_replacement_applies_in_portable_graphs_too(marked_layer):
-    overrides.set_replacement(marked_layer, lambda inputs: inputs + 2)
+    overrides.set_replacement(marked_layer, overrides.Replacement(lambda inputs: inputs + 2, applies=lambda: True))
     with overrides.without_fast_paths():
         assert marked_layer(tf.zeros([1])) == 2
     assert overrides.fast_path_in_use(marked_layer) is None

@@ -13,11 +13,17 @@ import tensorflow as tf
 
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_statistics
-from tf_examples.kernels.overrides import plain_call, set_replacement
+from tf_examples.kernels.overrides import Replacement, plain_call, set_replacement
 from tf_examples.private_apis import all_layers
 
-# The mirrored strategy traces each replica on a thread of its own.
-_replica = threading.local()
+
+class _Replica(threading.local):
+    """What `contributing` was given. The mirrored strategy traces each replica on a thread of its own."""
+
+    present: tf.Tensor | None = None
+
+
+_replica = _Replica()
 
 
 class _Statistics(NamedTuple):
@@ -31,8 +37,8 @@ class _Statistics(NamedTuple):
 def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bool:
     """Make a model's batch-norm layers take their training statistics over all replicas.
 
-    This comes before any fast path, whether that is swapped in earlier or later. From now on the model must be trained
-    inside `contributing`.
+    This holds inside `contributing`, and there it comes before any fast path, whether that was swapped in earlier or
+    later. Outside, the layers work as they did, so that a user can go on with the trained model alone.
 
     Args:
         model: It is changed in place.
@@ -45,7 +51,8 @@ def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bo
     batch_norms = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)]
     chosen = [layer for layer in batch_norms if every_layer or layer.synchronized]
     for layer in chosen:
-        set_replacement(layer, functools.partial(_synchronised_call, layer, strategy))
+        call = functools.partial(_synchronised_call, layer, strategy)
+        set_replacement(layer, Replacement(call, applies=_is_contributing))
     return bool(chosen)
 
 
@@ -61,7 +68,11 @@ def contributing(present: tf.Tensor) -> Iterator[None]:
     try:
         yield
     finally:
-        del _replica.present
+        _replica.present = None
+
+
+def _is_contributing() -> bool:
+    return _replica.present is not None
 
 
 def _synchronised_call(

@@ -2,7 +2,7 @@
 
 A layer has two slots, and the first one that applies is used. The order in which they were filled makes no difference.
 
-1. A *replacement* changes the result on purpose, as batch norm over all replicas does. It always applies.
+1. A *replacement* changes the result on purpose, as batch norm over all replicas does. It says when it applies.
 2. A *fast path* gives the same result sooner. It applies unless the graph must be portable: XLA cannot compile our ops,
    and a saved model has to load without them.
 
@@ -43,20 +43,33 @@ class FastPath:
     call: Call
 
 
+@dataclass(frozen=True)
+class Replacement:
+    """A `call` that gives a layer another result.
+
+    Attributes:
+        call: Takes the arguments of the layer's own `call`.
+        applies: Is asked each time the layer is called or traced.
+    """
+
+    call: Call
+    applies: Callable[[], bool]
+
+
 class _Overrides:
     """Stands in for a layer's `call` method, and holds the two slots."""
 
     def __init__(self, layer: keras.Layer) -> None:
         self.plain = plain_call(layer)
-        self.replacement: Call | None = None
+        self.replacement: Replacement | None = None
         self.fast_path: FastPath | None = None
         # Keras reads the signature of `call`.
         functools.update_wrapper(self, self.plain)
 
     @tf.autograph.experimental.do_not_convert
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        if self.replacement:
-            return self.replacement(*arguments, **keywords)
+        if self.replacement and self.replacement.applies():
+            return self.replacement.call(*arguments, **keywords)
         if self.fast_path and not _graph_must_be_portable():
             return self.fast_path.call(*arguments, **keywords)
         return self.plain(*arguments, **keywords)
@@ -67,23 +80,25 @@ def plain_call(layer: keras.Layer) -> Call:
     return type(layer).call.__get__(layer)
 
 
-def set_replacement(layer: keras.Layer, call: Call) -> None:
-    """Make `layer` compute `call` from now on, in place of its own method and of any fast path."""
-    _overrides_of(layer).replacement = call
+def set_replacement(layer: keras.Layer, replacement: Replacement) -> None:
+    """Make `layer` use `replacement` wherever that applies, in place of its own method and of any fast path."""
+    _overrides_of(layer).replacement = replacement
 
 
 def set_fast_path(layer: keras.Layer, path: FastPath) -> None:
-    """Make `layer` use `path` wherever it has no replacement, and the graph need not be portable."""
+    """Make `layer` use `path` wherever no replacement applies, and the graph need not be portable."""
     _overrides_of(layer).fast_path = path
 
 
-def is_overridden(layer: keras.Layer) -> bool:
-    """Return whether this layer object has a `call` of its own, be it from this module or from a user."""
-    return "call" in vars(layer)
+def can_take_fast_path(layer: keras.Layer) -> bool:
+    """Return whether the slot is free. A layer object whose `call` a user has set is left alone."""
+    if isinstance(layer.call, _Overrides):
+        return layer.call.fast_path is None
+    return "call" not in vars(layer)
 
 
 def fast_path_in_use(layer: keras.Layer) -> FastPath | None:
-    """Return the layer's fast path, unless it has none or a replacement comes first."""
+    """Return the layer's fast path, unless it has none or has a replacement that comes first."""
     if isinstance(layer.call, _Overrides) and not layer.call.replacement:
         return layer.call.fast_path
     return None
@@ -97,6 +112,19 @@ def without_fast_paths() -> Iterator[None]:
         yield
     finally:
         _wants_portable_graph.reset(token)
+
+
+def keep_exports_plain(model: keras.Model) -> None:
+    """Make `model.export` trace no fast path.
+
+    Keras traces the model before TensorFlow starts to save it, so the layers cannot tell by themselves.
+    """
+    model.export = functools.partial(_export_plainly, model)
+
+
+def _export_plainly(model: keras.Model, *arguments: Any, **keywords: Any) -> Any:
+    with without_fast_paths():
+        return type(model).export(model, *arguments, **keywords)
 
 
 def _overrides_of(layer: keras.Layer) -> _Overrides:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -59,6 +58,8 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
     """
     names = set()
     for layer in all_layers(model):
+        if isinstance(layer, keras.Model):
+            overrides.keep_exports_plain(layer)
         _swap_in(layer, target)
         path = overrides.fast_path_in_use(layer)
         if path:
@@ -68,7 +69,7 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
 
 def _swap_in(layer: keras.Layer, target: Target) -> None:
     choose_path = FAST_PATHS.get(type(layer))
-    if choose_path is None or not layer.built or overrides.is_overridden(layer):
+    if choose_path is None or not layer.built or not overrides.can_take_fast_path(layer):
         return
     path = choose_path(layer, target)
     if path:
@@ -97,12 +98,4 @@ def accelerate(model: keras.Model) -> keras.Model:
         return model
     on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
     swap_in_fast_paths(model, Target(on_cpu, default_cache_dir()))
-    if isinstance(model, keras.Model):
-        model.export = functools.partial(_export_plain_model, model)
     return model
-
-
-def _export_plain_model(model: keras.Model, *arguments: Any, **keywords: Any) -> Any:
-    """Keras traces the model before TensorFlow starts to save it, so the layers cannot tell by themselves."""
-    with overrides.without_fast_paths():
-        return type(model).export(model, *arguments, **keywords)

@@ -1,0 +1,250 @@
+"""Each private name of Keras and TensorFlow still does what we need, and no other module uses one."""
+
+import ast
+import inspect
+import os
+import platform
+import re
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from support import ROOT
+
+from tf_examples import private_apis
+from tf_examples.models import private_keras
+
+HOMES = {Path("tf_examples/private_apis.py"), Path("models/private_keras.py")}
+PRIVATE_PACKAGE = re.compile(r"(keras\.src|tensorflow\.python|tensorflow\.core)\b")
+# The standard library documents these, despite their underscore.
+DOCUMENTED = {"_asdict", "_exit", "_field_defaults", "_fields", "_make", "_replace"}
+# data/tfds.py sets this switch of TensorFlow Datasets itself, since importing private_apis would start TensorFlow.
+# The data tests cover it.
+EXEMPT = {"_is_gcs_disabled"}
+
+
+def two_layers():
+    return keras.Sequential([keras.Input([2]), keras.layers.Dense(3), keras.layers.Dense(1)])
+
+
+def test_all_layers():
+    inner = two_layers()
+    outer = keras.Sequential([inner])
+    assert {outer, inner, *inner.layers} <= set(private_apis.all_layers(outer))
+
+
+def test_set_global_seed_generator():
+    def draw():
+        private_apis.set_global_seed_generator(keras.random.SeedGenerator(5))
+        return keras.random.normal([4])
+
+    try:
+        np.testing.assert_array_equal(draw(), draw())
+    finally:
+        private_apis.set_global_seed_generator(None)
+
+
+def after_one_step(optimizer):
+    """Returns two variables, whose gradients were 1 and 2."""
+    variables = [keras.Variable(0.0), keras.Variable(0.0)]
+    optimizer.apply([tf.constant(1.0), tf.constant(2.0)], variables)
+    return variables
+
+
+def test_variable_index():
+    optimizer = keras.optimizers.Adam()
+    assert [private_apis.variable_index(optimizer, variable) for variable in after_one_step(optimizer)] == [0, 1]
+
+
+def test_first_moments():
+    optimizer = keras.optimizers.Adam(beta_1=0.5)
+    after_one_step(optimizer)
+    assert [float(moment.value) for moment in private_apis.first_moments(optimizer)] == [0.5, 1]
+
+
+def test_second_moments():
+    for optimizer in (keras.optimizers.Adam(beta_2=0.5), keras.optimizers.RMSprop(rho=0.5)):
+        after_one_step(optimizer)
+        assert [float(moment.value) for moment in private_apis.second_moments(optimizer)] == [0.5, 2]
+
+
+def test_has_own_schedule():
+    assert private_apis.has_own_schedule(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 10)))
+    assert not private_apis.has_own_schedule(keras.optimizers.SGD(0.1))
+
+
+def test_metric_is_minimized():
+    assert private_apis.metric_is_minimized(keras.metrics.MeanSquaredError()) is True
+    assert private_apis.metric_is_minimized(keras.metrics.AUC()) is False
+    assert private_apis.metric_is_minimized(keras.metrics.Mean()) is None
+
+
+def test_add_keras_2_convolution_class():
+    private_apis.add_keras_2_convolution_class()
+    from keras.src.layers.convolutional.base_conv import BaseConv, Conv
+
+    assert inspect.isclass(Conv)
+    assert Conv is not BaseConv
+
+
+def test_is_recording_gradients():
+    assert not private_apis.is_recording_gradients()
+    with tf.GradientTape():
+        assert private_apis.is_recording_gradients()
+
+
+def test_needs_input_gradient():
+    needed = []
+
+    # TensorFlow has no gradient of its own for this op.
+    @tf.RegisterGradient("TruncateMod")
+    def gradient(op, dy):
+        needed.extend(private_apis.needs_input_gradient(op, position) for position in (0, 1))
+        return dy, dy
+
+    watched = tf.constant(2.0)
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        remainder = tf.truncatemod(tf.constant(3.0), watched)
+    tape.gradient(remainder, watched)
+    assert needed == [False, True]
+
+
+def test_is_tracing_for_xla():
+    for compiled in (False, True):
+        assert tf.function(private_apis.is_tracing_for_xla, jit_compile=compiled, autograph=False)() == compiled
+
+
+def test_is_saving_model():
+    module = tf.Module()
+    module.was_saving = tf.function(private_apis.is_saving_model, input_signature=[], autograph=False)
+    tf.saved_model.save(module, "saved")
+    assert tf.saved_model.load("saved").was_saving()
+    assert not private_apis.is_saving_model()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the engine chooses oneDNN on x86 only")
+def test_uses_onednn():
+    assert private_apis.uses_onednn() == (os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1")
+
+
+def test_session_config():
+    assert private_apis.session_config().device_count["CPU"] == len(tf.config.list_logical_devices("CPU"))
+
+
+def test_trace_step():
+    with tf.profiler.experimental.Profile("profile"), private_apis.trace_step(7):
+        tf.ones([2]) + 1
+    (profile,) = Path("profile").rglob("*.xplane.pb")
+    assert b"step_num" in profile.read_bytes()
+
+
+def test_disable_onnx_optimizer():
+    optimizers = pytest.importorskip("tf2onnx.optimizer")._get_optimizers()
+    optimizers["added by this test"] = None
+    private_apis.disable_onnx_optimizer("added by this test")
+    assert "added by this test" not in optimizers
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.weights.h5"])
+def test_load_weights_except(name):
+    stored = two_layers()
+    save = stored.save if name.endswith(".keras") else stored.save_weights
+    save(name)
+    model = two_layers()
+    kept = model.layers[1].kernel.numpy()
+    private_keras.load_weights_except(model, Path(name), [model.layers[1]])
+    np.testing.assert_array_equal(model.layers[0].kernel, stored.layers[0].kernel)
+    np.testing.assert_array_equal(model.layers[1].kernel, kept)
+
+
+@pytest.mark.parametrize("module", [private_apis, private_keras], ids=["tf_examples", "models"])
+def test_each_wrapper_has_a_test_here(module):
+    for name, function in inspect.getmembers(module, inspect.isfunction):
+        if function.__module__ == module.__name__ and not name.startswith("_"):
+            assert f"test_{name}" in globals()
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__") and name not in DOCUMENTED | EXEMPT
+
+
+def names_defined(tree):
+    """The methods, class attributes and instance attributes that a module gives its own classes."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            names.add(node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+        elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and is_on_self(node):
+            names.add(node.attr)
+    return names
+
+
+def is_on_self(attribute):
+    return ast.unparse(attribute.value) in ("self", "cls", "super()")
+
+
+def private_name_in(node, own_names, project_names):
+    """The foreign private name that this one node uses, or None."""
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        package = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        paths = [package + alias.name for alias in node.names]
+        return next(filter(PRIVATE_PACKAGE.match, paths), None)
+    if isinstance(node, ast.Constant) and isinstance(node.value, str) and PRIVATE_PACKAGE.match(node.value):
+        return node.value
+    if isinstance(node, ast.Attribute):
+        # A class may use what it inherits from another of ours, but not what it inherits from Keras.
+        known = project_names if is_on_self(node) else own_names
+        if (is_private(node.attr) and node.attr not in known) or PRIVATE_PACKAGE.fullmatch(ast.unparse(node)):
+            return ast.unparse(node)
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in ("getattr", "hasattr", "setattr"):
+        name = node.args[1]
+        if isinstance(name, ast.Constant) and is_private(name.value) and name.value not in own_names:
+            return name.value
+    return None
+
+
+def private_uses(trees):
+    """Returns `file:line name` for each use of a foreign private name in these parsed files."""
+    defined = {path: names_defined(tree) for path, tree in trees.items()}
+    project_names = set().union(*defined.values())
+    uses = []
+    for path, tree in trees.items():
+        for node in ast.walk(tree):
+            name = private_name_in(node, defined[path], project_names)
+            if name:
+                uses.append(f"{path}:{node.lineno} {name}")
+    return uses
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from keras.src import backend",
+        "from tensorflow import python",
+        "import tensorflow.python.eager",
+        "import_module('keras.src.layers')",
+        "keras.src.backend",
+        "model._layers",
+        "self._tracker",
+        "getattr(metric, '_direction')",
+    ],
+)
+def test_the_search_finds_each_kind_of_use(source):
+    assert len(private_uses({"example.py": ast.parse(source)})) == 1
+
+
+def test_no_other_module_uses_a_private_name():
+    trees = {}
+    for folder in ("tf_examples", "models", "examples"):
+        for path in (ROOT / folder).rglob("*.py"):
+            # Resolving follows the link from tf_examples/models.
+            relative = path.resolve().relative_to(ROOT.resolve())
+            if relative not in HOMES:
+                trees[relative] = ast.parse(path.read_text())
+    uses = private_uses(trees)
+    assert not uses, "\n".join(uses)
