@@ -12,8 +12,9 @@ from tf_examples.distributed.strategies import has_horovod
 FAULTY_DEVICE = """
 import sys
 if any(word.endswith("/chosen") for word in sys.orig_argv):
-    from tf_examples.engine import schedules
-    schedules.peak_rate = lambda optimizer, batch_size: optimizer.base_rate / 2
+    from tf_examples.optimizers.settings import OptimizerSettings
+    peak_rate = OptimizerSettings.peak_rate
+    OptimizerSettings.peak_rate = lambda settings, batch_size: peak_rate(settings, batch_size) / 2
 """
 
 
