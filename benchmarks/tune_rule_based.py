@@ -6,49 +6,90 @@ python benchmarks/tune_rule_based.py [--events=1500]
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tf_examples.tasks.particle_flow.events.columns import Y, four_vectors
-from tf_examples.tasks.particle_flow.events.generate import events
+from tf_examples.tasks.particle_flow.events.columns import exists, four_vectors
 from tf_examples.tasks.particle_flow.events.jets import find_jets
-from tf_examples.tasks.particle_flow.events.rule_based import Rules, reconstruct
-from tf_examples.tasks.particle_flow.measure import match, median_and_spread
+from tf_examples.tasks.particle_flow.metrics import Pairs, match_jets, median_and_spread
+from tf_examples.tasks.particle_flow.simulation.generate import JET_ALGORITHM, LEAST_JET_PT, simulated_events
+from tf_examples.tasks.particle_flow.simulation.rule_based import Rules, reconstruct
+
+# Each rule is changed by these shares: first all in coarse steps, and then all in fine ones.
+STEPS = (0.3, 0.1)
+# These rules must stay near 1, so their factor is raised to this power.
+SENSITIVE_RULES = ("ecal_weight", "hcal_weight", "photon_ecal_share")
+SENSITIVE_POWER = 0.2
+LEAST_GAIN = 5e-5
+MEDIAN_TOLERANCE = 0.01
+
+
+class Event(NamedTuple):
+    """What the detector saw, and the jets that should be found in it."""
+
+    elements: np.ndarray
+    true_jets: np.ndarray
+
+
+class Trial(NamedTuple):
+    """Some rules, and their cost."""
+
+    rules: Rules
+    cost: float
 
 
 def jets_of(particles: np.ndarray) -> np.ndarray:
-    return find_jets(four_vectors(particles[particles[:, Y.PDG] > 0]), "ee_genkt", 5.0)[0]
+    """Return the jets of one event's particles."""
+    return find_jets(four_vectors(particles[exists(particles)]), JET_ALGORITHM, LEAST_JET_PT)
+
+
+def try_rules(rules: Rules, events: Sequence[Event]) -> Trial:
+    """The cost is the width of the jet response, plus a penalty if its median is off."""
+    pairs = Pairs.join([match_jets(event.true_jets, jets_of(reconstruct(event.elements, rules))) for event in events])
+    median, spread = median_and_spread(pairs)
+    # The mean width of several central ranges is less noisy than the interquartile range alone.
+    tails = np.linspace(0.1, 0.4, 13)
+    low, high = np.quantile(pairs.response(), [tails, 1 - tails])
+    width = np.mean(high - low) / median
+    print(f"width {width:.4f}, IQR / median {spread:.4f}, median {median:.4f}, {len(pairs)} jets", flush=True)
+    return Trial(rules, float(width + max(0, abs(median - 1) - MEDIAN_TOLERANCE)))
+
+
+def scale_while_better(best: Trial, name: str, factor: float, events: Sequence[Event]) -> Trial:
+    """Multiply one rule by `factor` again and again, for as long as that lowers the cost."""
+    while True:
+        value = round(dataclasses.asdict(best.rules)[name] * factor, 2)
+        trial = try_rules(dataclasses.replace(best.rules, **{name: value}), events)
+        if not trial.cost < best.cost - LEAST_GAIN:
+            return best
+        best = trial
+
+
+def tune_rule(best: Trial, name: str, step: float, events: Sequence[Event]) -> Trial:
+    """Raise one rule, and lower it if raising did not help."""
+    power = SENSITIVE_POWER if name in SENSITIVE_RULES else 1
+    raised = scale_while_better(best, name, (1 + step) ** power, events)
+    if raised != best:
+        return raised
+    return scale_while_better(best, name, (1 / (1 + step)) ** power, events)
 
 
 def main() -> None:
+    """Print each trial, and at last the best rules."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1500)
-    sample = [
-        (event["X"], jets_of(event["ygen"]))
-        for event in itertools.islice(events("ttbar", 1), parser.parse_args().events)
-    ]
+    simulated = itertools.islice(simulated_events("ttbar", seed=1), parser.parse_args().events)
+    events = [Event(event["X"], jets_of(event["ygen"])) for event in simulated]
 
-    def cost(rules: Rules) -> float:
-        """The mean width of several central ranges, which is less noisy than the quartiles' alone."""
-        pairs = np.concatenate([match(true, jets_of(reconstruct(elements, rules))) for elements, true in sample])
-        tails, (median, spread) = np.linspace(0.1, 0.4, 13), median_and_spread(pairs)
-        width = np.diff(np.quantile(pairs[:, 1] / pairs[:, 0], [tails, 1 - tails]), axis=0).mean() / median
-        print(f"width {width:.4f}, IQR / median {spread:.4f}, median {median:.4f}, {len(pairs)} jets", flush=True)
-        return float(width + max(0, abs(median - 1) - 0.01))
-
-    best = Rules()
-    lowest = cost(best)
-    for step, name in itertools.product((0.3, 0.1), Rules._fields):
-        for factor in (1 + step, 1 / (1 + step)):
-            factor, before = factor ** (0.2 if name.endswith(("weight", "ecal_share")) else 1), best
-            while (
-                value := cost(tried := best._replace(**{name: round(getattr(best, name) * factor, 2)}))
-            ) < lowest - 5e-5:
-                best, lowest = tried, value
-            if best != before:
-                break
-    print(best)
+    best = try_rules(Rules(), events)
+    for step in STEPS:
+        for rule in dataclasses.fields(Rules):
+            best = tune_rule(best, rule.name, step, events)
+    print(best.rules)
 
 
 if __name__ == "__main__":

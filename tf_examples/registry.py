@@ -149,3 +149,5 @@ READERS.add("csv_table", "data.tables.readers.delimited:READER", kind="table")
 # Text.
 
 # Particle-flow events.
+READERS.add("tfds_events", "tasks.particle_flow.readers.tfds_folders:READER", kind="events")
+READERS.add("parquet_events", "tasks.particle_flow.readers.parquet:READER", kind="events")

@@ -1,1 +1,1 @@
-"""The particle flow task."""
+"""Particle flow: a particle, or none, for each track and calorimeter cluster of a collision event."""

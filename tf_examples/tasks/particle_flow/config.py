@@ -1,4 +1,4 @@
-"""Recipe fields of particle flow."""
+"""The recipe fields of particle flow."""
 
 from __future__ import annotations
 
@@ -10,52 +10,82 @@ from tf_examples.config.recipe import DataSection, Recipe, Section, Seed
 
 
 class EventData(DataSection):
-    # The first so many of each data set. With `simulated` and `synthetic`, how many are made.
+    """Which events are read, and how they are batched."""
+
     train_events: PositiveInt | None = None
+    """How many training events are read from the start of each data set, or made by `simulated` and `synthetic`."""
     eval_events: PositiveInt | None = None
+    """How many evaluation events are read from the start of each data set, or made by `simulated` and `synthetic`."""
     process: str = "ttbar"
+    """The collisions that `--dataset=simulated` makes: `ttbar`, `qq`, `ww_fullhad` or `zh_tautau`."""
     simulation_seed: Seed = 0
+    """The seed of `--dataset=simulated`."""
     synthetic_elements: PositiveInt = 140
-    # A batch of long events has fewer of them, so that it holds at most this many elements, or one event.
+    """The mean number of elements in an event of `--dataset=synthetic`."""
     max_batch_elements: PositiveInt | None = None
-    # Pad at least this far, for devices that want one shape.
+    """A batch of long events has fewer of them, so that it holds at most this many elements, or else one event."""
     pad_to: PositiveInt = 1
+    """Events are padded to at least this many elements, which helps devices that want a single shape."""
     target: Literal["truth", "baseline"] = "truth"
+    """Whether the model learns the true particles, or those of the rule-based baseline."""
 
 
 class Term(Section):
+    """One regression term of the loss."""
+
     weight: NonNegativeFloat = 10.0
+    """The term's weight, where 0 leaves it out."""
     kind: Literal["huber", "squared", "absolute", "squared_log", "log_cosh"] = "huber"
+    """How the error is measured."""
     delta: PositiveFloat = 1.0
+    """The error at which the Huber loss turns from quadratic to linear."""
 
 
 class ParticleLoss(Section):
-    class_weight: NonNegativeFloat = 200.0
-    focal_gamma: NonNegativeFloat = 2.0
-    focal_alpha: float = Field(default=0.25, gt=0, lt=1)
-    charge_weight: NonNegativeFloat = 1.0
-    pt: Term = Field(default_factory=Term)
-    eta: Term = Field(default_factory=Term)
-    sin_phi: Term = Field(default_factory=Term)
-    cos_phi: Term = Field(default_factory=Term)
-    energy: Term = Field(default_factory=Term)
-    class_by_pt: bool = False
-    regression_by_pt: bool = False
+    """The terms of MLPF's loss, and their weights."""
 
+    class_weight: NonNegativeFloat = 200.0
+    """The weight of the focal loss on the particle's class."""
+    focal_gamma: NonNegativeFloat = 2.0
+    """How strongly the focal loss discounts the classes that are already right."""
+    focal_alpha: float = Field(default=0.25, gt=0, lt=1)
+    """The focal loss's weight on the true class, where each other class has 1 minus this."""
+    charge_weight: NonNegativeFloat = 1.0
+    """The weight of the cross-entropy on the particle's charge."""
+    pt: Term = Field(default_factory=Term)
+    """The term for the transverse momentum."""
+    eta: Term = Field(default_factory=Term)
+    """The term for the pseudorapidity."""
+    sin_phi: Term = Field(default_factory=Term)
+    """The term for the sine of the azimuth."""
+    cos_phi: Term = Field(default_factory=Term)
+    """The term for the cosine of the azimuth."""
+    energy: Term = Field(default_factory=Term)
+    """The term for the energy."""
+    class_by_pt: bool = False
+    """Whether the class and charge terms weight each element by its measured pt."""
+    regression_by_pt: bool = False
+    """Whether the five regression terms weight each element by its measured pt."""
     event: Literal["none", "sliced_wasserstein", "hist_2d", "gen_jet_mse", "gen_jet_logcosh"] = "none"
+    """A term that compares whole events: their sets of momenta, their pt over eta and phi, or their jets' pt."""
     event_weight: NonNegativeFloat = 1.0
+    """The weight of the `event` term."""
     met: Term | None = None
-    # In these two terms a particle counts by the probability that it exists, or if it does, or always.
+    """A term for the event's missing transverse momentum."""
     existence: Literal["soft", "hard", "always"] = "soft"
+    """In `event` and `met`, a predicted particle counts by the probability that it exists, if it does, or always."""
 
 
 class ParticleFlowRecipe(Recipe):
+    """The recipe of the particle flow task."""
+
     data: EventData = Field(default_factory=EventData)
+    """The events."""
     loss: ParticleLoss = Field(default_factory=ParticleLoss)
-    # Jets are found in the first so many evaluated events. 0 needs no FastJet.
+    """The loss."""
     physics_events: NonNegativeInt = 10_000
+    """In how many of the first evaluated events the physics is measured; with 0, FastJet is not needed."""
     jet_algorithm: Literal["ee_genkt", "antikt"] = "ee_genkt"
+    """How jets are found: generalised kt for electron-positron collisions (R = 0.7), or anti-kt (R = 0.4)."""
     least_jet_pt: PositiveFloat = 5.0
-
-
-RECIPE = ParticleFlowRecipe
+    """Jets with a lower transverse momentum than this, in GeV, are left out."""

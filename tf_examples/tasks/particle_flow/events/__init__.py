@@ -1,1 +1,1 @@
-"""Collision events: the published formats, and a fast simulation that writes one of them."""
+"""Collision events: what their columns mean, how they are stored, and the sources that serve them."""

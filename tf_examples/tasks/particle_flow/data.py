@@ -1,0 +1,161 @@
+"""Finds the events that a recipe names, and batches them by length."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_examples.data.cache import cached_folder
+from tf_examples.data.order import LengthOrder, Order
+from tf_examples.data.source import Source, Stream, digest
+from tf_examples.data.splits import existing, matching
+from tf_examples.errors import UsageError, import_extra, suggest
+from tf_examples.models.physics.schemas import SCHEMAS, Schema
+from tf_examples.tasks.definition import Context, Metadata, TaskData
+from tf_examples.tasks.particle_flow.config import EventData, ParticleFlowRecipe
+from tf_examples.tasks.particle_flow.events.records import Shard
+from tf_examples.tasks.particle_flow.events.source import Events
+from tf_examples.tasks.particle_flow.events.stored import StoredEvents
+from tf_examples.tasks.particle_flow.events.synthetic import SyntheticEvents, random_lengths
+from tf_examples.tasks.particle_flow.readers.find import evaluation_shards, find_data_sets, training_shards
+from tf_examples.tasks.particle_flow.readers.tfds_folders import folders_named
+from tf_examples.tasks.particle_flow.simulation.data_set import write_data_set
+from tf_examples.tasks.pipeline import InputPipeline
+
+# How many events are made where the recipe does not say.
+_SYNTHETIC_TRAIN_EVENTS = 1024
+_SYNTHETIC_EVAL_EVENTS = 128
+_SIMULATED_TRAIN_EVENTS = 20_000
+_SIMULATED_EVAL_EVENTS = 2000
+
+
+@dataclass(frozen=True)
+class EventMetadata(Metadata):
+    """What reading events needs. Nothing of it is stored with a run: the recipe has the schema.
+
+    Attributes:
+        schema: The detector's layout.
+        cache_dir: Where the indexes of event files are kept.
+    """
+
+    schema: Schema
+    cache_dir: Path
+
+
+@dataclass(frozen=True)
+class EventSplits(TaskData[EventMetadata]):
+    """The events of a run.
+
+    Attributes:
+        scaling_events: What the inputs' scale is measured on: the training split, before any part is held out.
+    """
+
+    scaling_events: Events | None
+
+
+def schema_of(recipe: ParticleFlowRecipe) -> Schema:
+    """Return the layout of the recipe's detector."""
+    name = recipe.model.arguments.get("schema", "clic")
+    if name not in SCHEMAS:
+        raise UsageError(f"model.schema={name}: {suggest(str(name), SCHEMAS)}")
+    return SCHEMAS[name]
+
+
+def load_metadata(recipe: ParticleFlowRecipe, context: Context) -> EventMetadata:
+    """Return what prediction needs in order to read events."""
+    return EventMetadata(schema_of(recipe), context.cache_dir)
+
+
+def load_data(recipe: ParticleFlowRecipe, context: Context) -> EventSplits:
+    """Find, check and index the events."""
+    metadata = load_metadata(recipe, context)
+    if context.data is not None:
+        raise UsageError("particle flow reads its events from files; pass a path or a data set's name")
+    if recipe.physics_events:
+        # A missing package should stop the run now, and not at its first evaluation.
+        import_extra("fastjet", "jets")
+        import_extra("matplotlib", "plots")
+    if recipe.data.dataset == "synthetic":
+        return _synthetic_splits(recipe.data, metadata)
+    return _stored_splits(recipe.data, metadata, context.training)
+
+
+def open_events(
+    shards: Sequence[Sequence[Shard]], limit: int | None, metadata: EventMetadata, pad_to: int = 1
+) -> StoredEvents | None:
+    """Return the first `limit` events of each data set's shards, or None if there is no data set."""
+    if not shards:
+        return None
+    return StoredEvents(shards, limit, metadata.schema, metadata.cache_dir, pad_to)
+
+
+def _synthetic_splits(settings: EventData, metadata: EventMetadata) -> EventSplits:
+    def events(count: int, seed: int) -> Events:
+        lengths = random_lengths(count, settings.synthetic_elements, seed)
+        return SyntheticEvents(lengths, metadata.schema, seed, settings.pad_to)
+
+    train = events(settings.train_events or _SYNTHETIC_TRAIN_EVENTS, seed=0)
+    evaluation = events(settings.eval_events or _SYNTHETIC_EVAL_EVENTS, seed=1)
+    return EventSplits(train, evaluation, metadata, scaling_events=train)
+
+
+def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool) -> EventSplits:
+    data_sets = find_data_sets(_data_paths(settings, metadata.cache_dir), metadata.cache_dir)
+    eval_sets = find_data_sets(matching(settings.eval), metadata.cache_dir) if settings.eval else data_sets
+
+    evaluation = open_events(evaluation_shards(eval_sets), settings.eval_events, metadata, settings.pad_to) or None
+    if evaluation is None and settings.eval:
+        # Files that have no splits, as parquet files do not, call all their events `train`.
+        evaluation = open_events(training_shards(eval_sets), settings.eval_events, metadata, settings.pad_to)
+
+    train = None
+    if training or not evaluation:
+        train = open_events(training_shards(data_sets), settings.train_events, metadata, settings.pad_to)
+    return EventSplits(train, evaluation, metadata, scaling_events=train)
+
+
+def _data_paths(settings: EventData, cache_dir: Path) -> list[Path]:
+    if settings.dataset == "simulated":
+        return [_simulated_folder(settings, cache_dir)]
+    if settings.dataset:
+        folders = []
+        for name in settings.dataset.split(","):
+            folders += folders_named(name.strip(), settings.dir)
+        return folders
+    if settings.train:
+        return matching(settings.train)
+    if settings.dir:
+        return [existing(settings.dir, "--data_dir")]
+    return []
+
+
+def _simulated_folder(settings: EventData, cache_dir: Path) -> Path:
+    """Return the folder of the simulated events, which are made the first time that they are asked for."""
+    counts = {
+        "train": settings.train_events or _SIMULATED_TRAIN_EVENTS,
+        "test": settings.eval_events or _SIMULATED_EVAL_EVENTS,
+    }
+
+    def simulate(folder: Path) -> None:
+        write_data_set(folder, settings.process, counts, settings.simulation_seed, workers=os.cpu_count() or 1)
+
+    key = digest(str((settings.process, counts, settings.simulation_seed)))
+    return cached_folder(cache_dir, f"simulated-1-{key}", simulate)
+
+
+class EventPipeline(InputPipeline):
+    """Batches events of similar length together, so that little of a batch is padding.
+
+    Args:
+        max_batch_elements: The most elements in a batch, with its padding. None sets no limit.
+    """
+
+    def __init__(self, max_batch_elements: int | None) -> None:
+        self._max_batch_elements = max_batch_elements
+
+    def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
+        """Return which events each step gets."""
+        assert isinstance(source, Source) and source.lengths is not None, "`load_data` returns only events"
+        return LengthOrder(source.lengths, batch_size, seed, self._max_batch_elements)

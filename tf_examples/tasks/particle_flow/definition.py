@@ -1,0 +1,57 @@
+"""The parts of the particle flow task."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from tf_examples.models.physics.features import ElementFeatures
+from tf_examples.tasks.definition import TaskDefinition
+from tf_examples.tasks.particle_flow.config import ParticleFlowRecipe
+from tf_examples.tasks.particle_flow.data import EventMetadata, EventPipeline, EventSplits, load_data, load_metadata
+from tf_examples.tasks.particle_flow.predict import ParticlePredictor
+from tf_examples.tasks.particle_flow.task import ParticleFlow
+
+_SCALING_SAMPLE_EVENTS = 500
+
+
+def model_arguments(recipe: ParticleFlowRecipe, metadata: EventMetadata) -> dict[str, Any]:
+    """Return nothing: the model's sizes follow from `model.schema`, which is in the recipe."""
+    return {}
+
+
+def adapt_model(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> None:
+    """Measure the scale of the inputs on evenly spaced training events.
+
+    A stored run's weights are loaded afterwards, and bring their own scale.
+    """
+    events = data.scaling_events
+    if not events:
+        return
+    sample = np.unique(np.linspace(0, len(events) - 1, _SCALING_SAMPLE_EVENTS).astype(int))
+    for layer in model.layers:
+        if isinstance(layer, ElementFeatures) and layer.scaled:
+            layer.adapt(np.concatenate([event["X"] for event in events.read(sample)]))
+
+
+def create_pipeline(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> EventPipeline:
+    """Return the pipeline, which batches events by length."""
+    return EventPipeline(recipe.data.max_batch_elements)
+
+
+def create_task(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> ParticleFlow:
+    """Return the losses and the metrics."""
+    return ParticleFlow(recipe, data.metadata.schema)
+
+
+DEFINITION = TaskDefinition(
+    load_data=load_data,
+    load_metadata=load_metadata,
+    model_arguments=model_arguments,
+    adapt_model=adapt_model,
+    create_pipeline=create_pipeline,
+    create_task=create_task,
+    create_predictor=ParticlePredictor,
+)
