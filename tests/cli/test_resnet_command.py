@@ -5,14 +5,15 @@ import shlex
 import pytest
 from pictures import imagenet_records
 from support import COMMAND, logged, mpirun, needs_horovod, run
-from tf_examples.engine.schedules import peak_rate
 
 from tf_examples import UsageError
 from tf_examples.cli import train
 from tf_examples.cli.flags import FlagValues, options_from, parse
 from tf_examples.cli.main import dispatch
 from tf_examples.config.resolve import resolve
-from tf_examples.interop import habana_resnet as resnet
+from tf_examples.interop.flags import parse_flags
+from tf_examples.interop.habana_resnet import translate
+from tf_examples.interop.habana_resnet_flags import all_flags
 
 DATA = "--data_dir /data/tensorflow/imagenet/tf_records"
 LARS = "--warmup_epochs 3 --lr_schedule polynomial --label_smoothing 0.1 --weight_decay 0.0001 --single_l2_loss_op"
@@ -28,11 +29,13 @@ PROFILE = (
 
 
 def translated(line, ranks=1):
-    theirs, ours = FlagValues(), FlagValues()
-    resnet.define(theirs), train.define(ours)
-    parse(theirs, shlex.split(line))
-    parse(ours, resnet.translate(theirs, ranks)[0][1:])
-    return options_from(ours), resolve(options_from(ours))
+    """The options of the `train` command that a line becomes."""
+    command, *arguments = translate(parse_flags(all_flags(), shlex.split(line)), ranks)
+    assert command == "train"
+    flags = FlagValues()
+    train.define(flags)
+    parse(flags, arguments)
+    return options_from(flags)
 
 
 @pytest.mark.parametrize(
@@ -42,13 +45,16 @@ def translated(line, ranks=1):
         (f"{ONE_CARD} --enable_tensorboard", 1, ("auto", 256, "lars", 2.5, "polynomial", 40, "bf16")),
         (HOROVOD, 8, ("horovod", 2048, "lars", 9.5, "polynomial", 40, "bf16")),
         (DISTRIBUTE, 8, ("multi_worker", 2048, "lars", 9.5, "polynomial", 40, "bf16")),
+        (f"{DATA} --lr_schedule constant --base_learning_rate 2", 1, ("auto", 32, "sgd", 2, "constant", 1, "fp32")),
         (PROFILE, 1, ("auto", 128, "lars", 9.5, "polynomial", 1, "fp32")),
     ],
 )
 def test_each_line_keeps_its_meaning(line, ranks, expected):
-    options, recipe = translated(line, ranks)
-    batch, optimizer = options.batch_size or options.per_device_batch_size * ranks, recipe.optimizer
-    found = (optimizer.name, peak_rate(optimizer, batch), recipe.schedule.name, recipe.epochs, recipe.dtype)
+    options = translated(line, ranks)
+    recipe = resolve(options)
+    batch = options.batch_size or options.per_device_batch_size * ranks
+    optimizer = recipe.optimizer
+    found = (optimizer.name, optimizer.peak_rate(batch), recipe.schedule.name, recipe.epochs, recipe.dtype)
     assert (options.strategy, batch, *found) == expected
     assert (recipe.model.name, recipe.data.dir) == ("resnet50", DATA.split()[1])
 
@@ -56,7 +62,8 @@ def test_each_line_keeps_its_meaning(line, ranks, expected):
 def test_it_prints_the_native_command_and_a_line_for_each_idle_flag(capsys):
     assert dispatch(["resnet", *shlex.split(PROFILE), "--dry_run"]) == 0
     printed = capsys.readouterr()
-    assert printed.out.startswith("tf-examples train --model=resnet50") and "--profile_steps=51,53" in printed.out
+    assert printed.out.startswith("tf-examples train --model=resnet50")
+    assert "--profile_steps=51,53" in printed.out
     assert sorted(line.split()[1] for line in printed.err.splitlines()) == ["--single_l2_loss_op", "--steps_per_loop"]
 
 

@@ -10,15 +10,16 @@ import pytest
 import yaml
 from event_files import event, published
 from support import COMMAND, ROOT, distance, logged, mpirun, needs_horovod, run
-from tf_examples.engine.schedules import Schedule
 
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.config.trees import merge, nest
-from tf_examples.interop.mlpf.config import Config
+from tf_examples.interop.mlpf.parameters import Parameters
+from tf_examples.interop.mlpf.translation import batch_limits, recipe_fields
 from tf_examples.models import create_model
+from tf_examples.optimizers.schedules import RunLength
 
 SHIPPED = ROOT / "parameters/clic-test.yaml"
 GAUDI_JOB = (
@@ -46,8 +47,8 @@ def edited(changes):
     return "small.yaml"
 
 
-def recipe_of(path):
-    return resolve(Options(model="mlpf", recipe="clic", set=Config(path).settings()))
+def recipe_of(path, changes=None):
+    return resolve(Options(model="mlpf", recipe="clic", set=recipe_fields(Parameters.read(path), changes)))
 
 
 @pytest.fixture
@@ -69,14 +70,23 @@ def test_the_shipped_file_is_the_published_network_and_job():
     model = create_model(recipe.model.name, **recipe.model.arguments)
     assert sum(np.prod(weight.shape) for weight in model.trainable_weights) == 5_468_815
     assert (recipe.optimizer.learning_rate, recipe.schedule.name, recipe.loss.class_weight) == (5e-4, "cosine", 200)
-    assert Config(SHIPPED).batch_per_device(2) == (100, 51_200)
+    assert batch_limits(Parameters.read(SHIPPED), 2) == (100, 51_200)
 
 
 def test_one_cycle_starts_low_and_training_a_part_drops_the_other_terms():
     recipe = recipe_of(edited({"setup.lr_schedule": "onecycle", "setup.trainable": "regression"}))
-    rates = [Schedule(recipe.schedule, 5e-4, 1000, 10)(step) for step in (0, 150, 300, 1000)]
+    rates = [recipe.schedule.rate(step, 5e-4, RunLength(1000, 10)) for step in (0, 150, 300, 1000)]
     assert rates == pytest.approx([2e-5, 2.6e-4, 5e-4, 5e-9])
-    assert (recipe.loss.class_weight, recipe.loss.pt.weight) == (0, 10) and "id_*" in recipe.freeze
+    assert (recipe.loss.class_weight, recipe.loss.pt.weight) == (0, 10)
+    assert "id_*" in recipe.freeze
+
+
+def test_another_optimizer_or_schedule_leaves_the_files_settings_for_its_own_behind():
+    path = edited({"setup.optimizer": "sgd", "optimizer.sgd.momentum": 0.5, "setup.lr_schedule": "onecycle"})
+    assert recipe_of(path).optimizer.momentum == 0.5
+    recipe = recipe_of(path, {"optimizer.name": "adam", "schedule.name": "exponential"})
+    assert (recipe.optimizer.name, recipe.optimizer.learning_rate) == ("adam", 5e-4)
+    assert recipe.schedule.name == "exponential"
 
 
 @pytest.mark.parametrize(
@@ -101,14 +111,15 @@ def test_the_gaudi_job_counts_each_event_once_and_gives_one_processs_weights_and
     assert json.loads((folder / "result.json").read_text()) == result
     stats = result["wl-stats"]
     counts = [stats[key] for key in ("num_epochs", "train_set_size", "batch_size_total", "steps_per_epoch", "GPU")]
-    assert counts == [11, 17, 8, 3, 2] and result["step"] == 33
+    assert counts == [11, 17, 8, 3, 2]
+    assert result["step"] == 33
     assert result["wl-scores"]["mean_throughput"] == pytest.approx(
         np.mean(17 / np.array(stats["epoch_times"][1:])), abs=0.01
     )
     alone = mlpf("train -c small.yaml -p alone_ --batch-multiplier 4 --set physics_events=9")
     assert distance(folder, *Path("experiments").glob("alone_*")) < 1e-5
-    first, second = (np.array(list(each["metrics"].values()), float) for each in (alone, result))
-    np.testing.assert_allclose(first, second, rtol=1e-3)
+    metrics_alone = np.array(list(alone["metrics"].values()), float)
+    np.testing.assert_allclose(metrics_alone, np.array(list(result["metrics"].values()), float), rtol=1e-3)
     assert alone["metrics"]["baseline_jet_iqr"] > 0
 
 
@@ -119,15 +130,17 @@ def test_train_resume_evaluate_plots_and_infer(mlpf):
     assert mlpf(f"train -c small.yaml --nepochs 2 -w {folder}")["step"] == 18 == logged(folder, "eval")[1]["step"]
 
     found = mlpf(f"evaluate --train-dir {folder} --nevents 12")["datasets"]["clic_edm_ttbar_pf"]
-    assert found["examples"] == 12 and found["metrics"]["baseline_jet_median"] == pytest.approx(1, abs=0.1)
+    assert found["examples"] == 12
+    assert found["metrics"]["baseline_jet_median"] == pytest.approx(1, abs=0.1)
     row = pq.read_table(found["files"][0]).to_pylist()[11]
     (outputs,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"x:0": [row["inputs"]]})
-    assert outputs.shape == (1, 32, 14) and outputs[0, :, :6].argmax(1).tolist() == row["particles"]["pred"]["cls_id"]
+    assert outputs.shape == (1, 32, 14)
+    assert outputs[0, :, :6].argmax(1).tolist() == row["particles"]["pred"]["cls_id"]
     np.testing.assert_allclose(outputs[0, :, 13], row["particles"]["pred"]["energy"], rtol=1e-3, atol=1e-3)
 
-    assert {"losses.png", "jets_response.png", "particles.png"} < {
-        Path(f).name for f in mlpf(f"plots --train-dir {folder}")["files"]
-    }
+    pictures = {Path(file).name for file in mlpf(f"plots --train-dir {folder}")["files"]}
+    assert {"losses.png", "jets_response.png", "particles.png"} < pictures
+
     Path("timing.json").write_text('{"results": ["earlier"]}')
     timing = mlpf(f"infer --train-dir {folder} --bs 4 -o timing.json")
     assert timing["wl-stats"]["steps_per_run"] == 5
@@ -137,4 +150,5 @@ def test_train_resume_evaluate_plots_and_infer(mlpf):
 @pytest.mark.slow
 def test_find_lr(mlpf):
     found = mlpf("find-lr -c small.yaml -l")
-    assert 1e-7 < found["rate_at_lowest_loss"] <= 1.001e-2 and Path("lr_finder.jpg").read_bytes()[:2] == b"\xff\xd8"
+    assert 1e-7 < found["rate_at_lowest_loss"] <= 1.001e-2
+    assert Path("lr_finder.jpg").read_bytes()[:2] == b"\xff\xd8"
