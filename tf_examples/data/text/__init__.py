@@ -1,1 +1,1 @@
-"""Text: tokenizers, the file formats of each task, and token rows in the cache."""
+"""Text: tokenizers, the file formats that several tasks read, and rows of token ids in the cache."""

@@ -1,12 +1,9 @@
-"""SQuAD 1.1 and 2.0: the files, and the official scores."""
+"""The files of SQuAD 1.1 and 2.0."""
 
 from __future__ import annotations
 
-import collections
 import json
-import re
-import string
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,42 +15,42 @@ MAX_BYTES = 1 << 30
 
 
 class Question(NamedTuple):
-    name: str
+    """A question about a passage.
+
+    Attributes:
+        id: What the file calls it, or else its number.
+        article: The number of the article that the passage is from.
+        text: The question itself.
+        context: The passage.
+        answers: The accepted answers. Empty where the passage has none.
+        answer_start: The offset of the first answer in `context`, or -1.
+    """
+
+    id: str
     article: int
     text: str
     context: str
-    # Empty where there is no answer.
     answers: list[str]
-    start: int
+    answer_start: int
 
 
 def is_squad_file(path: Path) -> bool:
+    """Return whether a file in a data folder is to be read as SQuAD."""
     return path.suffix.lower() == ".json"
 
 
-def _entries(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
-    """Each question's entry, with its article's number and its passage."""
-    for number, article in enumerate(json.loads(read_text(path, MAX_BYTES))["data"], 1):
-        yield from ((number, each["context"], entry) for each in article["paragraphs"] for entry in each["qas"])
-
-
 def read_squad(paths: Sequence[Path], skip_bad: bool = False) -> list[Question]:
+    """Read the questions of some files.
+
+    Args:
+        paths: The files.
+        skip_bad: Whether a question whose answer is not at its offset is left out. Otherwise it is an error.
+    """
     questions: list[Question] = []
-    problems = []
+    problems: list[str] = []
     for path in paths:
-        articles_before = questions[-1].article if questions else 0
         try:
-            for article, context, entry in _entries(path):
-                name, answers = str(entry.get("id", len(questions))), entry.get("answers", [])
-                texts, starts = [each["text"] for each in answers], [int(each["answer_start"]) for each in answers]
-                for text, start in zip(texts, starts, strict=True):
-                    if start < 0 or (there := context[start : start + len(text)]) != text:
-                        found = f", where {there!r} is" if start >= 0 else ""
-                        problems.append(f"{path}, question {name}: {text!r} is not at {start}{found}")
-                        break
-                else:
-                    asked, start = entry["question"].strip(), starts[0] if starts else -1
-                    questions.append(Question(name, articles_before + article, asked, context, texts, start))
+            _read_file(path, questions, problems)
         except UsageError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
@@ -65,18 +62,44 @@ def read_squad(paths: Sequence[Path], skip_bad: bool = False) -> list[Question]:
     return questions
 
 
-def _words(text: str) -> list[str]:
-    return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(str.maketrans("", "", string.punctuation))).split()
-
-
-def answer_scores(predictions: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
-    """Out of 100. Each prediction is held against its best reference."""
-    exact = overlap = 0.0
-    for prediction, answers in zip(predictions, references, strict=True):
-        found, golds = _words(prediction), [words for words in map(_words, answers) if words] or [[]]
-        shared = [(collections.Counter(found) & collections.Counter(gold)).total() for gold in golds]
-        exact += found in golds
-        overlap += max(
-            2 * n / (len(found) + len(gold)) if found or gold else 1 for n, gold in zip(shared, golds, strict=True)
+def _read_file(path: Path, questions: list[Question], problems: list[str]) -> None:
+    """Add each of the file's questions to `questions`, or what is wrong with it to `problems`."""
+    earlier_articles = questions[-1].article if questions else 0
+    for article, context, entry in _entries(path):
+        question_id = str(entry.get("id", len(questions)))
+        answers = entry.get("answers", [])
+        problem = _misplaced_answer(answers, context)
+        if problem:
+            problems.append(f"{path}, question {question_id}: {problem}")
+            continue
+        question = Question(
+            id=question_id,
+            article=earlier_articles + article,
+            text=entry["question"].strip(),
+            context=context,
+            answers=[answer["text"] for answer in answers],
+            answer_start=int(answers[0]["answer_start"]) if answers else -1,
         )
-    return {"f1": 100 * overlap / len(predictions), "exact_match": 100 * exact / len(predictions)}
+        questions.append(question)
+
+
+def _entries(path: Path) -> Iterator[tuple[int, str, dict[str, Any]]]:
+    """Yield each question's article number, passage and JSON object."""
+    articles = json.loads(read_text(path, MAX_BYTES))["data"]
+    for number, article in enumerate(articles, 1):
+        for paragraph in article["paragraphs"]:
+            for entry in paragraph["qas"]:
+                yield number, paragraph["context"], entry
+
+
+def _misplaced_answer(answers: Sequence[Mapping[str, Any]], context: str) -> str | None:
+    """Describe the first answer that is not at its offset, if there is one."""
+    for answer in answers:
+        text = answer["text"]
+        start = int(answer["answer_start"])
+        if start < 0:
+            return f"{text!r} is not at {start}"
+        found = context[start : start + len(text)]
+        if found != text:
+            return f"{text!r} is not at {start}, where {found!r} is"
+    return None

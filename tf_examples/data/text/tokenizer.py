@@ -1,12 +1,14 @@
-"""Tokenizers: a checkpoint's own, or a subword vocabulary trained on the spot."""
+"""Tokenizers: a checkpoint's own, or a subword vocabulary that is learned from the data."""
 
 from __future__ import annotations
 
+import abc
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf_examples.data.source import digest
 from tf_examples.errors import UsageError, import_extra
@@ -15,78 +17,190 @@ from tf_examples.files import read_text, write_text
 TOKENIZER_FILE = "tokenizer.json"
 # Learning a vocabulary holds its words in memory, so it reads no more lines than this.
 MAX_TRAINING_LINES = 2_000_000
-_SPECIALS = ("[PAD]", "[SEP]", "[UNK]", "[CLS]", "[MASK]")
-_SPELLINGS = {"start": ("[CLS]", "<s>"), "end": ("[SEP]", "</s>"), "mask": ("[MASK]", "<mask>")}
+
+_WORDPIECE_FILE = "vocab.txt"
+_MAX_FILE_BYTES = 1 << 28
+# In the order of their ids in a learned vocabulary.
+_SPECIAL_TOKENS = ("[PAD]", "[SEP]", "[UNK]", "[CLS]", "[MASK]")
 
 
-class Tokenizer:
+class Encoding(NamedTuple):
+    """A text's token ids, and for each token the start and the end of its characters in the text."""
+
+    ids: list[int]
+    offsets: list[tuple[int, int]]
+
+
+class EncoderInput(NamedTuple):
+    """One text or a pair, with its special tokens. The types are 0 in the first text, and 1 in the second."""
+
+    token_ids: list[int]
+    token_types: list[int]
+
+
+class Tokenizer(abc.ABC):
+    """Turns texts into token ids, and back.
+
+    Attributes:
+        size: The number of tokens in the vocabulary.
+        fingerprint: Identifies the vocabulary.
+        doubles_separator: Whether two end marks stand between the texts of a pair, as in RoBERTa.
+
+    Example:
+        >>> first, second = tokenizer.encode(["Is it red?", "It is."])
+        >>> token_ids, token_types = tokenizer.join(first, second)
+    """
+
+    size: int
+    fingerprint: str
+    doubles_separator: bool = False
+
+    @property
+    @abc.abstractmethod
+    def start_id(self) -> int:
+        """The token that an encoder's input starts with, such as [CLS]."""
+
+    @property
+    @abc.abstractmethod
+    def end_id(self) -> int:
+        """The token that ends a text, such as [SEP]."""
+
+    @property
+    @abc.abstractmethod
+    def mask_id(self) -> int:
+        """The token that hides another in pre-training, such as [MASK]."""
+
+    @abc.abstractmethod
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        """Return the ids of each text, without special tokens."""
+
+    @abc.abstractmethod
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[Encoding]:
+        """Return the ids of each text, and where each token is in it."""
+
+    @abc.abstractmethod
+    def decode(self, ids: Sequence[int]) -> str:
+        """Return the text of `ids`. Special tokens, and ids beyond the vocabulary, are left out."""
+
+    @abc.abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the tokenizer's file into `folder`."""
+
+    def join(self, first: Sequence[int], second: Sequence[int] | None = None) -> EncoderInput:
+        """Put the special tokens around the ids of one text, or of a pair."""
+        first_part = [self.start_id, *first, self.end_id]
+        second_part = []
+        if second is not None:
+            separator = [self.end_id] if self.doubles_separator else []
+            second_part = [*separator, *second, self.end_id]
+        return EncoderInput(first_part + second_part, [0] * len(first_part) + [1] * len(second_part))
+
+
+class HuggingFaceTokenizer(Tokenizer):
+    """A tokenizer of the `tokenizers` library.
+
+    Args:
+        backend: A `tokenizers.Tokenizer`. Its padding and truncation are turned off.
+    """
+
     def __init__(self, backend: Any) -> None:
-        backend.no_padding(), backend.no_truncation()
-        self._stored, self._backend = backend.to_str(), backend
+        backend.no_padding()
+        backend.no_truncation()
+        self._json = backend.to_str()
         # Users' text stays text, even where it spells [SEP].
         backend.encode_special_tokens = True
-        self.size, self.fingerprint = backend.get_vocab_size(), digest(sorted(backend.get_vocab().items()))
-        # RoBERTa parts a pair with two end marks.
-        self.doubles_end = backend.token_to_id("<mask>") is not None and backend.token_to_id("[SEP]") is None
+        self._backend = backend
+        self.size = backend.get_vocab_size()
+        self.fingerprint = digest(sorted(backend.get_vocab().items()))
+        self.doubles_separator = backend.token_to_id("<mask>") is not None and backend.token_to_id("[SEP]") is None
 
-    def special(self, role: str) -> int:
-        for spelling in _SPELLINGS[role]:
-            if (number := self._backend.token_to_id(spelling)) is not None:
-                return int(number)
-        raise UsageError(f"the tokenizer has no {' or '.join(_SPELLINGS[role])}")
+    @functools.cached_property
+    def start_id(self) -> int:
+        return self._special_id("[CLS]", "<s>")
+
+    @functools.cached_property
+    def end_id(self) -> int:
+        return self._special_id("[SEP]", "</s>")
+
+    @functools.cached_property
+    def mask_id(self) -> int:
+        return self._special_id("[MASK]", "<mask>")
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        return [ids for ids, _ in self.encode_with_offsets(texts)]
+        return [encoding.ids for encoding in self._encode_batch(texts)]
 
-    def encode_with_offsets(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
-        # Half of a surrogate pair, which JSON allows, keeps its place as one character.
-        whole = [text.encode(errors="replace").decode() for text in texts]
-        return [(found.ids, found.offsets) for found in self._backend.encode_batch(whole, add_special_tokens=False)]
+    def encode_with_offsets(self, texts: Sequence[str]) -> list[Encoding]:
+        return [Encoding(encoding.ids, encoding.offsets) for encoding in self._encode_batch(texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._backend.decode([number for number in ids if number < self.size])).strip()
-
-    def join(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], list[int]]:
-        """An encoder's ids and token types."""
-        end = self.special("end")
-        head = [self.special("start"), *first, end]
-        tail = [] if second is None else [*[end] * self.doubles_end, *second, end]
-        return head + tail, [0] * len(head) + [1] * len(tail)
+        known_ids = [token_id for token_id in ids if token_id < self.size]
+        return str(self._backend.decode(known_ids)).strip()
 
     def save(self, folder: Path) -> None:
-        write_text(folder / TOKENIZER_FILE, self._stored)
+        write_text(folder / TOKENIZER_FILE, self._json)
+
+    def _encode_batch(self, texts: Sequence[str]) -> list[Any]:
+        return self._backend.encode_batch([_valid_unicode(text) for text in texts], add_special_tokens=False)
+
+    def _special_id(self, *spellings: str) -> int:
+        for spelling in spellings:
+            token_id = self._backend.token_to_id(spelling)
+            if token_id is not None:
+                return int(token_id)
+        raise UsageError(f"the tokenizer has no {' or '.join(spellings)}")
 
 
 def load_tokenizer(path: Path) -> Tokenizer | None:
-    """From a tokenizer.json or a WordPiece vocab.txt, or from a folder that has one."""
-    library = import_extra("tokenizers", "text")
-    if not (file := next((f for f in (path / TOKENIZER_FILE, path / "vocab.txt", path) if f.is_file()), None)):
+    """Load a tokenizer.json or a WordPiece vocab.txt, or the one in a folder. Returns None if there is neither."""
+    tokenizers = import_extra("tokenizers", "text")
+    files = [file for file in (path / TOKENIZER_FILE, path / _WORDPIECE_FILE, path) if file.is_file()]
+    if not files:
         return None
-    text, settings = read_text(file, 1 << 28), file.with_name("tokenizer_config.json")
+    file = files[0]
+    text = read_text(file, _MAX_FILE_BYTES)
     try:
-        if file.suffix == ".json":
-            return Tokenizer(library.Tokenizer.from_str(text))
-        words = text.removesuffix("\n").split("\n")
-        is_lower = not any(word.isupper() and word.isascii() and len(word) == 1 for word in words)
-        lower = json.loads(read_text(settings)).get("do_lower_case", is_lower) if settings.exists() else is_lower
-        made = library.BertWordPieceTokenizer({word: number for number, word in enumerate(words)}, lowercase=lower)
-        return Tokenizer(library.Tokenizer.from_str(made.to_str()))
+        if file.suffix != ".json":
+            pieces = text.removesuffix("\n").split("\n")
+            vocabulary = {piece: token_id for token_id, piece in enumerate(pieces)}
+            text = tokenizers.BertWordPieceTokenizer(vocabulary, lowercase=_is_uncased(file, pieces)).to_str()
+        return HuggingFaceTokenizer(tokenizers.Tokenizer.from_str(text))
     except Exception as error:  # the library raises nothing narrower
         raise UsageError(f"{file} is not a tokenizer: {error}") from error
 
 
 def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
-    """Byte-pair encoding, which unlike WordPiece learns the same on every host. Padding is 0, and the end mark 1."""
-    library = import_extra("tokenizers", "text")
-    made = library.Tokenizer(library.models.BPE(unk_token="[UNK]"))
-    made.normalizer = library.normalizers.NFKC()
-    made.pre_tokenizer = library.pre_tokenizers.Sequence(
-        [library.pre_tokenizers.Metaspace(), library.pre_tokenizers.Punctuation()]
+    """Learn a vocabulary by byte-pair encoding, which unlike WordPiece gives the same on every host.
+
+    Args:
+        texts: What to learn from. Only the first `MAX_TRAINING_LINES` are read.
+        size: The most tokens that the vocabulary may have.
+
+    Returns:
+        A tokenizer whose padding is 0 and whose end mark is 1.
+    """
+    tokenizers = import_extra("tokenizers", "text")
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="[UNK]"))
+    backend.normalizer = tokenizers.normalizers.NFKC()
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(
+        [tokenizers.pre_tokenizers.Metaspace(), tokenizers.pre_tokenizers.Punctuation()]
     )
-    made.decoder = library.decoders.Metaspace()
-    trainer = library.trainers.BpeTrainer(
-        vocab_size=size, special_tokens=list(_SPECIALS), limit_alphabet=size // 2, show_progress=False
+    backend.decoder = tokenizers.decoders.Metaspace()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size, special_tokens=list(_SPECIAL_TOKENS), limit_alphabet=size // 2, show_progress=False
     )
-    lines = [text.encode(errors="replace").decode() for text in itertools.islice(texts, MAX_TRAINING_LINES)]
-    made.train_from_iterator(lines, trainer)
-    return Tokenizer(made)
+    lines = [_valid_unicode(text) for text in itertools.islice(texts, MAX_TRAINING_LINES)]
+    backend.train_from_iterator(lines, trainer)
+    return HuggingFaceTokenizer(backend)
+
+
+def _is_uncased(vocabulary_file: Path, pieces: Sequence[str]) -> bool:
+    """The settings beside a vocab.txt say so. Without them, a vocabulary with no capital letter is uncased."""
+    has_capitals = any(len(piece) == 1 and piece.isascii() and piece.isupper() for piece in pieces)
+    settings_file = vocabulary_file.with_name("tokenizer_config.json")
+    settings = json.loads(read_text(settings_file)) if settings_file.exists() else {}
+    return settings.get("do_lower_case", not has_capitals)
+
+
+def _valid_unicode(text: str) -> str:
+    """Half of a surrogate pair, which JSON allows, becomes one question mark, so that offsets stay right."""
+    return text.encode(errors="replace").decode()

@@ -1,194 +1,145 @@
-"""Masked words, with next-sentence, sentence-order or replaced-word detection where the model has that head."""
+"""The losses and the scores of pre-training."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.data import tfrecords
-from tf_examples.data.lines import plain_suffix, read_lines
-from tf_examples.data.source import Arrays, Source, Splits
-from tf_examples.data.splits import files_in
-from tf_examples.data.text.corpus import record_rows, text_rows
-from tf_examples.data.text.rows import Row, TokenRows
-from tf_examples.errors import UsageError
-from tf_examples.files import read_json, write_json
-from tf_examples.tasks.base import Batch, Context, Scores, Serving, Totals, weighted_sum
+from tf_examples.models.language import names
+from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
-from tf_examples.tasks.shared.prediction import write_rows
+from tf_examples.tasks.pretraining.masking import MLM_LABELS, NO_LABEL, PAIR_LABELS
 from tf_examples.tasks.shared.ranking import area_under_curve, score_histogram
-from tf_examples.tasks.shared.text.encoder_task import INPUTS, EncoderTask, encoder_row, run, stacked
-from tf_examples.tasks.shared.text.masking import NOTHING, make_examples
+from tf_examples.tasks.shared.text.distillation import TEACHER_TERM, Teacher
+from tf_examples.tasks.shared.text.encoder import run_encoder
 
-_COUNTS_FILE = "word_counts.json"
-
-
-def _is_corpus(path: Path) -> bool:
-    is_text = plain_suffix(path) in (".txt", ".tokens", ".raw") and not path.name.lower().startswith(
-        ("readme", "license", "vocab")
-    )
-    return is_text or tfrecords.is_tfrecord(path)
+# The names of the loss terms, as stored runs have them in metrics.jsonl.
+MLM_TERM = "words"
+SENTENCE_PAIR_TERM = "order"
+REPLACED_TOKEN_TERM = "replaced"
 
 
-def _entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    return _sum_where(labels, tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits))
+class Pretraining(Task):
+    """Masked language modelling (MLM), with sentence pairs and replaced-token detection where they apply.
 
+    Args:
+        recipe: Says whether there are sentence pairs, and how much the replaced-token loss weighs.
+        token_counts: How often each token occurs in the training text. With them, `unigram_loss` is reported: what
+            those frequencies alone score on the same masked tokens.
+        teacher: A model whose MLM logits are learned as well.
+    """
 
-def _sum_where(labels: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_sum(tf.where(labels != NOTHING, tf.cast(values, tf.float32), 0.0), 1)
+    lower_is_better: Mapping[str, bool] = {
+        "auc": False,
+        "masked_loss": True,
+        "unigram_loss": True,
+        "accuracy": False,
+        "order_accuracy": False,
+    }
 
-
-class Pretraining(EncoderTask):
-    recipe: PretrainingRecipe
-    _frequencies: np.ndarray | None = None
-
-    def open(self, recipe: Recipe, context: Context) -> Splits:
-        def texts(paths: list[Path]) -> Iterator[str]:
-            if tfrecords.is_tfrecord(paths[0]):
-                raise UsageError(f"{paths[0]} holds ids; name their vocabulary with --set data.tokenizer=vocab.txt")
-            return (line.strip() for path in paths for _, line in read_lines(path))
-
-        files = self.start(context, "corpus", _is_corpus, texts)
-        train, evaluation = (self.token_rows(paths, self._rows, context, self.recipe.pairs) for paths in files)
-        self._frequencies = self._word_counts(train, context)
-        return Splits(train, evaluation)
-
-    def _word_counts(self, train: TokenRows | None, context: Context) -> np.ndarray | None:
-        """Of the training text, so a run keeps them for later evaluations."""
-        if train:
-            counts = train.token_counts(self.tokenizer.size) + 1
-            counts[[self.tokenizer.special("start"), self.tokenizer.special("end")]] = 1
-            return counts
-        stored = context.run_folder and context.run_folder / _COUNTS_FILE
-        return np.array(read_json(stored)["counts"]) if stored and stored.exists() else None
-
-    def save_assets(self, folder: Path) -> None:
-        super().save_assets(folder)
-        if self._frequencies is not None:
-            write_json(folder / _COUNTS_FILE, {"counts": self._frequencies.tolist()})
-
-    def _rows(self, paths: list[Path]) -> Iterator[Row]:
-        if tfrecords.is_tfrecord(paths[0]):
-            return record_rows(paths, self.tokenizer.size)
-        return text_rows(
-            paths, self.tokenizer, self.recipe.data.max_length, self.recipe.pairs != "none", self.recipe.data.pack
-        )
-
-    def attach(self, model: keras.Model) -> None:
-        super().attach(model)
-        if self.recipe.pairs != "none" and "order" not in model.output:
-            raise UsageError(f"pairs={self.recipe.pairs}, but {model.name} has no head for sentence pairs")
-
-    def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
-        return (*INPUTS, "places", "words", "starts", "order", "draws")
-
-    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
-        rows = source.fetch(indices)
-        partners = source.fetch(seeds[:, 0] % len(source)) if self.recipe.pairs == "next_sentence" else rows
-        return make_examples(rows, partners, seeds, self.recipe, self.tokenizer)
+    def __init__(
+        self, recipe: PretrainingRecipe, token_counts: np.ndarray | None, teacher: Teacher | None = None
+    ) -> None:
+        self.has_pairs = recipe.pairs != "none"
+        self.replaced_weight = recipe.replaced_weight
+        self.token_counts = token_counts
+        self.teacher = teacher
 
     def counts(self, batch: Batch) -> dict[str, tf.Tensor]:
-        real = {"words": batch["words"] != NOTHING, "order": batch["order"] != NOTHING, "replaced": batch["mask"] > 0}
+        masked_tokens = _count(batch[MLM_LABELS] != NO_LABEL, batch)
         return {
-            name: weighted_sum(tf.math.count_nonzero(each, 1), batch)
-            for name, each in {**real, "teacher": real["words"]}.items()
+            MLM_TERM: masked_tokens,
+            SENTENCE_PAIR_TERM: _count(batch[PAIR_LABELS] != NO_LABEL, batch),
+            REPLACED_TOKEN_TERM: _count(batch[names.MASK] > 0, batch),
+            TEACHER_TERM: masked_tokens,
         }
 
-    def _replaced(self, outputs: Batch, batch: Batch) -> tf.Tensor:
-        """1 where the generator put another word, 0 at other tokens, and NOTHING at padding."""
-        chosen = tf.one_hot(batch["places"], tf.shape(batch["mask"])[1], dtype=tf.int32)
-        differs = chosen * tf.cast(outputs["corrupted_ids"][:, None] != batch["words"][..., None], tf.int32)
-        return tf.where(batch["mask"] > 0, tf.reduce_max(differs, 1), NOTHING)
-
-    def _losses(self, outputs: Batch, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        terms = {"words": _entropy(batch["words"], outputs["words"])}
-        if self.recipe.pairs != "none":
-            terms["order"] = _entropy(batch["order"], outputs["order"])
-        if "replaced" in outputs:
-            labels = self._replaced(outputs, batch)
-            each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels > 0, tf.float32), outputs["replaced"])
-            terms["replaced"] = self.recipe.replaced_weight * _sum_where(labels, each)
-        if self.teacher and training:
-            terms["teacher"] = _sum_where(
-                batch["words"], self.divergence(outputs["words"], batch, lambda found: found["words"])
-            )
-        return {name: weighted_sum(values, batch) for name, values in terms.items()}
-
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return self._losses(run(model, batch, training), batch, training)
+        outputs = run_encoder(model, batch, training)
+        losses = self._label_losses(outputs, batch)
+        if self.teacher and training:
+            teacher_logits = self.teacher.outputs(batch)[names.MLM_LOGITS]
+            divergences = self.teacher.loss(outputs[names.MLM_LOGITS], teacher_logits)
+            losses[TEACHER_TERM] = weighted_sum(_sum_labelled(divergences, batch[MLM_LABELS]), batch)
+        return losses
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
-        outputs, words = run(model, batch, False), batch["words"]
-        losses = self._losses(outputs, batch, False)
-        sums = {}
-        if self._frequencies is not None:
-            surprise = -np.log(self._frequencies / self._frequencies.sum()).astype(np.float32)
-            sums["unigram"] = _sum_where(words, tf.gather(surprise, tf.maximum(words, 0)))
-        for name in losses.keys() & {"words", "order"}:
-            sums[f"{name}_right"] = _sum_where(batch[name], tf.argmax(outputs[name], -1, tf.int32) == batch[name])
-        sums = (
-            {name: weighted_sum(values, batch) for name, values in sums.items()}
-            | self.counts(batch)
-            | {"entropy": losses["words"]}
-        )
-        if "replaced" in outputs:
-            labels = self._replaced(outputs, batch)
-            weights = tf.cast(labels != NOTHING, tf.float32) * batch["weight"][:, None]
-            sums["histogram"] = score_histogram(outputs["replaced"], labels > 0, weights)
+        outputs = run_encoder(model, batch, training=False)
+        losses = self._label_losses(outputs, batch)
+        counts = self.counts(batch)
+        sums = {
+            "masked_tokens": counts[MLM_TERM],
+            "mlm_loss": losses[MLM_TERM],
+            "mlm_correct": _count_correct(outputs[names.MLM_LOGITS], batch[MLM_LABELS], batch),
+        }
+        if self.token_counts is not None:
+            sums["unigram_loss"] = _unigram_loss(self.token_counts, batch)
+        if self.has_pairs:
+            sums["pairs"] = counts[SENTENCE_PAIR_TERM]
+            sums["pairs_correct"] = _count_correct(outputs[names.SENTENCE_PAIR_LOGITS], batch[PAIR_LABELS], batch)
+        if names.REPLACED_TOKEN_LOGITS in outputs:
+            labels = _replaced_token_labels(outputs, batch)
+            weights = tf.cast(labels != NO_LABEL, tf.float32) * batch["weight"][:, None]
+            sums["replaced_histogram"] = score_histogram(outputs[names.REPLACED_TOKEN_LOGITS], labels > 0, weights)
         return Scores(losses, sums)
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        """`unigram_loss` is what word frequencies alone score on the same hidden words."""
         sums = totals.sums
-        found = {"auc": area_under_curve(sums["histogram"])} if "histogram" in sums else {}
-        found |= {
-            name: sums[key] / sums["words"]
-            for name, key in (("masked_loss", "entropy"), ("unigram_loss", "unigram"), ("accuracy", "words_right"))
-            if key in sums
-        }
-        return found | (
-            {"order_accuracy": sums["order_right"] / max(1, sums["order"])} if "order_right" in sums else {}
-        )
+        metrics = {}
+        # The first metric chooses the best checkpoint. For ELECTRA that is the discriminator's.
+        if "replaced_histogram" in sums:
+            metrics["auc"] = area_under_curve(sums["replaced_histogram"])
+        metrics["masked_loss"] = sums["mlm_loss"] / sums["masked_tokens"]
+        if self.token_counts is not None:
+            metrics["unigram_loss"] = sums["unigram_loss"] / sums["masked_tokens"]
+        metrics["accuracy"] = sums["mlm_correct"] / sums["masked_tokens"]
+        if self.has_pairs:
+            metrics["order_accuracy"] = sums["pairs_correct"] / max(1, sums["pairs"])
+        return metrics
 
-    def _words(self, model: keras.Model, batch: Batch) -> Batch:
-        unused = {"starts": 0 * batch["places"], "draws": tf.zeros_like(batch["places"], tf.float32)}
-        return {"logits": run(model, batch | unused, False)["words"]}
-
-    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
-        """Fills in each [MASK] or <mask> of each line."""
-        tokenizer, mask = self.tokenizer, self.tokenizer.special("mask")
-
-        def rows() -> Iterator[dict[str, Any]]:
-            for path in files_in(inputs, _is_corpus, "text file"):
-                for line, text in (item for item in read_lines(path) if item[1].strip()):
-                    pieces = tokenizer.encode(re.split(r" ?(?:\[MASK\]|<mask>)", text.strip()))
-                    row = encoder_row(*tokenizer.join([token for piece in pieces for token in (mask, *piece)][1:]))
-                    if len(pieces) < 2 or len(row["mask"]) > self.recipe.data.max_length:
-                        raise UsageError(f"{path}, line {line}: expected a [MASK], within data.max_length tokens")
-                    places = np.flatnonzero(np.equal(row["token_ids"], mask))
-                    logits = self._words(model, {**stacked([row]), "places": tf.constant(places[None], tf.int32)})[
-                        "logits"
-                    ]
-                    for chances, words in zip(
-                        *(each.numpy() for each in tf.math.top_k(tf.nn.softmax(logits[0]), 5)), strict=True
-                    ):
-                        top = [
-                            {"word": tokenizer.decode([int(w)]), "probability": float(p)}
-                            for w, p in zip(words, chances, strict=True)
-                        ]
-                        yield {"file": str(path), "line": line, **top[0], "top": top}
-
-        return write_rows(rows(), output)
-
-    def serving(self, model: keras.Model) -> Serving:
-        return self.serving_of(lambda batch: self._words(model, batch), (*INPUTS, "places"))
+    def _label_losses(self, outputs: Batch, batch: Batch) -> dict[str, tf.Tensor]:
+        per_example = {MLM_TERM: _cross_entropy(outputs[names.MLM_LOGITS], batch[MLM_LABELS])}
+        if self.has_pairs:
+            per_example[SENTENCE_PAIR_TERM] = _cross_entropy(outputs[names.SENTENCE_PAIR_LOGITS], batch[PAIR_LABELS])
+        if names.REPLACED_TOKEN_LOGITS in outputs:
+            labels = _replaced_token_labels(outputs, batch)
+            is_replaced = tf.cast(labels > 0, tf.float32)
+            per_token = tf.nn.sigmoid_cross_entropy_with_logits(is_replaced, outputs[names.REPLACED_TOKEN_LOGITS])
+            per_example[REPLACED_TOKEN_TERM] = self.replaced_weight * _sum_labelled(per_token, labels)
+        return {term: weighted_sum(values, batch) for term, values in per_example.items()}
 
 
-TASK = Pretraining
+def _sum_labelled(values: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Add up each row's values, [batch, count], except where its label is padding. Returns [batch]."""
+    return tf.reduce_sum(tf.where(labels != NO_LABEL, tf.cast(values, tf.float32), 0.0), axis=1)
+
+
+def _cross_entropy(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    per_label = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
+    return _sum_labelled(per_label, labels)
+
+
+def _count(flags: tf.Tensor, batch: Batch) -> tf.Tensor:
+    return weighted_sum(tf.math.count_nonzero(flags, axis=1), batch)
+
+
+def _count_correct(logits: tf.Tensor, labels: tf.Tensor, batch: Batch) -> tf.Tensor:
+    return _count(tf.argmax(logits, -1, tf.int32) == labels, batch)
+
+
+def _unigram_loss(token_counts: np.ndarray, batch: Batch) -> tf.Tensor:
+    loss_of_token = -np.log(token_counts / token_counts.sum()).astype(np.float32)
+    labels = batch[MLM_LABELS]
+    return weighted_sum(_sum_labelled(tf.gather(loss_of_token, tf.maximum(labels, 0)), labels), batch)
+
+
+def _replaced_token_labels(outputs: Batch, batch: Batch) -> tf.Tensor:
+    """Return 1 where the generator put another token than the original, 0 at other tokens, and NO_LABEL at padding."""
+    # Both are [batch, masked, length].
+    at_position = tf.one_hot(batch[names.MASKED_POSITIONS], tf.shape(batch[names.MASK])[1], dtype=tf.int32)
+    differs = tf.cast(outputs[names.CORRUPTED_IDS][:, None] != batch[MLM_LABELS][..., None], tf.int32)
+    is_replaced = tf.reduce_max(at_position * differs, axis=1)
+    return tf.where(batch[names.MASK] > 0, is_replaced, NO_LABEL)

@@ -1,1 +1,1 @@
-"""The question answering task."""
+"""Finds the span of a passage that answers a question. A long passage is read in overlapping windows."""

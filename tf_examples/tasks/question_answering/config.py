@@ -8,17 +8,22 @@ from tf_examples.tasks.shared.text.config import EncoderRecipe, TextData
 
 
 class QuestionData(TextData):
+    """Questions and passages in SQuAD's format."""
+
     max_length: PositiveInt = 384
-    # How far each window starts after the one before.
+    """The most tokens in one window: the question, a part of the passage and the special tokens."""
     stride: PositiveInt = 128
+    """How many tokens of the passage each window starts after the one before."""
     max_question: PositiveInt = 64
+    """The number of tokens that a longer question is cut to."""
 
 
 class QuestionAnsweringRecipe(EncoderRecipe):
+    """The recipe of extractive question answering."""
+
     data: QuestionData = Field(default_factory=QuestionData)
+    """Where the questions are, and how passages are cut into windows."""
     max_answer: PositiveInt = 30
-    # Where the data has unanswerable questions, "none" must beat the best span by this much.
+    """The most tokens that a predicted answer may have."""
     null_threshold: float = 0.0
-
-
-RECIPE = QuestionAnsweringRecipe
+    """Where the data has unanswerable questions, how far the score of "no answer" must exceed the best span's."""

@@ -1,152 +1,57 @@
-"""The span of a passage that answers a question. A long passage is read in overlapping windows."""
+"""The loss and the scores of extractive question answering."""
 
 from __future__ import annotations
 
-import bisect
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import keras
 import tensorflow as tf
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.data.source import Splits
-from tf_examples.data.splits import files_in
-from tf_examples.data.text.rows import Row, in_blocks
-from tf_examples.data.text.squad import Question, answer_scores, is_squad_file, read_squad
-from tf_examples.errors import UsageError
-from tf_examples.models.layers.attention import MASKED_SCORE
-from tf_examples.tasks.base import Batch, Context, Scores, Serving, Totals, weighted_sum
-from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
-from tf_examples.tasks.shared.prediction import write_rows
-from tf_examples.tasks.shared.text.encoder_task import INPUTS, EncoderTask, encoder_row, run, stacked
+from tf_examples.data.text.squad import Question
+from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
+from tf_examples.tasks.question_answering.spans import AnswerFinder, span_logits
+from tf_examples.tasks.question_answering.windows import ANSWER_END, ANSWER_START, QUESTION
+from tf_examples.tasks.shared.text.answer_scores import answer_scores
+from tf_examples.tasks.shared.text.distillation import TEACHER_TERM, Teacher
+from tf_examples.tasks.shared.text.encoder import run_encoder
 
 
-class QuestionAnswering(EncoderTask):
-    recipe: QuestionAnsweringRecipe
+class QuestionAnswering(Task):
+    """Cross-entropy against the answer's first and last token in each window. Whole questions are scored.
 
-    def open(self, recipe: Recipe, context: Context) -> Splits:
-        read = functools.cache(lambda *paths: read_squad(paths, self.recipe.data.skip_bad))
-        files = self.start(
-            context, "squad", is_squad_file, lambda paths: {t: 0 for q in read(*paths) for t in (q.context, q.text)}
-        )
-        self._questions = read(*files[1] or files[0])
-        self.facts["may_lack_answers"] = any(not question.answers for question in self._questions)
-        return Splits(*(self.token_rows(paths, lambda paths: self.windows(read(*paths)), context) for paths in files))
+    Args:
+        finder: Chooses the answers.
+        questions: The questions that the evaluation's windows refer to by number.
+        teacher: A model to learn from as well.
+    """
 
-    def windows(self, questions: Sequence[Question]) -> Iterator[Row]:
-        """`from` and `to` are each token's characters in the passage, which is never edited. Elsewhere `to` is 0."""
-        settings, tokenizer = self.recipe.data, self.tokenizer
-        passage = functools.lru_cache(1)(lambda text: tokenizer.encode_with_offsets([text])[0])
-        for number, question in enumerate(questions):
-            asked, (ids, offsets) = (
-                tokenizer.encode([question.text])[0][: settings.max_question],
-                passage(question.context),
-            )
-            before = len(tokenizer.join(asked, [])[0]) - 1
-            if (room := settings.max_length - before - 1) < 1:
-                raise UsageError(
-                    f"data.max_length={settings.max_length} leaves no room after the question {question.name}"
-                )
-            starts, ends = [start for start, _ in offsets], [end for _, end in offsets]
-            answer = question.answers[0] if question.answers else ""
-            first = bisect.bisect_right(ends, question.start + len(answer) - len(answer.lstrip()))
-            last = bisect.bisect_left(starts, question.start + len(answer.rstrip())) - 1
-            step = min(settings.stride, room)
-            for start in range(0, max(0, len(ids) - room) + step, step):
-                inside, holds = slice(start, start + room), bool(answer) and start <= first <= last < start + room
-                yield {
-                    **encoder_row(*tokenizer.join(asked, ids[inside])),
-                    "from": [*[0] * before, *starts[inside], 0],
-                    "to": [*[0] * before, *ends[inside], 0],
-                    "first": holds * (before + first - start),
-                    "last": holds * (before + last - start),
-                    "question": number,
-                    "group": question.article,
-                }
+    lower_is_better: Mapping[str, bool] = {"f1": False, "exact_match": False}
 
-    def _logits(self, outputs: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """[batch, 2, length], with padding out of the running."""
-        return tf.where(batch["mask"][:, None] > 0, tf.transpose(outputs, [0, 2, 1]), MASKED_SCORE)
-
-    def _losses(self, logits: tf.Tensor, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        terms = {
-            "spans": tf.nn.sparse_softmax_cross_entropy_with_logits(
-                tf.stack([batch["first"], batch["last"]], 1), logits
-            )
-        }
-        if self.teacher and training:
-            terms["teacher"] = self.divergence(logits, batch, lambda outputs: self._logits(outputs, batch))
-        return {name: weighted_sum(tf.reduce_mean(values, 1), batch) for name, values in terms.items()}
+    def __init__(self, finder: AnswerFinder, questions: Sequence[Question], teacher: Teacher | None = None) -> None:
+        self.finder = finder
+        self.questions = questions
+        self.teacher = teacher
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return self._losses(self._logits(run(model, batch, training), batch), batch, training)
-
-    def best_spans(self, logits: tf.Tensor, batch: Batch) -> Batch:
-        length, (starts, ends) = (
-            tf.shape(logits)[2],
-            tf.unstack(tf.where(batch["to"][:, None] > 0, logits, MASKED_SCORE), axis=1),
-        )
-        extents = tf.range(length) - tf.range(length)[:, None]
-        sums = tf.where(
-            (extents >= 0) & (extents < self.recipe.max_answer), starts[:, :, None] + ends[:, None], 3 * MASKED_SCORE
-        )
-        score, best = (found[:, 0] for found in tf.math.top_k(tf.reshape(sums, [-1, length * length])))
-        characters = {
-            key: tf.gather(batch[key], place, batch_dims=1)
-            for key, place in (("from", best // length), ("to", best % length))
-        }
-        return {**characters, "score": score, "null": logits[:, 0, 0] + logits[:, 1, 0]}
+        logits = span_logits(run_encoder(model, batch, training), batch)
+        losses = self._span_losses(logits, batch)
+        if self.teacher and training:
+            teacher_logits = span_logits(self.teacher.outputs(batch), batch)
+            divergences = self.teacher.loss(logits, teacher_logits)
+            losses[TEACHER_TERM] = weighted_sum(tf.reduce_mean(divergences, axis=1), batch)
+        return losses
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
-        logits = self._logits(run(model, batch, False), batch)
-        return Scores(
-            self._losses(logits, batch, False), rows={**self.best_spans(logits, batch), "question": batch["question"]}
-        )
-
-    def answers(self, spans: Iterable[Mapping[str, Any]], questions: Sequence[Question]) -> dict[int, str]:
-        """By question number: its best span over all its windows."""
-        by_question: dict[int, list[Mapping[str, Any]]] = {}
-        for span in spans:
-            by_question.setdefault(int(span["question"]), []).append(span)
-        found = {}
-        for number, own in by_question.items():
-            best, null = max(own, key=lambda span: span["score"]), min(span["null"] for span in own)
-            abstains = self.facts.get("may_lack_answers") and null - best["score"] > self.recipe.null_threshold
-            found[number] = "" if abstains else questions[number].context[best["from"] : best["to"]].strip()
-        return found
+        logits = span_logits(run_encoder(model, batch, training=False), batch)
+        spans = {**self.finder.best_spans(logits, batch), QUESTION: batch[QUESTION]}
+        return Scores(self._span_losses(logits, batch), rows=spans)
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        found = self.answers(totals.rows, self._questions)
-        return {
-            **answer_scores(list(found.values()), [self._questions[n].answers for n in found]),
-            "examples": len(found),
-        }
+        answers = self.finder.answers(totals.rows, self.questions)
+        references = [self.questions[number].answers for number in answers]
+        return {**answer_scores(list(answers.values()), references), "examples": len(answers)}
 
-    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
-        questions, spans = read_squad(files_in(inputs, is_squad_file, "SQuAD file"), self.recipe.data.skip_bad), []
-        find = tf.function(
-            lambda b: self.best_spans(self._logits(run(model, b, False), b), b), reduce_retracing=True, autograph=False
-        )
-        for block in in_blocks(self.windows(questions), self.recipe.batch_size):
-            found = {key: values.numpy() for key, values in find(stacked(block, (*INPUTS, "from", "to"))).items()}
-            spans += [
-                {"question": row["question"], **{key: found[key][n] for key in found}} for n, row in enumerate(block)
-            ]
-        answers = self.answers(spans, questions)
-        return write_rows(
-            ({"id": questions[n].name, "question": questions[n].text, "answer": text} for n, text in answers.items()),
-            output,
-        )
-
-    def serving(self, model: keras.Model) -> Serving:
-        return self.serving_of(
-            lambda batch: dict(
-                zip(("start_logits", "end_logits"), tf.unstack(run(model, batch, False), axis=2), strict=True)
-            )
-        )
-
-
-TASK = QuestionAnswering
+    def _span_losses(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+        targets = tf.stack([batch[ANSWER_START], batch[ANSWER_END]], axis=1)
+        cross_entropies = tf.nn.sparse_softmax_cross_entropy_with_logits(targets, logits)
+        return {"spans": weighted_sum(tf.reduce_mean(cross_entropies, axis=1), batch)}

@@ -8,13 +8,16 @@ from tf_examples.tasks.shared.text.config import EncoderRecipe, TextData
 
 
 class LabelledTextData(TextData):
-    # Column names. Default: the usual ones.
+    """A table of texts and their labels."""
+
     text: list[str] = Field(default_factory=list, max_length=2)
+    """The one or two columns that hold the text; by default those with a usual name, or else the longest."""
     label: str | None = None
+    """The column that holds the label; by default the one with a usual name."""
 
 
 class TextClassificationRecipe(EncoderRecipe):
+    """The recipe of text classification."""
+
     data: LabelledTextData = Field(default_factory=LabelledTextData)
-
-
-RECIPE = TextClassificationRecipe
+    """Where the table is, which columns to read, and how they are tokenized."""

@@ -11,20 +11,28 @@ from tf_examples.tasks.shared.text.config import TextData
 
 
 class PairData(TextData):
-    # The suffixes of parallel files, or the columns of a table.
+    """Pairs of a source text and its target."""
+
     source: str | None = None
+    """The suffix of the source's parallel file (by default `en`), or its column in a table (by default `source`)."""
     target: str | None = None
+    """The suffix of the target's parallel file (by default `de`), or its column in a table (by default `target`)."""
     max_target_length: PositiveInt = 128
-    # Goes before each source text.
+    """The most tokens in a target, and in a generated text."""
     prefix: str = ""
+    """A text that is put before each source, such as T5's `translate English to German: `."""
 
 
 class TextToTextRecipe(Recipe):
+    """The recipe of a task for an encoder-decoder."""
+
     data: PairData = Field(default_factory=PairData)
+    """Where the pairs are, and how they are tokenized."""
     label_smoothing: Fraction = 0.0
+    """The share of each target token's probability that training spreads over the whole vocabulary."""
     metric: Literal["bleu", "f1"] = "bleu"
+    """Whether the generated texts are scored by sacreBLEU, or by SQuAD's F1 and exact match."""
     beams: PositiveInt = 1
+    """How many hypotheses the search keeps for each source; 1 is greedy search."""
     length_penalty: NonNegativeFloat = 0.6
-
-
-RECIPE = TextToTextRecipe
+    """How much the search favours longer texts; 0 ranks them by probability alone."""

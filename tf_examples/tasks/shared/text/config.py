@@ -10,24 +10,37 @@ from tf_examples.config.recipe import DataSection, Recipe, Section
 
 
 class TextData(DataSection):
-    # A hub name, a folder or a file. Default: that of --weights, else one of `vocab_size` learned from the data.
+    """How text is turned into batches of token ids."""
+
     tokenizer: str | None = None
+    """A tokenizer's hub name, folder or file; by default that of `--weights`, or else one learned from the data."""
     vocab_size: Annotated[int, Field(ge=32)] = 30_522
+    """The most tokens that a vocabulary learned from the data may have."""
     max_length: Annotated[int, Field(ge=8)] = 128
-    # A batch of long rows has fewer of them, so that it holds at most this many tokens.
+    """The most tokens in one row of the model's input, special tokens included."""
     max_batch_tokens: PositiveInt | None = None
-    # Pad at least this far, for devices that want one shape.
+    """The most tokens in a batch, padding included, so that a batch of long rows has fewer of them."""
     pad_to: PositiveInt = 1
+    """The least length that a batch is padded to, for devices that compile each shape anew."""
     skip_bad: bool = False
+    """Whether a SQuAD question whose answer is not at its offset is left out, instead of being an error."""
 
 
 class Distillation(Section):
-    # A run, or a hub checkpoint, of the same task and tokenizer.
+    """Learning from the outputs of a teacher model as well as from the labels."""
+
     teacher: str | None = None
+    """A run or a hub checkpoint of the same task, with the same tokenizer."""
     weight: PositiveFloat = 1.0
+    """The weight of the teacher's term in the loss."""
     temperature: PositiveFloat = 2.0
+    """What the teacher's and the student's logits are divided by, to soften their distributions."""
 
 
 class EncoderRecipe(Recipe):
+    """The recipe of a task for BERT and its relatives."""
+
     data: TextData = Field(default_factory=TextData)
+    """Where the text is, and how it is tokenized."""
     distillation: Distillation = Field(default_factory=Distillation)
+    """The teacher to learn from, if any."""

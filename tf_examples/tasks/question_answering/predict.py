@@ -1,0 +1,97 @@
+"""Answers new questions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_examples.data.splits import files_in
+from tf_examples.data.text.rows import in_blocks
+from tf_examples.data.text.squad import Question, is_squad_file, read_squad
+from tf_examples.tasks.base import Batch
+from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
+from tf_examples.tasks.question_answering.data import QuestionMetadata
+from tf_examples.tasks.question_answering.spans import AnswerFinder, Span, span_logits
+from tf_examples.tasks.question_answering.windows import CHARACTER_ENDS, CHARACTER_STARTS, QUESTION, make_windows
+from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.prediction import write_rows
+from tf_examples.tasks.shared.text.encoder import (
+    ENCODER_INPUTS,
+    check_encoder,
+    encoder_serving,
+    run_encoder,
+    stack_rows,
+    traced_once,
+)
+from tf_examples.tasks.shared.text.inputs import as_question, bad_input
+
+_WINDOW_KEYS = (*ENCODER_INPUTS, CHARACTER_STARTS, CHARACTER_ENDS)
+
+
+class QuestionAnswerer(Predictor):
+    """Answers each question with a span of its passage."""
+
+    def __init__(self, recipe: QuestionAnsweringRecipe, metadata: QuestionMetadata, model: keras.Model) -> None:
+        super().__init__(model)
+        check_encoder(model, recipe, metadata.tokenizer)
+        self.recipe = recipe
+        self.tokenizer = metadata.tokenizer
+        self.finder = AnswerFinder(recipe.max_answer, metadata.may_lack_answers, recipe.null_threshold)
+        self._traced_best_spans = traced_once(self._best_spans, _WINDOW_KEYS)
+
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """Answer questions.
+
+        Args:
+            inputs: Each is `(question, context)`, or a dictionary with those two keys and perhaps an `id`.
+
+        Returns:
+            For each input its `id`, its `question` and the `answer`, which is empty if the model finds none.
+
+        Example:
+            >>> predictor.predict([("Who sings?", "The bird sings.")])[0]["answer"]
+            'The bird'
+        """
+        questions = []
+        for position, value in enumerate(require_list(inputs)):
+            question = as_question(value, position)
+            if question is None:
+                raise bad_input(position, value, "(question, context), or a dictionary with those keys")
+            questions.append(question)
+        return self._answer(questions)
+
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        questions = read_squad(files_in(paths, is_squad_file, "SQuAD file"), self.recipe.data.skip_bad)
+        return write_rows(self._answer(questions), output)
+
+    def serving(self) -> Serving:
+        return encoder_serving(self._start_and_end_logits, self.tokenizer)
+
+    def _answer(self, questions: Sequence[Question]) -> list[dict[str, Any]]:
+        answers = self.finder.answers(self._spans_of(questions), questions)
+        return [
+            {"id": question.id, "question": question.text, "answer": answers[number]}
+            for number, question in enumerate(questions)
+        ]
+
+    def _spans_of(self, questions: Sequence[Question]) -> Iterator[Span]:
+        windows = make_windows(questions, self.tokenizer, self.recipe.data)
+        for block in in_blocks(windows, self.recipe.batch_size):
+            tensors = self._traced_best_spans(stack_rows(block, _WINDOW_KEYS))
+            spans = {key: values.numpy() for key, values in tensors.items()}
+            for row, window in enumerate(block):
+                span = {key: values[row] for key, values in spans.items()}
+                yield {**span, QUESTION: window[QUESTION]}
+
+    def _best_spans(self, batch: Batch) -> Batch:
+        logits = span_logits(run_encoder(self.model, batch, training=False), batch)
+        return self.finder.best_spans(logits, batch)
+
+    def _start_and_end_logits(self, batch: Batch) -> Batch:
+        start_logits, end_logits = tf.unstack(run_encoder(self.model, batch, training=False), axis=2)
+        return {"start_logits": start_logits, "end_logits": end_logits}

@@ -1,0 +1,165 @@
+"""What every text task does with its data: it finds the files, tokenizes them into the cache, and batches by length."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tf_examples.console import say
+from tf_examples.data.cache import cached_folder, stamp
+from tf_examples.data.order import LengthOrder, Order
+from tf_examples.data.source import Source, Stream, digest
+from tf_examples.data.splits import split_files
+from tf_examples.data.text.rows import Row, TokenRows
+from tf_examples.data.text.synthetic import synthetic_folder
+from tf_examples.data.text.tokenizer import Tokenizer, load_tokenizer, train_tokenizer
+from tf_examples.errors import UsageError
+from tf_examples.tasks.definition import Context, Metadata
+from tf_examples.tasks.pipeline import InputPipeline
+from tf_examples.tasks.shared.text.config import TextData
+
+# The fields of `data` that change neither the vocabulary nor the token rows.
+_NOT_IN_CACHE_KEY = {"holdout", "split_seed", "fold", "max_batch_tokens", "pad_to"}
+
+
+@dataclass(frozen=True)
+class TextMetadata(Metadata):
+    """What every text task keeps with a run: its tokenizer."""
+
+    tokenizer: Tokenizer
+
+    def to_json(self) -> dict[str, Any]:
+        return {"vocabulary": f"{self.tokenizer.size} pieces, fingerprint {self.tokenizer.fingerprint}"}
+
+    def save_assets(self, folder: Path) -> None:
+        self.tokenizer.save(folder)
+
+
+@dataclass(frozen=True)
+class SplitFiles:
+    """The files of each split. Either list may be empty."""
+
+    train: list[Path]
+    eval: list[Path]
+
+    def needed(self, context: Context) -> SplitFiles:
+        """Return the files to read. A run that only evaluates leaves out a training split that it does not score."""
+        if self.eval and not context.training:
+            return SplitFiles([], self.eval)
+        return self
+
+    @property
+    def learned_from(self) -> list[Path]:
+        """The files that a vocabulary or the class names come from."""
+        return self.train or self.eval
+
+    @property
+    def scored(self) -> list[Path]:
+        """The files that the evaluation's examples are in. Without a split they are held out of the training files."""
+        return self.eval or self.train
+
+
+def find_files(
+    settings: TextData, context: Context, synthetic_format: str, accept: Callable[[Path], bool]
+) -> SplitFiles:
+    """Find the files of each split.
+
+    Args:
+        settings: The recipe's `data`.
+        context: The task's context.
+        synthetic_format: The format in which `--dataset=synthetic` is written; see `synthetic_folder`.
+        accept: Says whether a file in the data folder is one that the task reads.
+    """
+    if context.data is not None or settings.dataset not in (None, "synthetic"):
+        raise UsageError("text tasks read files; give --data_dir")
+    if settings.dataset:
+        folder = synthetic_folder(synthetic_format, context.cache_dir)
+        settings = settings.model_copy(update={"dir": str(folder)})
+    train, evaluation = split_files(settings, accept, "text file of this task")
+    return SplitFiles(train, evaluation)
+
+
+@dataclass(frozen=True)
+class TextCache:
+    """One task's learned vocabularies and token rows, in the cache folder.
+
+    Attributes:
+        task_key: Sets the task's entries apart from other tasks'. It is in the key of what users have cached.
+        settings: The recipe's `data`.
+        folder: The cache folder.
+    """
+
+    task_key: str
+    settings: TextData
+    folder: Path
+
+    def learned_tokenizer(self, paths: list[Path], read_texts: Callable[[list[Path]], Iterable[str]]) -> Tokenizer:
+        """Return a vocabulary that is learned from `read_texts(paths)`."""
+
+        def learn(folder: Path) -> None:
+            say(f"learning a vocabulary of up to {self.settings.vocab_size:,} pieces")
+            train_tokenizer(read_texts(paths), self.settings.vocab_size).save(folder)
+
+        folder = cached_folder(self.folder, f"vocabulary-1-{self._key(paths)}", learn)
+        tokenizer = load_tokenizer(folder)
+        if tokenizer is None:
+            raise UsageError(f"the cached vocabulary in {folder} is damaged; delete that folder")
+        return tokenizer
+
+    def token_rows(
+        self,
+        paths: list[Path],
+        make_rows: Callable[[list[Path]], Iterable[Row]],
+        tokenizer: Tokenizer,
+        depends_on: tuple[object, ...] = (),
+    ) -> TokenRows | None:
+        """Return the rows of `make_rows(paths)`, or None if there are no paths.
+
+        Args:
+            paths: The files of one split.
+            make_rows: Reads and tokenizes them.
+            tokenizer: The tokenizer that it uses.
+            depends_on: Whatever else the rows depend on, besides the files and the recipe's `data`.
+        """
+        if not paths:
+            return None
+        key = digest(self._key(paths), tokenizer.fingerprint, str(depends_on))
+        return TokenRows(key, functools.partial(make_rows, paths), self.folder, self.settings.pad_to)
+
+    def _key(self, paths: Sequence[Path]) -> str:
+        settings = self.settings.model_dump_json(exclude=_NOT_IN_CACHE_KEY)
+        return digest(self.task_key, [str(path) for path in paths], stamp(_with_namesakes(paths)), settings)
+
+
+def _with_namesakes(paths: Sequence[Path]) -> list[Path]:
+    """Add the files that differ from one of `paths` only in their suffixes, as train.de does from train.en."""
+    stems_by_folder: dict[Path, set[str]] = {}
+    for path in paths:
+        stems_by_folder.setdefault(path.parent, set()).add(_bare_stem(path))
+    files = []
+    for folder, stems in stems_by_folder.items():
+        files += [file for file in folder.iterdir() if _bare_stem(file) in stems]
+    return sorted(files)
+
+
+def _bare_stem(path: Path) -> str:
+    return path.name.split(".")[0]
+
+
+class TextPipeline(InputPipeline):
+    """Batches rows of similar length together, so that little of a batch is padding."""
+
+    def __init__(self, settings: TextData) -> None:
+        self.max_batch_tokens = settings.max_batch_tokens
+
+    def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
+        assert isinstance(source, Source) and source.lengths is not None, "token rows know their lengths"
+        return LengthOrder(source.lengths, batch_size, seed, self.max_batch_tokens)
+
+
+def create_text_pipeline(recipe: Any, data: Any, model: Any) -> InputPipeline:
+    """Return the pipeline of a task whose cached rows are the model's input as they are."""
+    return TextPipeline(recipe.data)

@@ -1,0 +1,106 @@
+"""Classifies or scores new texts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tf_examples.data.delimited import column_key
+from tf_examples.data.splits import files_in
+from tf_examples.data.text.labelled import find_text_columns, is_text_table, read_labelled
+from tf_examples.data.text.rows import in_blocks
+from tf_examples.data.text.table_readers import cell_text
+from tf_examples.errors import UsageError, suggest
+from tf_examples.tasks.base import Batch
+from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.prediction import top_classes, write_rows
+from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
+from tf_examples.tasks.shared.text.inputs import bad_input, is_text_pair
+from tf_examples.tasks.text_classification.config import TextClassificationRecipe
+from tf_examples.tasks.text_classification.data import ClassificationMetadata, encode_examples
+
+_TOP_CLASSES = 5
+
+
+class TextClassifier(Predictor):
+    """Gives each text, or pair of texts, its class or its score."""
+
+    def __init__(self, recipe: TextClassificationRecipe, metadata: ClassificationMetadata, model: keras.Model) -> None:
+        super().__init__(model)
+        check_encoder(model, recipe, metadata.tokenizer)
+        self.recipe = recipe
+        self.metadata = metadata
+        self._traced_outputs = traced_once(self._outputs)
+
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """Classify texts.
+
+        Args:
+            inputs: Each is a text, a pair of texts, or a dictionary with the columns of a table's row.
+
+        Returns:
+            For each input its `text`, and the `label`, `index`, `probability` and `top` classes, or else a `score`.
+
+        Example:
+            >>> predictor.predict(["A fine film.", ("Is it red?", "It is red.")])[0]["label"]
+            'positive'
+        """
+        examples = [self._texts_of(value, position) for position, value in enumerate(require_list(inputs))]
+        results = []
+        for block in in_blocks(examples, self.recipe.batch_size):
+            results += self._predict_batch(block)
+        return results
+
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        return write_rows(self._rows_of_files(paths), output)
+
+    def serving(self) -> Serving:
+        return encoder_serving(self._outputs, self.metadata.tokenizer)
+
+    def _outputs(self, batch: Batch) -> Batch:
+        logits = run_encoder(self.model, batch, training=False)
+        if self.metadata.is_regression:
+            return {"score": logits[:, 0]}
+        return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
+
+    def _predict_batch(self, examples: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
+        rows = encode_examples(examples, self.metadata.tokenizer, self.recipe.data.max_length)
+        outputs = self._traced_outputs(stack_rows(rows))
+        if self.metadata.is_regression:
+            results = [{"score": score} for score in outputs["score"].numpy().tolist()]
+        else:
+            class_names = self.metadata.class_names
+            results = [top_classes(row, class_names, _TOP_CLASSES) for row in outputs["probabilities"].numpy()]
+        return [{"text": "\t".join(texts), **result} for texts, result in zip(examples, results, strict=True)]
+
+    def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
+        settings = self.recipe.data
+        for path in files_in(paths, is_text_table, "text file"):
+            examples = read_labelled([path], settings.text, settings.label, with_labels=False)
+            for block in in_blocks(examples, self.recipe.batch_size):
+                results = self._predict_batch([example.texts for example in block])
+                for example, result in zip(block, results, strict=True):
+                    yield {"file": str(path), "line": example.line, **result}
+
+    def _texts_of(self, value: Any, position: int) -> list[str]:
+        if isinstance(value, str):
+            return [value.strip()]
+        if is_text_pair(value):
+            return [text.strip() for text in value]
+        if isinstance(value, Mapping):
+            return self._texts_of_row(value, position)
+        raise bad_input(position, value, "a text, a pair of texts or a dictionary of columns")
+
+    def _texts_of_row(self, row: Mapping[Any, Any], position: int) -> list[str]:
+        cells = {column_key(str(name)): cell_text(value) for name, value in row.items()}
+        columns = {key: [cell] for key, cell in cells.items()}
+        keys = find_text_columns(columns, self.recipe.data.text, self.recipe.data.label)
+        missing = [key for key in keys if key not in cells]
+        if missing:
+            raise UsageError(f"input {position} has no {missing[0]}; {suggest(missing[0], cells)}")
+        return [cells[key] for key in keys]

@@ -1,0 +1,97 @@
+"""Writes a text for each new source."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tf_examples.data.splits import files_in
+from tf_examples.data.text.rows import in_blocks, padded
+from tf_examples.models.language import names
+from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.prediction import write_rows
+from tf_examples.tasks.shared.text.data import TextMetadata
+from tf_examples.tasks.shared.text.inputs import as_question, bad_input
+from tf_examples.tasks.text_to_text.config import TextToTextRecipe
+from tf_examples.tasks.text_to_text.data import encode_sources, is_pair_file, read_pairs
+from tf_examples.tasks.text_to_text.generation import TextGenerator
+from tf_examples.tasks.text_to_text.readers.pairs import PairOptions
+from tf_examples.tasks.text_to_text.readers.squad import question_prompt
+
+_BATCH_SIZE = 32
+_SIGNATURE = (
+    tf.TensorSpec([None, None], tf.int32, names.SOURCE_IDS),
+    tf.TensorSpec([None, None], tf.int32, names.SOURCE_MASK),
+)
+
+
+class TextWriter(Predictor):
+    """Generates a text for each source."""
+
+    def __init__(self, recipe: TextToTextRecipe, metadata: TextMetadata, model: keras.Model) -> None:
+        super().__init__(model)
+        self.settings = recipe.data
+        self.tokenizer = metadata.tokenizer
+        self.generator = TextGenerator(recipe, self.tokenizer)
+        self._traced_generate = tf.function(self._generate, input_signature=_SIGNATURE, autograph=False)
+
+    def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
+        """Generate texts.
+
+        Args:
+            inputs: Source texts. For a model that was trained on SQuAD, an input may also be `(question, context)`,
+                or a dictionary with those two keys.
+
+        Returns:
+            For each input its `source` and the generated `text`. An empty source gives an empty text.
+
+        Example:
+            >>> predictor.predict(["A dog runs."])[0]["text"]
+            'Ein Hund rennt.'
+        """
+        sources = [_source_of(value, position) for position, value in enumerate(require_list(inputs))]
+        return list(self._results(sources))
+
+    def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
+        return write_rows(self._rows_of_files(paths), output)
+
+    def serving(self) -> Serving:
+        """The export takes the tokenizer's ids, with their end mark, and gives the generated `ids`."""
+        source_ids = np.random.default_rng(0).integers(2, self.tokenizer.size, (2, 5))
+        # The first row ends in padding.
+        source_mask = np.tri(2, 5, 3, int)
+        return Serving(self._generate, list(_SIGNATURE), [source_ids, source_mask])
+
+    def _generate(self, source_ids: tf.Tensor, source_mask: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"ids": self.generator.generate(self.model, source_ids, source_mask)}
+
+    def _results(self, sources: Iterable[str]) -> Iterator[dict[str, Any]]:
+        for block in in_blocks(sources, _BATCH_SIZE):
+            encoded = encode_sources(block, self.tokenizer, self.settings)
+            masks = [[1] * len(token_ids) for token_ids in encoded]
+            generated = self._traced_generate(padded(encoded), padded(masks))["ids"].numpy()
+            for source, generated_ids in zip(block, generated, strict=True):
+                yield {"source": source, "text": self.generator.decode(generated_ids) if source else ""}
+
+    def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
+        options = PairOptions(self.settings, self.tokenizer, with_targets=False)
+        for path in files_in(paths, functools.partial(is_pair_file, self.settings), "text file"):
+            sources = (pair.source for pair in read_pairs([path], options))
+            for result in self._results(sources):
+                yield {"file": str(path), **result}
+
+
+def _source_of(value: Any, position: int) -> str:
+    if isinstance(value, str):
+        return value.strip()
+    question = as_question(value, position)
+    if question is None:
+        raise bad_input(position, value, "a text, (question, context), or a dictionary with those two keys")
+    return question_prompt(question)

@@ -1,0 +1,74 @@
+"""Parallel text: two files, such as train.en and train.de, with a sentence and its translation on the same line.
+
+Only the recipe says which suffix is the source's, so this format is not registered. It is what a file is taken for
+when no registered reader recognises it.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tf_examples.data.lines import plain_suffix, read_lines
+from tf_examples.errors import UsageError
+from tf_examples.tasks.text_to_text.config import PairData
+from tf_examples.tasks.text_to_text.readers.pairs import Pair, PairOptions
+
+_DEFAULT_SOURCE = "en"
+_DEFAULT_TARGET = "de"
+
+
+def is_source_file(path: Path, settings: PairData) -> bool:
+    """Return whether the file's suffix is the source language."""
+    language = settings.source or _DEFAULT_SOURCE
+    return plain_suffix(path) == f".{language.lower()}"
+
+
+def read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
+    """Yield the pairs of the source files `paths`. Without targets every line is one, even an empty line."""
+    if options.with_targets:
+        texts = read_parallel(paths, options.settings.target or _DEFAULT_TARGET)
+    else:
+        texts = _sources_alone(paths)
+    for number, (source, target) in enumerate(texts):
+        yield Pair(source, [target], group=number)
+
+
+def read_parallel(source_files: Sequence[Path], target_language: str) -> Iterator[tuple[str, str]]:
+    """Yield each sentence with its translation. A pair with an empty side is passed over."""
+    for source_file in source_files:
+        target_file = _target_file(source_file, target_language)
+        for source, target in itertools.zip_longest(_stripped_lines(source_file), _stripped_lines(target_file)):
+            if source and target:
+                yield source, target
+            # One file may end in more blank lines than the other.
+            elif None in (source, target) and (source or target):
+                raise UsageError(
+                    f"{source_file} has {_count_lines(source_file):,} lines and {target_file} has "
+                    f"{_count_lines(target_file):,}; they should be equal"
+                )
+
+
+def _sources_alone(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:
+    for path in paths:
+        for line in _stripped_lines(path):
+            yield line, ""
+
+
+def _target_file(source_file: Path, language: str) -> Path:
+    """Either file may be gzipped, and letter case does not matter."""
+    stem = source_file.name[: source_file.name.lower().rindex(plain_suffix(source_file))]
+    name = f"{stem}.{language}"
+    matches = [path for path in source_file.parent.iterdir() if path.name.lower().removesuffix(".gz") == name.lower()]
+    if not matches:
+        raise UsageError(f"{source_file} has no {name} beside it")
+    return min(matches)
+
+
+def _stripped_lines(path: Path) -> Iterator[str]:
+    return (line.strip() for _, line in read_lines(path))
+
+
+def _count_lines(path: Path) -> int:
+    return sum(1 for _ in read_lines(path))

@@ -1,0 +1,23 @@
+"""SQuAD's questions as pairs: the source holds a question and its passage, and the target is the answer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tf_examples.data.readers import Reader
+from tf_examples.data.text.squad import Question, is_squad_file, read_squad
+from tf_examples.tasks.text_to_text.readers.pairs import Pair, PairOptions
+
+
+def question_prompt(question: Question) -> str:
+    """Return the source text that asks `question`."""
+    return f"answer_me: {question.text} context: {question.context}"
+
+
+def _read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
+    for question in read_squad(paths, options.settings.skip_bad):
+        yield Pair(question_prompt(question), question.answers or [""], group=question.article)
+
+
+READER = Reader(recognizes=is_squad_file, read=_read_pairs)
