@@ -11,12 +11,17 @@ from hypothesis import strategies as st
 from support import sample
 
 from tf_examples import UsageError
-from tf_examples.data.text.corpus import packed, record_rows
 from tf_examples.data.text.labelled import read_labelled
-from tf_examples.data.text.parallel import read_parallel
-from tf_examples.data.text.squad import answer_scores, read_squad
-from tf_examples.data.text.tensor2tensor import Subwords, record_pairs
-from tf_examples.data.text.tokenizer import train_tokenizer
+from tf_examples.data.text.squad import read_squad
+from tf_examples.data.text.subwords import Subwords
+from tf_examples.data.text.tokenizer import EncoderInput, train_tokenizer
+from tf_examples.tasks.pretraining.packing import pack_sequences
+from tf_examples.tasks.pretraining.readers.bert_records import record_rows
+from tf_examples.tasks.pretraining.readers.corpus import STORED_MLM_LABELS, STORED_PAIR_LABELS
+from tf_examples.tasks.shared.text.answer_scores import answer_scores
+from tf_examples.tasks.text_classification.data import encode_examples
+from tf_examples.tasks.text_to_text.readers.parallel import read_parallel
+from tf_examples.tasks.text_to_text.readers.tensor2tensor import record_pairs
 
 CLEAN = 'sentence\tlabel\nIt is "fine", really\t1\nKöln; 5" of rain\t0\n'
 
@@ -96,10 +101,14 @@ def test_squad_scores():
 
 @given(st.lists(st.integers(3, 20), max_size=40), st.integers(1, 4))
 def test_packing_keeps_every_sequence_whole(lengths, most):
-    rows = packed([([number] * length, [0] * length) for number, length in enumerate(lengths)], 20, most)
+    sequences = [EncoderInput([number] * length, [0] * length) for number, length in enumerate(lengths)]
+    rows = pack_sequences(sequences, 20, most)
     assert all(len(row["mask"]) <= 20 and max(row["mask"]) <= most for row in rows)
-    runs = {(ids[n], mask.count(mask[n])) for ids, _, mask in map(dict.values, rows) for n in range(len(ids))}
-    assert sorted(runs) == list(enumerate(lengths))
+    found = set()
+    for row in rows:
+        for token_id, sequence_number in zip(row["token_ids"], row["mask"], strict=True):
+            found.add((token_id, row["mask"].count(sequence_number)))
+    assert sorted(found) == list(enumerate(lengths))
 
 
 def test_berts_records_plain_and_packed():
@@ -107,9 +116,11 @@ def test_berts_records_plain_and_packed():
     plain |= {"masked_lm_positions": [1, 0], "masked_lm_ids": [7, 0], "masked_lm_weights": [1, 0]}
     pack = {"positions": [0, 1, 2, 0, 1, 2, 0], "next_sentence_positions": [0, 3], "next_sentence_weights": [1, 1]}
     paths = records("a", plain | {"next_sentence_labels": [1]}, plain | pack | {"next_sentence_labels": [0, 1]})
-    first, second = ({key: values.tolist() for key, values in row.items()} for row in record_rows(paths, 10))
-    assert (first["given_words"], first["given_order"]) == ([0, 8, 0, 0, 0, 0], [2, 0, 0, 0, 0, 0])
-    assert (second["mask"], second["given_order"]) == ([1, 1, 1, 2, 2, 2], [1, 0, 0, 2, 0, 0])
+    first, second = record_rows(paths, 10)
+    assert first[STORED_MLM_LABELS].tolist() == [0, 8, 0, 0, 0, 0]
+    assert first[STORED_PAIR_LABELS].tolist() == [2, 0, 0, 0, 0, 0]
+    assert second["mask"].tolist() == [1, 1, 1, 2, 2, 2]
+    assert second[STORED_PAIR_LABELS].tolist() == [1, 0, 0, 2, 0, 0]
     with pytest.raises(UsageError, match=r"record 0 .* vocabulary of 9"):
         list(record_rows(paths, 9))
 
@@ -132,4 +143,20 @@ def test_tensor2tensors_packs_come_apart():
 def test_text_that_spells_a_special_token_stays_text():
     tokenizer = train_tokenizer(["say [SEP] twice"] * 3, 64)
     (ids,) = tokenizer.encode(["say [SEP]"])
-    assert tokenizer.special("end") not in ids and tokenizer.decode(ids) == "say [SEP]"
+    assert tokenizer.end_id not in ids
+    assert tokenizer.decode(ids) == "say [SEP]"
+
+
+def test_the_longer_text_of_a_pair_is_cut_first():
+    tokenizer = train_tokenizer(["a b"] * 3, 64)
+    long = "a " * 20
+    rows = encode_examples([(long, "b b"), ("b b", long), (long, long), (long,)], tokenizer, max_length=13)
+    assert [len(row["token_ids"]) for row in rows] == [13] * 4
+    # The second part's tokens, with its end mark.
+    assert [sum(row["token_types"]) for row in rows] == [3, 9, 6, 0]
+
+
+def test_colas_label_is_found_without_a_header():
+    path = written("cola.tsv", "gj04\t1\t\tThe pond froze solid.\ngj04\t0\t*\tThey drank the pub.\n" * 3)
+    rows = [(*row.texts, row.label) for row in read_labelled([path], [], None)]
+    assert rows == [("The pond froze solid.", "1"), ("They drank the pub.", "0")] * 3
