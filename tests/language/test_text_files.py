@@ -91,7 +91,7 @@ def test_an_answer_away_from_its_offset_is_reported():
     path = written("a.json", json.dumps({"data": [{"paragraphs": [{"context": "a cat", "qas": asked}]}]}), "utf-16")
     with pytest.raises(UsageError, match="q3: 'cat' is not at 3"):
         read_squad([path])
-    assert [question.name for question in read_squad([path], skip_bad=True)] == ["q2"]
+    assert [question.id for question in read_squad([path], skip_bad=True)] == ["q2"]
 
 
 def test_squad_scores():
