@@ -56,9 +56,12 @@ def load_teacher(
     name = recipe.distillation.teacher
     if not name or not data.for_training:
         return None
-    path = locate(name)
-    family = read_settings(path).get("model_type") or run_arguments(path).get("name")
-    model = create_model(str(family), weights=path, **model_arguments)
+    try:
+        path = locate(name)
+        family = read_settings(path).get("model_type") or run_arguments(path).get("name")
+        model = create_model(str(family), weights=path, **model_arguments)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"distillation.teacher: {name} does not load as an encoder: {error}") from error
 
     missing = [layer for layer in load_report(model).new_layers if layer not in _OPTIONAL_LAYERS]
     if missing:
