@@ -5,16 +5,20 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
-.PHONY: help demo check test test-all lint
+.PHONY: help demo docs check test test-all lint
 
 help:
 	@echo "make demo    train a ResNet on handwritten digits, over two ranks"
+	@echo "make docs    write the manual's two reference pages from the code"
 	@echo "make check   lint, and run the quick tests"
 	@echo "make test    lint, build Horovod and the vendors' stacks, and run the tests"
 	@echo "make test-all  also download checkpoints, compare them with PyTorch, and try every family on every task"
 
 demo: $(VENV)/.base
 	$(BIN)/tf-examples launch --np=2 -- train --model=resnet --recipe=demo
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate_reference.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
