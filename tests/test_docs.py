@@ -1,20 +1,28 @@
-"""The manual's links, and its commands: each resolves as written, and runs at `tiny` size."""
+"""The manual's links, its generated pages, and its examples: the guides run as written, and the rest at `tiny` size."""
 
+import ast
 import json
 import re
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
 from pictures import class_folders
-from support import ROOT
+from support import ROOT, logged, run
 
+from docs import generate_reference
 from tf_examples.cli.flags import FlagValues, define_options, options_from, parse
 from tf_examples.cli.main import dispatch
 from tf_examples.config.families import family_of, public_families
 from tf_examples.config.resolve import resolve
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Each of these has a test below that follows it from top to bottom.
+GUIDES = ("tutorial", "training", "own-models", "plugins", "CONTRIBUTING")
+OTHER_PAGES = [page for page in PAGES if page.stem not in GUIDES]
 # These name files and checkpoints that a test does not have, or hardware.
 REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device)=.*|--set|data\..*"
 
@@ -39,7 +47,7 @@ def at_tiny_size(command):
 def sessions():
     """A training command with those that use its run. Of two that come to the same, one is enough."""
     found = {}
-    for page in PAGES:
+    for page in OTHER_PAGES:
         commands = [at_tiny_size(command) for command in commands_of(page)]
         # particleflow's command needs its YAML files, and the real launch a process; both have tests of their own.
         commands = [words for words in commands if words[0] not in ("mlpf", "launch") or "--dry_run" in words]
@@ -53,10 +61,50 @@ def sessions():
     return list(found.values())
 
 
-def test_links_lead_somewhere_and_reach_every_page():
-    links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert {(page.parent / link).resolve() for page, link in links} >= {page.resolve() for page in PAGES[1:]}
-    assert [link for page, link in links if not (page.parent / link).exists()] == []
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def links_of(page):
+    """Each link within the repository, as its file and its anchor."""
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose_of(page))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in links]
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, anchor in set(links_of(page)):
+        assert file.exists()
+        assert not anchor or anchor in anchors_of(file), f"{file.name} has no heading #{anchor}"
+
+
+def test_the_readme_reaches_every_page():
+    readme, *others = PAGES
+    assert {page.resolve() for page in others} - {file for file, _ in links_of(readme)} == set()
+
+
+def test_the_generated_pages_are_current():
+    stale = [path.name for path, text in generate_reference.pages().items() if path.read_text() != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_every_public_name_flag_and_recipe_field_is_documented():
+    for text in generate_reference.pages().values():
+        heading = ""
+        for line in text.splitlines():
+            if line.startswith("#"):
+                heading = line
+            assert generate_reference.MISSING not in line, heading
+
+
+def test_a_field_without_a_docstring_is_noticed():
+    fields = ast.parse('first: int\nsecond: int = 2\n"""The second."""\nthird: int').body
+    assert generate_reference.attribute_docstrings(fields) == {"first": "", "second": "The second.", "third": ""}
 
 
 def test_the_models_page_names_every_preset():
@@ -65,7 +113,7 @@ def test_the_models_page_names_every_preset():
 
 
 def test_the_training_commands_resolve_as_written():
-    commands = [command for page in PAGES for command in commands_of(page) if command[0] == "train"]
+    commands = [command for page in OTHER_PAGES for command in commands_of(page) if command[0] == "train"]
     assert len(commands) > 30
     for command in commands:
         define_options(flags := FlagValues())
@@ -82,3 +130,69 @@ def test_the_commands_run(session, capsys):
         assert dispatch(command) == 0, command
         printed = capsys.readouterr().out
         assert json.loads(printed)["step"] == 1 if command[0] == "train" else printed.strip(), command
+
+
+def follow(page, *heading, env=None):
+    """In a process of its own, since a page may register components. Returns what it printed."""
+    job = run([sys.executable, ROOT / "tests" / "follow_page.py", ROOT / page, *heading], env)
+    assert job.wait() == 0, job.stderr
+    return job.stdout
+
+
+def result_of(model_dir):
+    return json.loads(Path(model_dir, "result.json").read_text())
+
+
+def recipe_of(model_dir):
+    return yaml.safe_load(Path(model_dir, "config.yaml").read_text())
+
+
+@pytest.mark.slow
+def test_the_tutorial():
+    printed = follow("docs/tutorial.md")
+    assert result_of("run")["world_size"] == 2
+    assert result_of("run")["metrics"]["accuracy"] > 0.95
+    assert json.loads(Path("run/predictions/predictions.jsonl").read_text())["label"] == "7"
+    assert re.search(r"^7 [01]\.\d+$", printed, re.MULTILINE)
+    assert result_of("own_run")["metrics"]["accuracy"] > 0.9
+    epochs = Path("epochs.csv").read_text().splitlines()[1:]
+    assert len(epochs) == len(logged("short_run", "eval")) < 25
+
+
+@pytest.mark.slow
+def test_the_page_on_training():
+    dry_run, trained, best, resumed = map(json.loads, follow("docs/training.md").splitlines())
+    assert dry_run["recipe"]["model"]["name"] == "resnet20"
+    assert dry_run["recipe"]["optimizer"]["beta_2"] == 0.99
+    losses = [record["loss"] for record in logged("run", "eval") if record["step"] <= trained["step"]]
+    assert best["metrics"]["loss"] == pytest.approx(min(losses), rel=1e-4)
+    assert resumed["step"] == 30
+
+
+@pytest.mark.slow
+def test_the_page_on_own_models():
+    printed = follow("docs/own-models.md")
+    assert result_of("run")["metrics"]["accuracy"] > 0.9
+    assert "worst_pixel" in printed
+    assert json.loads(printed.splitlines()[-1])["metrics"] == pytest.approx(result_of("focal_run")["metrics"])
+
+
+@pytest.mark.slow
+def test_the_page_on_plugins():
+    Path("examples").symlink_to(ROOT / "examples")
+    printed = follow("docs/plugins.md")
+    assert result_of("run")["metrics"]["residual_noise"] < 1
+    assert result_of("sums_run")["metrics"]["loss"] < 0.1
+    assert recipe_of("sums_run")["optimizer"]["name"] == "lion"
+    assert printed.splitlines()[-1].startswith(f"{result_of('sums_run')['step']} {{'loss'")
+
+
+@pytest.mark.slow
+def test_the_examples_for_contributors_train_in_a_copy_of_the_source():
+    for folder in ("tf_examples", "models"):
+        shutil.copytree(ROOT / folder, folder, symlinks=True)
+    follow("CONTRIBUTING.md", "## Adding a model", env={"PYTHONPATH": str(Path.cwd())})
+    assert result_of("perceptron_run")["metrics"]["accuracy"] > 0.9
+    assert result_of("quantile_run")["metrics"]["coverage_gap"] < 0.06
+    assert recipe_of("adagrad_run")["optimizer"]["name"] == "adagrad"
+    assert result_of("adagrad_run")["metrics"]["accuracy"] > 0.9
