@@ -138,8 +138,19 @@ READERS.add("imagenet_records", "data.classification.records:READER", kind="labe
 READERS.add("class_folders", "data.classification.folders:READER", kind="labelled_images")
 
 # Images with boxes.
+READERS.add("coco_records", "tasks.detection.readers.coco_records:READER", kind="annotated_images")
+READERS.add("pascal_voc", "tasks.detection.readers.voc:READER", kind="annotated_images")
+READERS.add("coco", "tasks.detection.readers.coco:READER", kind="annotated_images")
 
 # Images and volumes with masks.
+READERS.add("decathlon", "tasks.segmentation.readers.decathlon:READER", kind="masked_images")
+READERS.add("brats_records", "tasks.segmentation.readers.brats_records:READER", kind="masked_images")
+READERS.add("mask_lists", "tasks.segmentation.readers.lists:READER", kind="masked_images")
+READERS.add("mask_folders", "tasks.segmentation.readers.folders:READER", kind="masked_images")
+
+# Two sets of images that are not paired.
+READERS.add("unpaired_tfds", "tasks.image_translation.readers.tfds:READER", kind="unpaired_images")
+READERS.add("unpaired_folders", "tasks.image_translation.readers.folders:READER", kind="unpaired_images")
 
 # Tables.
 READERS.add("tfrecord_table", "data.tables.readers.records:READER", kind="table")

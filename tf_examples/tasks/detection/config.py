@@ -9,67 +9,97 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
 
 
-class SceneData(DataSection):
-    # Height and width. A picture keeps its shape and is padded, unless it is stretched.
+class DetectionDataSection(DataSection):
+    """Where the annotated images are, and how they are resized and augmented."""
+
     size: Annotated[list[PositiveInt], Field(min_length=2, max_length=2)] | None = None
+    """The height and width of the model's input; by default the model's own."""
     stretch: bool = False
-    # Training sees at most this many objects of a picture.
+    """Stretch each image to that size, instead of keeping its shape and padding it."""
     max_objects: PositiveInt = 100
-    # Use only the first pictures of each split.
+    """Training sees at most this many objects of an image."""
     first: PositiveInt | None = None
+    """Use only this many images from the start of each split."""
     skip_bad: bool = False
+    """Leave out missing and damaged images with a warning, instead of stopping."""
     synthetic_examples: PositiveInt = 1000
+    """How many training images `--dataset=synthetic` generates."""
 
     flip: bool = True
+    """Mirror half of the training images left to right."""
     flip_vertically: bool = False
+    """Mirror half of the training images top to bottom."""
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
+    """The least and the greatest random factor by which a training image is scaled."""
     ssd_crop: bool = False
-    # 1 is SSD's jitter of brightness, contrast, saturation and hue.
+    """Take SSD's random crops, each of which holds the centre of an object."""
     colour: Annotated[float, Field(ge=0, le=2)] = 0.0
+    """The strength of random changes to brightness, contrast, saturation and hue, where 1 is SSD's."""
 
 
-class AnchorLoss(Section):
-    # `mined` is a softmax with three hard negatives to a positive; `sampled` is a proposal network's.
+class AnchorLossSection(Section):
+    """How anchors are matched to objects, and the losses of their classes and boxes."""
+
     kind: Literal["focal", "mined", "sampled"] = "focal"
-    # An anchor is background below the first overlap, and an object from the second on.
+    """The class loss: RetinaNet's `focal`, SSD's softmax with `mined` hard negatives, or Mask R-CNN's `sampled`."""
     overlaps: tuple[Fraction, Fraction] = (0.5, 0.5)
+    """An anchor is background below the first IoU, an object from the second on, and ignored between them."""
     alpha: Fraction = 0.25
+    """The focal loss's weight for a true class; the other classes get one minus this."""
     gamma: NonNegativeFloat = 1.5
+    """The focal loss's exponent, which makes easy anchors count less."""
     samples: PositiveInt = 256
+    """How many anchors of an image the `sampled` loss draws, at most half of them objects."""
     box_weight: NonNegativeFloat = 12.5
+    """The weight of the box loss beside the class loss."""
     box_delta: PositiveFloat = 0.1
+    """The error at which the boxes' Huber loss turns from quadratic to linear."""
 
 
-class Regions(Section):
+class RegionsSection(Section):
     """How Mask R-CNN samples its proposals in training."""
 
     candidates: PositiveInt = 2000
+    """This many of each level's best proposals go into non-maximum suppression."""
     samples: PositiveInt = 512
+    """How many regions of an image the second stage trains on."""
     object_share: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """At most this share of those regions are objects."""
     overlap: Fraction = 0.5
-    # True masks are kept at this size, over their boxes.
+    """A region is an object from this IoU on."""
     mask_size: PositiveInt = 112
+    """The side at which a ground-truth mask is kept over its box."""
 
 
-class Selection(Section):
-    """See `models.detection.detector.Selection`."""
+class SelectionSection(Section):
+    """Which of a detector's many boxes are kept in evaluation and prediction."""
 
     least_score: Fraction = 0.05
+    """A box must score more than this."""
     candidates: PositiveInt = 1000
+    """This many of the best boxes go into non-maximum suppression."""
     overlap: Fraction = 0.5
+    """The IoU above which the worse of two boxes of one class is suppressed."""
     most: PositiveInt = 100
+    """The most detections in one image."""
     proposal_candidates: PositiveInt = 1000
+    """For Mask R-CNN, this many of each level's best proposals go into non-maximum suppression."""
     proposal_overlap: Fraction = 0.7
+    """The IoU above which the worse of two proposals of one level is suppressed, in training too."""
     proposals: PositiveInt = 1000
+    """How many proposals are kept for the second stage, in training too."""
 
 
 class DetectionRecipe(Recipe):
-    data: SceneData = Field(default_factory=SceneData)
-    loss: AnchorLoss = Field(default_factory=AnchorLoss)
-    regions: Regions = Field(default_factory=Regions)
-    selection: Selection = Field(default_factory=Selection)
-    # Pictures show the detections from this score on.
+    """The recipe of a detector."""
+
+    data: DetectionDataSection = Field(default_factory=DetectionDataSection)
+    """The images and their augmentation."""
+    loss: AnchorLossSection = Field(default_factory=AnchorLossSection)
+    """The losses of the anchors."""
+    regions: RegionsSection = Field(default_factory=RegionsSection)
+    """The training of Mask R-CNN's second stage."""
+    selection: SelectionSection = Field(default_factory=SelectionSection)
+    """Which boxes are kept."""
     shown_score: Fraction = 0.4
-
-
-RECIPE = DetectionRecipe
+    """Pictures show the detections from this score on."""

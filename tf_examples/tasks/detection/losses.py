@@ -1,116 +1,123 @@
-"""Targets and losses of anchors, and of Mask R-CNN's regions. Each loss has one value for each picture."""
+"""The losses of anchors, and of Mask R-CNN's regions. Each has one value for each image."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
-from tf_examples.models.detection.anchors import Anchors
-from tf_examples.models.detection.boxes import centres_and_sides, encode, match
-from tf_examples.models.detection.detector import Detector, Outputs
-from tf_examples.models.detection.mask_rcnn import REGION_BOX_SCALES
-from tf_examples.models.detection.roi_align import bin_centres
+from tf_examples.models.detection.boxes import encode
+from tf_examples.models.detection.detector import Outputs
+from tf_examples.models.detection.mask_rcnn import REGION_BOX_SCALES, RoiHeads
 from tf_examples.models.layers.indexing import rows_at
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.detection.config import AnchorLoss, Regions
+from tf_examples.tasks.detection.config import AnchorLossSection
+from tf_examples.tasks.detection.targets import (
+    BACKGROUND,
+    IGNORED,
+    SampledRegions,
+    as_floats,
+    choose_highest,
+    mask_targets,
+)
 
-# Classes count from 1.
-BACKGROUND, IGNORED = 0, -1
-_HARD_NEGATIVES = 3
+_NEGATIVES_PER_POSITIVE = 3
+_REGION_HUBER_DELTA = 1.0
 
 
-def _floats(flags: tf.Tensor) -> tf.Tensor:
-    return tf.cast(flags, tf.float32)
+def anchor_count(batch: Batch, settings: AnchorLossSection) -> tf.Tensor:
+    """Return what each image's anchor losses are divided by: its sampled anchors, or else its positive ones.
+
+    An image without any counts as one.
+    """
+    labels = batch["anchor_classes"]
+    is_counted = labels > IGNORED if settings.kind == "sampled" else labels > BACKGROUND
+    return tf.maximum(1, tf.math.count_nonzero(is_counted, 1, dtype=tf.int32))
+
+
+def anchor_losses(outputs: Outputs, batch: Batch, settings: AnchorLossSection) -> dict[str, tf.Tensor]:
+    """Return the `class` and `box` losses, [batch], each summed over an image's anchors."""
+    labels = batch["anchor_classes"]
+    if settings.kind == "mined":
+        class_losses = _mined_softmax_losses(outputs["logits"], labels, anchor_count(batch, settings))
+    else:
+        class_losses = _sigmoid_losses(outputs["logits"], labels, settings)
+    box_errors = outputs["deltas"] - batch["anchor_deltas"]
+    box_losses = _huber(box_errors, settings.box_delta) * as_floats(labels > BACKGROUND)
+    return {"class": tf.reduce_sum(class_losses, 1), "box": settings.box_weight * tf.reduce_sum(box_losses, 1)}
+
+
+def _mined_softmax_losses(logits: tf.Tensor, labels: tf.Tensor, positives: tf.Tensor) -> tf.Tensor:
+    """SSD's hard negative mining: of the background anchors, only those with the highest losses count."""
+    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, BACKGROUND), logits)
+    negatives = _NEGATIVES_PER_POSITIVE * positives[:, None]
+    is_hard_negative = choose_highest(tf.stop_gradient(losses), labels == BACKGROUND, negatives)
+    return losses * as_floats((labels > BACKGROUND) | is_hard_negative)
+
+
+def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor, settings: AnchorLossSection) -> tf.Tensor:
+    """Binary cross-entropy for each class, with the focal loss's weights if the settings ask for them."""
+    is_true_class = labels[..., None] == tf.range(1, logits.shape[2] + 1)
+    wrong_logits = tf.where(is_true_class, -logits, logits)
+    losses = tf.nn.softplus(wrong_logits)
+    if settings.kind == "focal":
+        # The chance of the wrong answer is raised to gamma through its logarithm, since a power has no gradient at 0.
+        log_wrong = wrong_logits - losses
+        balance = tf.where(is_true_class, settings.alpha, 1 - settings.alpha)
+        losses *= balance * tf.exp(settings.gamma * log_wrong)
+    return tf.reduce_sum(losses, 2) * as_floats(labels != IGNORED)
+
+
+def region_losses(
+    heads: RoiHeads, levels: Sequence[tf.Tensor], regions: SampledRegions, true_masks: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """Run Mask R-CNN's second stage on the sampled regions.
+
+    Args:
+        heads: The second stage.
+        levels: The feature pyramid.
+        regions: The regions and their targets.
+        true_masks: The batch's `masks`.
+
+    Returns:
+        The `region_class`, `region_box` and `mask` losses, [batch], each a mean over an image's regions.
+    """
+    logits, deltas_by_class = heads.classify(levels, regions.boxes)
+    class_losses = tf.nn.sparse_softmax_cross_entropy_with_logits(regions.classes, logits) * as_floats(regions.is_used)
+
+    # The background's row of this is all zeros, so its box has no loss.
+    is_own_class = tf.one_hot(regions.classes - 1, deltas_by_class.shape[2])
+    deltas = tf.reduce_sum(deltas_by_class * is_own_class[..., None], 2)
+    true_deltas = encode(regions.true_boxes, regions.boxes, REGION_BOX_SCALES)
+    box_losses = _huber(deltas - tf.where(regions.is_object[..., None], true_deltas, 0.0), _REGION_HUBER_DELTA)
+
+    mask_losses = _mask_losses(heads, levels, regions, true_masks)
+    used_count = _count_at_least_one(regions.is_used)
+    return {
+        "region_class": tf.reduce_sum(class_losses, 1) / used_count,
+        "region_box": tf.reduce_sum(box_losses, 1) / used_count,
+        "mask": tf.reduce_sum(mask_losses, 1) / _count_at_least_one(regions.is_object),
+    }
+
+
+def _mask_losses(
+    heads: RoiHeads, levels: Sequence[tf.Tensor], regions: SampledRegions, true_masks: tf.Tensor
+) -> tf.Tensor:
+    # The objects come first, so the costly mask head runs on the first few regions only.
+    first = slice(regions.max_objects)
+    boxes = regions.boxes[:, first]
+    logits = heads.segment(levels, boxes, regions.classes[:, first] - 1)
+    masks = rows_at(true_masks, regions.matches[:, first])
+    targets = mask_targets(masks, regions.true_boxes[:, first], boxes, logits.shape[2])
+    losses = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(targets, logits), [2, 3])
+    return losses * as_floats(regions.is_object[:, first])
+
+
+def _count_at_least_one(flags: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(1.0, tf.reduce_sum(as_floats(flags), 1))
 
 
 def _huber(errors: tf.Tensor, delta: float) -> tf.Tensor:
-    near = tf.minimum(tf.abs(errors), delta)
-    return tf.reduce_sum(near * (tf.abs(errors) - near / 2), -1)
-
-
-def _among_best(scores: tf.Tensor, counts: tf.Tensor | int) -> tf.Tensor:
-    """Flags for the `counts` highest scores above 0, on the last axis."""
-    ranks = tf.argsort(tf.argsort(scores, direction="DESCENDING", stable=True), stable=True)
-    return (ranks < counts) & (scores > 0)
-
-
-def anchor_targets(example: Batch, anchors: Anchors, settings: AnchorLoss) -> Batch:
-    """For one picture, in the input pipeline."""
-    count = tf.maximum(1, tf.math.count_nonzero(example["classes"], dtype=tf.int32))
-    boxes, classes = example["boxes"][:count], example["classes"][:count]
-    own, overlap = (
-        x[0] for x in match(tf.constant(anchors.boxes[None]), boxes[None], classes[None] > 0, force_match=True)
-    )
-    labels = tf.where(overlap >= settings.overlaps[1], tf.gather(classes, own), BACKGROUND)
-    labels = tf.where((labels == BACKGROUND) & (overlap >= settings.overlaps[0]), IGNORED, labels)
-    if settings.kind == "sampled":
-        draws = tf.random.stateless_uniform(tf.shape(labels), example["seed"], 1, 2)
-        objects = _among_best(draws * _floats(labels > 0), settings.samples // 2)
-        rest = settings.samples - tf.math.count_nonzero(objects, dtype=tf.int32)
-        labels = tf.where(objects, 1, tf.where(_among_best(draws * _floats(labels == 0), rest), BACKGROUND, IGNORED))
-    deltas = tf.where(labels[:, None] > 0, encode(tf.gather(boxes, own), anchors.boxes, anchors.scales), 0.0)
-    return {
-        "anchor_classes": tf.ensure_shape(labels, [len(anchors.boxes)]),
-        "anchor_deltas": tf.ensure_shape(deltas, anchors.boxes.shape),
-    }
-
-
-def anchor_count(batch: Batch, settings: AnchorLoss) -> tf.Tensor:
-    """What the anchors' losses are divided by. A picture without objects counts as one."""
-    counted = batch["anchor_classes"] > (IGNORED if settings.kind == "sampled" else BACKGROUND)
-    return tf.maximum(1, tf.math.count_nonzero(counted, 1, dtype=tf.int32))
-
-
-def anchor_losses(outputs: Outputs, batch: Batch, settings: AnchorLoss) -> Batch:
-    logits, labels = outputs["logits"], batch["anchor_classes"]
-    counted = labels != IGNORED
-    if settings.kind == "mined":
-        each = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.maximum(labels, 0), logits)
-        wanted = _HARD_NEGATIVES * anchor_count(batch, settings)[:, None]
-        counted = (labels > 0) | _among_best(tf.stop_gradient(each) * _floats(labels == BACKGROUND), wanted)
-    else:
-        is_true = labels[..., None] == tf.range(1, logits.shape[2] + 1)
-        wrong = tf.where(is_true, -logits, logits)
-        each = tf.nn.softplus(wrong)
-        if settings.kind == "focal":
-            # exp(wrong - each) is the chance of the wrong answer. A power of it has no gradient at 0.
-            each *= tf.where(is_true, settings.alpha, 1 - settings.alpha) * tf.exp(settings.gamma * (wrong - each))
-        each = tf.reduce_sum(each, 2)
-    misses = _huber(outputs["deltas"] - batch["anchor_deltas"], settings.box_delta) * _floats(labels > 0)
-    return {"class": tf.reduce_sum(each * _floats(counted), 1), "box": settings.box_weight * tf.reduce_sum(misses, 1)}
-
-
-def region_losses(detector: Detector, outputs: Outputs, batch: Batch, settings: Regions) -> Batch:
-    """The sampled regions come objects first, so that the mask head needs only the first few."""
-    regions = tf.concat([batch["boxes"], detector.propose(outputs, batch["extent"], settings.candidates)], 1)
-    own, overlap = match(regions, batch["boxes"], batch["classes"] > 0)
-    draws = batch["draws"][:, : regions.shape[1]]
-    samples = min(settings.samples, regions.shape[1])
-    most = max(1, round(samples * settings.object_share))
-    objects = _among_best(draws * _floats(overlap >= settings.overlap), most)
-    others = (overlap < settings.overlap) & (regions[..., 2] > 0)
-    ranks, places = tf.math.top_k(draws * _floats(objects | others) + 2 * _floats(objects), samples)
-    regions, own, objects = (rows_at(x, places) for x in (regions, own, objects))
-    true, classes = rows_at(batch["boxes"], own), tf.where(objects, rows_at(batch["classes"], own), BACKGROUND)
-
-    logits, deltas = detector.roi_heads.classify(outputs["levels"], regions)
-    deltas = tf.reduce_sum(deltas * tf.one_hot(classes - 1, deltas.shape[2])[..., None], 2)
-    misses = _huber(deltas - tf.where(objects[..., None], encode(true, regions, REGION_BOX_SCALES), 0.0), 1.0)
-    entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(classes, logits) * _floats(ranks > 0)
-
-    masks = detector.roi_heads.segment(outputs["levels"], regions[:, :most], classes[:, :most] - 1)
-    wanted = mask_targets(rows_at(batch["masks"], own[:, :most]), true[:, :most], regions[:, :most], masks.shape[2])
-    pixels = tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(wanted, masks), [2, 3]) * _floats(objects[:, :most])
-    used, found = (tf.maximum(1.0, tf.reduce_sum(_floats(flags), 1)) for flags in (ranks > 0, objects))
-    return {
-        "region_class": tf.reduce_sum(entropy, 1) / used,
-        "region_box": tf.reduce_sum(misses, 1) / used,
-        "mask": tf.reduce_sum(pixels, 1) / found,
-    }
-
-
-def mask_targets(masks: tf.Tensor, boxes: tf.Tensor, regions: tf.Tensor, size: int) -> tf.Tensor:
-    """Masks of 0..255 over `boxes`, as 0 or 1 over `regions`."""
-    stored = masks.shape[-1]
-    points = (bin_centres(regions, size) - boxes[..., :2, None]) / centres_and_sides(boxes)[1][..., None] * stored
-    shares = tf.nn.relu(1 - tf.abs(points[..., None] - 0.5 - tf.range(stored, dtype=tf.float32)))
-    return _floats(tf.matmul(shares[:, :, 1] @ _floats(masks), shares[:, :, 0], transpose_b=True) > 127)
+    """Summed over the last axis."""
+    quadratic_part = tf.minimum(tf.abs(errors), delta)
+    return tf.reduce_sum(quadratic_part * (tf.abs(errors) - quadratic_part / 2), -1)

@@ -1,1 +1,1 @@
-"""The image translation task."""
+"""Translation between two sets of images that are not paired, with CycleGAN's losses."""

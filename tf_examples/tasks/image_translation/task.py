@@ -1,151 +1,153 @@
-"""Unpaired translation between two sets of images, with CycleGAN's losses."""
+"""CycleGAN's losses, and how its translations are scored."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.data.classification import ReadOptions
-from tf_examples.data.source import Arrays, Source, Splits
-from tf_examples.data.splits import hold_out
-from tf_examples.errors import UsageError
-from tf_examples.tasks.base import KEEP, MAIN_PART, Batch, Context, Part, Scores, Serving, Task, Totals, weighted_sum
+from tf_examples.models.generative.cyclegan import (
+    DIRECTIONS,
+    DISCRIMINATOR_NAMES,
+    DOMAINS,
+    GENERATOR_NAMES,
+    POOL_NAMES,
+    ImagePool,
+)
+from tf_examples.tasks.base import KEEP, MAIN_PART, Batch, Part, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_translation.config import ImageTranslationRecipe
-from tf_examples.tasks.image_translation.unpaired import Unpaired, open_domains
-from tf_examples.tasks.shared import image_ops
-from tf_examples.tasks.shared.image_inputs import find_images, read_images
+from tf_examples.tasks.image_translation.data import UnpairedData
 from tf_examples.tasks.shared.pictures import picture_grid, write_png
-from tf_examples.tasks.shared.prediction import output_names
 
-_SHOWN = 6
+# The terms of the loss. Stored runs have logged them under these names, and may choose their best checkpoint by one.
+ADVERSARIAL_LOSS = "fooling"
+DISCRIMINATOR_LOSS = "judging"
+CYCLE_LOSS = "cycle"
+IDENTITY_LOSS = "identity"
+
+DISCRIMINATORS_PART = "discriminators"
+
+# The paper's losses are for pixels in -1..1, where one unit is this many grey levels.
+_GREY_LEVELS_PER_UNIT = 127.5
+_SHOWN_EXAMPLES = 6
+_SHOWN_SIDE = 192
 
 
-def _mean(values: tf.Tensor) -> tf.Tensor:
-    return tf.reduce_mean(values, [1, 2, 3])
+@dataclass(frozen=True)
+class _Cycle:
+    """A batch of real images of the domain `source`, their translations into `target`, and those translated back."""
+
+    source: str
+    target: str
+    real: tf.Tensor
+    fake: tf.Tensor
+    restored: tf.Tensor
 
 
-class ImageTranslation(Task):
-    recipe: ImageTranslationRecipe
+class ImageTranslationTask(Task):
+    """Trains both generators with one optimizer and both discriminators with another, in the same step."""
 
-    def open(self, recipe: Recipe, context: Context) -> Splits:
-        where = self.recipe.data
-        if context.data is not None:
-            raise UsageError("CycleGAN reads its images from files; give a path or a data set's name")
-        wanted = ReadOptions(context.cache_dir, context.training, skip_bad=where.skip_bad)
-        domains = open_domains(where, wanted, where.image_size)
-        self._decoders = dict(zip("ab", (domain.decode for domain in domains), strict=True))
-        splits: list[Any] = [(domain.train, domain.eval) for domain in domains]
-        splits = [pair if pair[1] else hold_out(pair[0], where.holdout, where.split_seed) for pair in splits]
-        return Splits(*(Unpaired(a, b) if a and b else None for a, b in zip(*splits, strict=True)))
+    lower_is_better = {"cycle_error": True}  # noqa: RUF012
 
-    def model_arguments(self) -> dict[str, Any]:
-        return {"input_shape": (self.recipe.data.image_size, self.recipe.data.image_size, 3)}
-
-    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
-        assert isinstance(source, Unpaired)
-        # The larger set goes round once an epoch, and meets random partners.
-        pair = indices, seeds[:, 1] if training else indices
-        return source.fetch_each(*(pair if len(source.a) >= len(source.b) else pair[::-1]))
-
-    def prepare_example(self, example: Batch, training: bool) -> Batch:
-        settings, prepared = self.recipe.data, {}
-        size = settings.image_size
-        for number, (domain, decode) in enumerate(self._decoders.items()):
-            image = decode({key[2:]: value for key, value in example.items() if key.startswith(f"{domain}/")})
-            image = image_ops.resize(image, size + settings.jitter * training, True)
-            if training:
-                image = tf.image.stateless_random_crop(image, [size, size, 3], example["seed"] + number)
-                image = (
-                    tf.image.stateless_random_flip_left_right(image, example["seed"] - 1 - number)
-                    if settings.flip
-                    else image
-                )
-            prepared[domain] = tf.ensure_shape(image, [size, size, 3])
-        return prepared
+    def __init__(self, recipe: ImageTranslationRecipe, data: UnpairedData, model: keras.Model) -> None:
+        self._weights = recipe.loss
+        self._global_batch_size = recipe.batch_size
+        self._pools = {layer.name: layer for layer in model.layers if isinstance(layer, ImagePool)}
 
     def parts(self, model: keras.Model) -> list[Part]:
-        def variables(kind: str) -> list[keras.Variable]:
-            return [variable for domain in "ab" for variable in model.get_layer(f"{kind}_{domain}").trainable_variables]
-
-        terms = ("fooling", "cycle", *["identity"] * bool(self.recipe.loss.identity))
-        return [Part(MAIN_PART, variables("to"), terms), Part("discriminators", variables("judge"), ("judging",))]
-
-    def _forward(self, model: keras.Model, batch: Batch, training: bool) -> tuple[dict[str, tf.Tensor], Batch]:
-        weights, pictures, terms = self.recipe.loss, {}, []
-        for source, target in ("ab", "ba"):
-            forth, back, judge = (model.get_layer(name) for name in (f"to_{target}", f"to_{source}", f"judge_{target}"))
-            fake = forth(batch[source], training=training)
-            again = back(fake, training=training)
-            old = tf.stop_gradient(self._through_pool(model, target, fake, batch) if training else fake)
-            each = {
-                "fooling": _mean((judge(fake) - 1) ** 2),
-                "cycle": weights.cycle * _mean(tf.abs(again - batch[source])) / 127.5,
-                "judging": _mean((judge(batch[target]) - 1) ** 2) + _mean(judge(old) ** 2),
-            }
-            if weights.identity:
-                each["identity"] = weights.identity * _mean(tf.abs(forth(batch[target]) - batch[target])) / 127.5
-            terms.append(each)
-            pictures[source] = tf.stack([batch[source], fake, again], 1)
-        return {name: weighted_sum(terms[0][name] + terms[1][name], batch) for name in terms[0]}, pictures
-
-    def _through_pool(self, model: keras.Model, domain: str, fake: tf.Tensor, batch: Batch) -> tf.Tensor:
-        """A place in the global batch has slots of its own, so no two replicas write the same one."""
-        if not (pools := [layer for layer in model.layers if layer.name == f"pool_{domain}"]):
-            return fake
-        size, draws = self.recipe.batch_size, batch["seed"][:, "ab".index(domain)]
-        slots = tf.cast(batch["place"], tf.int32) + size * (draws // 2 % max(1, pools[0].size // size))
-        return pools[0].exchange(tf.stop_gradient(fake), slots, draws % 2 == 0)
+        generator_variables = []
+        discriminator_variables = []
+        for domain in DOMAINS:
+            generator_variables += model.get_layer(GENERATOR_NAMES[domain]).trainable_variables
+            discriminator_variables += model.get_layer(DISCRIMINATOR_NAMES[domain]).trainable_variables
+        generator_terms = [ADVERSARIAL_LOSS, CYCLE_LOSS]
+        if self._weights.identity:
+            generator_terms.append(IDENTITY_LOSS)
+        return [
+            Part(MAIN_PART, generator_variables, tuple(generator_terms)),
+            Part(DISCRIMINATORS_PART, discriminator_variables, (DISCRIMINATOR_LOSS,)),
+        ]
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return self._forward(model, batch, training)[0]
+        losses, _ = self._run_both_directions(model, batch, training)
+        return losses
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
-        losses, pictures = self._forward(model, batch, False)
-        errors = sum(_mean(tf.abs(three[:, 2] - three[:, 0])) for three in pictures.values()) / 510
-        rows = {"pictures": tf.cast(tf.concat(list(pictures.values()), 1), tf.uint8), KEEP: batch["index"] < _SHOWN}
-        return Scores(losses, {"cycle": weighted_sum(errors, batch)}, rows)
+        losses, cycles = self._run_both_directions(model, batch, training=False)
+        errors = sum(_mean_distance(cycle.restored, cycle.real) for cycle in cycles) / (255 * len(cycles))
+        pictures = []
+        for cycle in cycles:
+            pictures += [cycle.real, cycle.fake, cycle.restored]
+        return Scores(
+            losses,
+            sums={"cycle_error": weighted_sum(errors, batch)},
+            rows={"pictures": tf.cast(tf.stack(pictures, 1), tf.uint8), KEEP: batch["index"] < _SHOWN_EXAMPLES},
+        )
 
     def metrics(self, totals: Totals) -> dict[str, float]:
-        """The mean distance of a pixel from itself after a round trip, as a share of 255."""
-        return {"cycle_error": totals.sums["cycle"] / totals.examples}
+        """Return `cycle_error`: the mean distance of a pixel from itself after a round trip, as a share of 255."""
+        return {"cycle_error": totals.sums["cycle_error"] / totals.examples}
 
     def report(self, totals: Totals, folder: Path | None) -> None:
-        if folder:
-            write_png(
-                folder / "pictures" / "original-translated-restored.png",
-                picture_grid(list(totals.rows.column("pictures")), 192),
-            )
+        """Draw the first images of both domains, each beside its translation and its round trip."""
+        if folder is None:
+            return
+        grid = picture_grid(list(totals.rows.column("pictures")), _SHOWN_SIDE)
+        write_png(folder / "pictures" / "original-translated-restored.png", grid)
 
-    def _translate(self, model: keras.Model, images: tf.Tensor, target: str) -> tf.Tensor:
-        """At the size of training, and then back to each image's own."""
-        size, sides = self.recipe.data.image_size, tf.shape(images)
-        translated = model.get_layer(f"to_{target}")(
-            image_ops.portable_resize(images, size, size, True), training=False
-        )
-        return image_ops.portable_resize(translated, sides[1], sides[2], True)
+    def _run_both_directions(
+        self, model: keras.Model, batch: Batch, training: bool
+    ) -> tuple[dict[str, tf.Tensor], list[_Cycle]]:
+        cycles = []
+        terms = []
+        for source, target in DIRECTIONS:
+            fake = model.get_layer(GENERATOR_NAMES[target])(batch[source], training=training)
+            restored = model.get_layer(GENERATOR_NAMES[source])(fake, training=training)
+            cycle = _Cycle(source, target, batch[source], fake, restored)
+            cycles.append(cycle)
+            terms.append(self._losses_of(model, cycle, batch, training))
+        to_b, to_a = terms
+        return {name: weighted_sum(to_b[name] + to_a[name], batch) for name in to_b}, cycles
 
-    def predict(self, model: keras.Model, inputs: Sequence[Path], output: Path) -> dict[str, Any]:
-        paths, target, files = find_images(inputs), self.recipe.translate_to, []
-        names = dict(zip(paths, output_names([path.with_suffix("") for path in paths]), strict=True))
-        for path, pixels in read_images(paths, self.recipe.data.skip_bad, np.asarray):
-            translated = self._translate(model, tf.constant(pixels[None]), target)[0].numpy()
-            files.append(str(write_png(output / f"{names[path]}.{target}.png", translated.round().astype(np.uint8))))
-        return {"examples": len(files), "files": files}
+    def _losses_of(self, model: keras.Model, cycle: _Cycle, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
+        """One direction's terms, for each example. The adversarial ones are least squares, with 1 for real."""
+        discriminator = model.get_layer(DISCRIMINATOR_NAMES[cycle.target])
+        real_target = batch[cycle.target]
+        earlier_fake = tf.stop_gradient(self._through_pool(cycle, batch) if training else cycle.fake)
 
-    def serving(self, model: keras.Model) -> Serving:
-        example = np.random.default_rng(0).integers(0, 256, [1, 37, 50, 3], np.uint8)
-        signature = [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")]
-        return Serving(
-            lambda images: {f"to_{target}": self._translate(model, images, target) for target in "ab"},
-            signature,
-            [example],
-        )
+        adversarial = _mean_square(discriminator(cycle.fake) - 1)
+        cycle_loss = self._weights.cycle * _mean_distance(cycle.restored, cycle.real) / _GREY_LEVELS_PER_UNIT
+        on_real = _mean_square(discriminator(real_target) - 1)
+        on_fake = _mean_square(discriminator(earlier_fake))
+        terms = {ADVERSARIAL_LOSS: adversarial, CYCLE_LOSS: cycle_loss, DISCRIMINATOR_LOSS: on_real + on_fake}
+        if self._weights.identity:
+            unchanged = model.get_layer(GENERATOR_NAMES[cycle.target])(real_target)
+            change = _mean_distance(unchanged, real_target)
+            terms[IDENTITY_LOSS] = self._weights.identity * change / _GREY_LEVELS_PER_UNIT
+        return terms
+
+    def _through_pool(self, cycle: _Cycle, batch: Batch) -> tf.Tensor:
+        """Swap half of the fakes for earlier ones.
+
+        Each position in the global batch has slots of its own, so no two replicas write the same one.
+        """
+        pool = self._pools.get(POOL_NAMES[cycle.target])
+        if pool is None:
+            return cycle.fake
+        # The seeds are hashes already. Their lowest bit decides whether to swap, and the rest choose the slot.
+        random_numbers = batch["seed"][:, DOMAINS.index(cycle.target)]
+        swap = random_numbers % 2 == 0
+        slots_per_position = max(1, pool.size // self._global_batch_size)
+        own_slot = random_numbers // 2 % slots_per_position
+        slots = tf.cast(batch["place"], tf.int32) + self._global_batch_size * own_slot
+        return pool.exchange(tf.stop_gradient(cycle.fake), slots, swap)
 
 
-TASK = ImageTranslation
+def _mean_square(values: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(values**2, [1, 2, 3])
+
+
+def _mean_distance(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_mean(tf.abs(first - second), [1, 2, 3])

@@ -1,1 +1,1 @@
-"""The segmentation task."""
+"""Semantic segmentation: a class for each pixel or voxel. It trains on patches, and scores whole images."""

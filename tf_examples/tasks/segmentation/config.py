@@ -11,40 +11,57 @@ from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
 Sides = Annotated[list[PositiveInt], Field(min_length=2, max_length=3)]
 
 
-class MaskData(DataSection):
-    # What the model sees at once: in training a random patch, and afterwards each tile of the whole.
+class SegmentationDataSection(DataSection):
+    """Where the images and masks are, what the masks' values mean, and how patches are drawn and augmented."""
+
     patch: Sides
-    # Tiles overlap, and this much on each side is used for context only.
+    """What the model sees at once, as a patch in training and a tile afterwards: two sides, or three for volumes."""
     margin: Annotated[float, Field(ge=0, lt=0.5)] = 0.125
-    # Pictures are first scaled by this, or to this size. Scores and predictions are at their own size.
+    """Tiles overlap, so that this share on each side of one serves only as context."""
     scale: PositiveFloat = 1.0
+    """Images are scaled by this for the model; scores and predictions are still at their own size."""
     resize: Sides | None = None
+    """Images are resized to this height and width for the model, in place of `scale`."""
 
-    # The mask value that is left out of the loss and the scores.
     void: NonNegativeInt | None = None
+    """The mask value that the loss and the scores leave out; by default 255 where that looks like no class."""
     threshold: PositiveInt | None = None
+    """Make soft masks binary, by parting their values into those below this and the rest."""
     skip_empty: bool = False
+    """Do not train on the images that a DAGM list gives no mask."""
 
-    # The share of patches that are centred near something other than background.
     foreground_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """The share of training patches that are placed over something other than the commonest class."""
     flip_axes: list[Annotated[int, Field(ge=0, le=2)]] = Field(default_factory=list)
+    """Half of the patches are mirrored along each of these axes, where an image's 0 is top to bottom."""
     transpose: bool = False
+    """Swap the first two axes of half of the patches."""
     zoom: tuple[PositiveFloat, PositiveFloat] = (1.0, 1.0)
-    # As shares of 128 grey levels, or of a volume's standard deviation.
+    """The least and the greatest random factor by which a patch of an image is enlarged."""
     brightness: NonNegativeFloat = 0.0
+    """The greatest random shift of a patch's values, as a share of 128 grey levels or of a volume's deviation."""
     contrast: Fraction = 0.0
+    """The greatest random change of a patch's contrast, as a share of it."""
+
+    @property
+    def has_volumes(self) -> bool:
+        """Whether the examples are volumes, and not images."""
+        return len(self.patch) == 3
 
 
-class MaskLoss(Section):
-    # `adaptive` is cross-entropy until an example's Dice loss falls below 0.3, and then that.
+class SegmentationLossSection(Section):
+    """The loss of a segmenter."""
+
     kind: Literal["ce", "dice", "dice+ce", "adaptive"] = "dice+ce"
-    # In the cross-entropy, a pixel outside the first class counts this many times.
+    """Cross-entropy, Dice, their sum, or `adaptive`: cross-entropy until an example's Dice loss is below 0.3."""
     foreground_weight: PositiveFloat = 1.0
+    """In the cross-entropy, a pixel outside the first class counts this many times."""
 
 
 class SegmentationRecipe(Recipe):
-    data: MaskData
-    loss: MaskLoss = Field(default_factory=MaskLoss)
+    """The recipe of a segmenter."""
 
-
-RECIPE = SegmentationRecipe
+    data: SegmentationDataSection
+    """The images, the masks and their augmentation."""
+    loss: SegmentationLossSection = Field(default_factory=SegmentationLossSection)
+    """The loss."""

@@ -1,42 +1,96 @@
-"""Draws a training patch from an image or a volume."""
+"""Draws a training patch from an image or a volume, and augments it."""
 
 from __future__ import annotations
 
 import numpy as np
 from PIL import Image
 
-from tf_examples.tasks.segmentation.config import MaskData
-from tf_examples.tasks.segmentation.readers.cases import Case
-from tf_examples.tasks.segmentation.readers.classes import VOID
+from tf_examples.tasks.segmentation.cases import Case
+from tf_examples.tasks.segmentation.classes import VOID, MaskClasses
+from tf_examples.tasks.segmentation.config import SegmentationDataSection
+
+# A landmark that a patch aims at stays at least one part in this many away from the patch's edges.
+_LANDMARK_MARGIN_PARTS = 8
+# What `data.brightness` is a share of, for images. Volumes are standardised, so theirs is 1.
+_GREY_LEVELS = 128
 
 
 def draw_patch(
-    case: Case, image: np.ndarray, mask: np.ndarray, classes: np.ndarray, settings: MaskData, seed: np.ndarray
+    case: Case, classes: MaskClasses, settings: SegmentationDataSection, seed: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Float32 values and their classes. What lies outside the image is void."""
-    random, sides, patch = np.random.default_rng(seed), np.array(mask.shape), np.array(settings.patch)
-    scale = (settings.resize / sides if settings.resize else settings.scale) * random.uniform(*settings.zoom)
-    window = np.maximum(1, np.round(patch / scale)).astype(int)
-    low, high = np.minimum(0, sides - window), np.maximum(0, sides - window)
-    start = random.integers(low, high + 1)
-    if case.landmarks and random.random() < settings.foreground_share:
-        start = np.clip(random.choice(case.landmarks) - random.integers(window // 8, window - window // 8), low, high)
-    inside = tuple(slice(max(0, first), first + size) for first, size in zip(start, window, strict=True))
-    outside = np.transpose([np.maximum(0, -start), np.maximum(0, start + window - sides)])
-    values = np.pad(image[inside].astype(np.float32), [*outside, (0, 0)], "edge")
-    labels = np.pad(classes[mask[inside]], outside, constant_values=VOID)
-    if (window != patch).any():
-        planes = (
-            Image.fromarray(plane).resize(patch[::-1].tolist(), Image.Resampling.BILINEAR)
-            for plane in np.moveaxis(values, -1, 0)
-        )
-        values = np.stack([np.asarray(plane) for plane in planes], -1)
-        labels = np.asarray(Image.fromarray(labels).resize(patch[::-1].tolist(), Image.Resampling.NEAREST))
+    """Cut a random patch out of a case, and augment it.
 
-    flipped = tuple(axis for axis in settings.flip_axes if random.random() < 0.5)
-    values, labels = np.flip(values, flipped), np.flip(labels, flipped)
+    Args:
+        case: The image or volume.
+        classes: What its mask values mean.
+        settings: The patch's size and its augmentation.
+        seed: The example's seed, from which everything is drawn.
+
+    Returns:
+        The values, [*patch, channels] float32, and their labels, [*patch] int32. What lies outside the image is VOID.
+    """
+    random = np.random.default_rng(seed)
+    image = case.open_image()
+    sides = np.array(image.shape[:-1])
+    patch = np.array(settings.patch)
+
+    # The window is the part of the image that becomes the patch once it is scaled.
+    scale = settings.resize / sides if settings.resize else settings.scale
+    zoom = random.uniform(*settings.zoom)
+    window = np.maximum(1, np.round(patch / (scale * zoom))).astype(int)
+    start = _random_start(case, window, settings.foreground_share, random)
+
+    inside = tuple(slice(max(0, first), first + size) for first, size in zip(start, window, strict=True))
+    padding = np.transpose([np.maximum(0, -start), np.maximum(0, start + window - sides)])
+    values = np.pad(image[inside].astype(np.float32), [*padding, (0, 0)], "edge")
+    labels = np.pad(classes.lookup_table(case)[case.open_mask()[inside]], padding, constant_values=VOID)
+    if (window != patch).any():
+        values, labels = _resize(values, labels, *settings.patch)
+
+    values, labels = _flip_and_transpose(values, labels, settings, random)
+    return _change_intensity(values, image.dtype == np.uint8, settings, random), labels
+
+
+def _random_start(case: Case, window: np.ndarray, foreground_share: float, random: np.random.Generator) -> np.ndarray:
+    """The window lies inside the image, or along an axis where it is longer, around it."""
+    spare = np.array(case.shape[:-1]) - window
+    lowest = np.minimum(0, spare)
+    highest = np.maximum(0, spare)
+    start = random.integers(lowest, highest + 1)
+    if case.landmarks and random.random() < foreground_share:
+        landmark = random.choice(case.landmarks)
+        margin = window // _LANDMARK_MARGIN_PARTS
+        start = np.clip(landmark - random.integers(margin, window - margin), lowest, highest)
+    return start
+
+
+def _resize(values: np.ndarray, labels: np.ndarray, height: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+    # Pillow resizes floats only one channel at a time.
+    channels = []
+    for channel in np.moveaxis(values, -1, 0):
+        channels.append(np.asarray(Image.fromarray(channel).resize((width, height), Image.Resampling.BILINEAR)))
+    resized_labels = Image.fromarray(labels).resize((width, height), Image.Resampling.NEAREST)
+    return np.stack(channels, -1), np.asarray(resized_labels)
+
+
+def _flip_and_transpose(
+    values: np.ndarray, labels: np.ndarray, settings: SegmentationDataSection, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    for axis in settings.flip_axes:
+        if random.random() < 0.5:
+            values = np.flip(values, axis)
+            labels = np.flip(labels, axis)
     if settings.transpose and random.random() < 0.5:
-        values, labels = values.swapaxes(0, 1), labels.swapaxes(0, 1)
-    middle, unit = (values.mean(), 128) if image.dtype == np.uint8 else (0, 1)
-    gain, shift = 1 + settings.contrast * random.uniform(-1, 1), unit * settings.brightness * random.uniform(-1, 1)
-    return ((values - middle) * gain + middle + shift).astype(np.float32), labels
+        values = values.swapaxes(0, 1)
+        labels = labels.swapaxes(0, 1)
+    return values, labels
+
+
+def _change_intensity(
+    values: np.ndarray, is_image: bool, settings: SegmentationDataSection, random: np.random.Generator
+) -> np.ndarray:
+    middle = values.mean() if is_image else 0
+    unit = _GREY_LEVELS if is_image else 1
+    gain = 1 + settings.contrast * random.uniform(-1, 1)
+    shift = unit * settings.brightness * random.uniform(-1, 1)
+    return ((values - middle) * gain + middle + shift).astype(np.float32)

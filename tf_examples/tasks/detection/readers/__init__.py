@@ -1,1 +1,1 @@
-"""Pictures with boxes and outlines: COCO's JSON and TFRecords, and Pascal VOC."""
+"""The file formats of images with boxes and masks: COCO's JSON and TFRecords, and Pascal VOC."""

@@ -1,108 +1,122 @@
-"""COCO's annotation files, and its TFRecords."""
+"""COCO's JSON: one annotation file for each split."""
 
 from __future__ import annotations
 
-import functools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import tensorflow as tf
-
-from tf_examples.data import tfrecords
+from tf_examples.data.readers import Reader
 from tf_examples.data.splits import split_word
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text
-from tf_examples.tasks.detection.readers.annotations import Annotations, Picture, Thing, outline_of_png
+from tf_examples.tasks.detection.readers.annotations import Annotations, ImageAnnotation, ObjectAnnotation, id_order
 
 MAX_BYTES = 1 << 31
 
-
-def _compact(entry: dict[str, Any]) -> dict[str, Any]:
-    """Ids become numbers where they spell one. Polygons stay text, since as numbers they take ten times the room."""
-    for key in {"id", "image_id", "category_id"} & entry.keys():
-        if re.fullmatch(r"(0|[1-9][0-9]*)(\.0)?", text := str(entry[key])):
-            entry[key] = int(text.removesuffix(".0"))
-    if outline := entry.get("segmentation"):
-        entry["segmentation"] = json.dumps(outline, separators=(",", ":")).encode()
-    return entry
+# COCO keeps these files beside its boxes.
+_OTHER_ANNOTATIONS = ("captions", "person_keypoints", "image_info", "stuff", "panoptic")
+_ID_KEYS = ("id", "image_id", "category_id")
+_WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.0)?")
 
 
-def _image_folders(path: Path) -> list[Path]:
-    ending, word = path.stem.rpartition("_")[2], split_word(path.name) or ""
-    names = dict.fromkeys([ending, f"images/{ending}", word, f"images/{word}", "images", "data", ""])
-    return [folder for root in (path.parent, path.parent.parent) for name in names if (folder := root / name).is_dir()]
+def is_coco_json(path: Path) -> bool:
+    """Return whether `path` is named like a JSON file of boxes."""
+    return path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_ANNOTATIONS)
 
 
-def read_json(path: Path) -> Annotations:
-    where, folders = "the file", _image_folders(path.absolute())
+def read_coco_json(files: Sequence[Path]) -> Annotations:
+    """Read the one file of a split. Its images may lie beside it, or in one of the folders that are usual for COCO."""
+    if len(files) > 1:
+        raise UsageError(
+            f"{files[0]} and {files[1]} are two candidates for one split; see --train_data and --eval_data"
+        )
+    path = files[0]
+    folders = _image_folders(path.absolute())
+    current = "the file"
     try:
         content = json.loads(read_text(path, MAX_BYTES), object_hook=_compact)
-        categories = {each["id"]: str(each.get("name") or each["id"]).strip() for each in content["categories"]}
-        pictures: dict[Any, Picture] = {}
+        categories = {entry["id"]: str(entry.get("name") or entry["id"]).strip() for entry in content["categories"]}
+
+        images: dict[Any, ImageAnnotation] = {}
         for entry in content["images"]:
-            where, name = f"image {entry['id']}", entry["file_name"].replace("\\", "/")
-            if entry["id"] in pictures:
+            current = f"image {entry['id']}"
+            if entry["id"] in images:
                 raise UsageError(f"{path} has two images with the id {entry['id']}")
-            file = next((folder / name for folder in folders if (folder / name).is_file()), folders[0] / name)
-            size = int(entry.get("width") or 0), int(entry.get("height") or 0)
-            pictures[entry["id"]] = Picture(entry["id"], file, size if all(size) else None, [])
+            images[entry["id"]] = _image(entry, folders)
+
         for number, entry in enumerate(content.get("annotations", [])):
-            where = f"annotation {entry.get('id', number)}"
-            for key, known in (("category_id", categories), ("image_id", pictures)):
+            current = f"annotation {entry.get('id', number)}"
+            for key, known in (("category_id", categories), ("image_id", images)):
                 if entry[key] not in known:
-                    raise UsageError(f"{path}: {where} has the unknown {key} {entry[key]!r}")
-            left, top, width, height = map(float, entry["bbox"])
-            area, outline = float(entry.get("area") or 0) or None, entry.get("segmentation") or b""
-            box, crowd = (left, top, left + width, top + height), bool(int(entry.get("iscrowd") or 0))
-            pictures[entry["image_id"]].things.append(Thing(box, entry["category_id"], crowd, area, outline))
+                    raise UsageError(f"{path}: {current} has the unknown {key} {entry[key]!r}")
+            images[entry["image_id"]].objects.append(_object(entry))
     except UsageError:
         raise
     except json.JSONDecodeError as error:
         raise UsageError(f"{path} is broken JSON: {error}") from error
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
-        problem = f"lacks {error}" if isinstance(error, KeyError) else f"is malformed: {error}"
-        raise UsageError(f"{path} is not in COCO's format: {where} {problem}") from error
+    except KeyError as error:
+        raise UsageError(f"{path} is not in COCO's format: {current} lacks {error}") from error
+    except (TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        raise UsageError(f"{path} is not in COCO's format: {current} is malformed: {error}") from error
+
     # COCO breaks ties between scores in the order of the ids.
-    return categories, sorted(pictures.values(), key=lambda each: (isinstance(each.name, str), each.name))
+    in_order = [images[image_id] for image_id in sorted(images, key=id_order)]
+    return Annotations(categories, in_order, declares_categories=True)
 
 
-def _values(features: Any, key: str) -> list[Any]:
-    feature = features[f"image/{key}"]
-    return list(feature.bytes_list.value or feature.float_list.value or feature.int64_list.value)
+def _compact(entry: dict[str, Any]) -> dict[str, Any]:
+    """Ids become numbers where they spell one. Polygons stay text, since as numbers they take ten times the room."""
+    for key in _ID_KEYS:
+        if key not in entry:
+            continue
+        number = _WHOLE_NUMBER.fullmatch(str(entry[key]))
+        if number:
+            entry[key] = int(number[1])
+    if entry.get("segmentation"):
+        entry["segmentation"] = json.dumps(entry["segmentation"], separators=(",", ":")).encode()
+    return entry
 
 
-def image_of_record(record: bytes) -> bytes:
-    return bytes(_values(tf.train.Example.FromString(record).features.feature, "encoded")[0])
+def _image_folders(path: Path) -> list[Path]:
+    """The folders that may hold the images, likeliest first, such as ../train2017 for instances_train2017.json."""
+    ending = path.stem.rpartition("_")[2]
+    split = split_word(path.name) or ""
+    names = dict.fromkeys([ending, f"images/{ending}", split, f"images/{split}", "images", "data", ""])
+    folders = []
+    for root in (path.parent, path.parent.parent):
+        folders += [root / name for name in names if (root / name).is_dir()]
+    return folders
 
 
-def read_records(paths: Sequence[Path]) -> Annotations:
-    categories: dict[Any, str] = {}
+def _image(entry: Mapping[str, Any], folders: Sequence[Path]) -> ImageAnnotation:
+    width = int(entry.get("width") or 0)
+    height = int(entry.get("height") or 0)
+    size = (width, height) if width and height else None
+    return ImageAnnotation(entry["id"], _find_image(entry["file_name"], folders), size, objects=[])
 
-    def picture(path: Path, offset: int, features: Any) -> Picture:
-        values = functools.partial(_values, features)
-        (width,), (height,), labels = values("width"), values("height"), values("object/class/label")
-        sides = [values(f"object/bbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax")]
-        boxes = np.transpose(sides) * [width, height, width, height]
-        texts, crowds, areas, masks = (
-            values(f"object/{key}") or [None] * len(labels) for key in ("class/text", "is_crowd", "area", "mask")
-        )
-        things = []
-        for box, label, text, crowd, area, mask in zip(boxes, labels, texts, crowds, areas, masks, strict=True):
-            categories.setdefault(label, text.decode(errors="replace") if text else str(label))
-            things.append(Thing(tuple(box.tolist()), label, bool(crowd), area, outline_of_png(mask) if mask else b""))
-        name = (values("source_id") or [b""])[0].decode(errors="replace") or f"{path.name}:{offset}"
-        return Picture(name, path, (width, height), things, offset)
 
-    def pictures() -> Iterator[Picture]:
-        for path in paths:
-            for where, offset, features in tfrecords.examples(path):
-                try:
-                    yield picture(path, offset, features)
-                except (ValueError, AttributeError, OSError) as error:
-                    raise UsageError(f"{where} does not hold COCO's features: {error}") from error
+def _find_image(file_name: str, folders: Sequence[Path]) -> Path:
+    """A missing image gets its likeliest path, under which it is reported later."""
+    relative = file_name.replace("\\", "/")
+    for folder in folders:
+        path = folder / relative
+        if path.is_file():
+            return path
+    return folders[0] / relative
 
-    return categories, pictures()
+
+def _object(entry: Mapping[str, Any]) -> ObjectAnnotation:
+    left, top, width, height = map(float, entry["bbox"])
+    return ObjectAnnotation(
+        box=(left, top, left + width, top + height),
+        category=entry["category_id"],
+        is_crowd=bool(int(entry.get("iscrowd") or 0)),
+        area=float(entry.get("area") or 0) or None,
+        segmentation=entry.get("segmentation") or b"",
+    )
+
+
+READER = Reader(recognizes=is_coco_json, read=read_coco_json)

@@ -1,49 +1,85 @@
-"""Pascal VOC: an XML file for each picture."""
+"""Pascal VOC: an XML file for each image."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tf_examples.data.image_files import SUFFIXES
+from tf_examples.data.readers import Reader
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, import_extra
 from tf_examples.files import read_text
-from tf_examples.tasks.detection.readers.annotations import Annotations, Picture, Thing
+from tf_examples.tasks.detection.readers.annotations import Annotations, CategoryId, ImageAnnotation, ObjectAnnotation
+
+_IMAGE_FOLDERS = ("jpegimages", "images")
+
+
+def is_voc_xml(path: Path) -> bool:
+    """Return whether `path` is named like one image's annotation."""
+    return path.suffix.lower() == ".xml"
+
+
+def read_voc(files: Sequence[Path]) -> Annotations:
+    """Read the files of a split. Their images lie beside them, or in a folder such as JPEGImages beside theirs."""
+    images_by_folder = {folder: _images_near(folder) for folder in {file.parent for file in files}}
+    images = [_read_file(file, images_by_folder[file.parent]) for file in files]
+    categories: dict[CategoryId, str] = {}
+    for image in images:
+        for annotation in image.objects:
+            categories[annotation.category] = str(annotation.category)
+    return Annotations(categories, images)
+
+
+def _images_near(folder: Path) -> dict[str, Path]:
+    """The images that annotations in `folder` may belong to, by their stems in lower case."""
+    siblings = [path for path in entries(folder.absolute().parent) if path.name.lower() in _IMAGE_FOLDERS]
+    images = {}
+    for image_folder in (*siblings, folder):
+        for path in entries(image_folder):
+            if path.suffix.lower() in SUFFIXES:
+                images[path.stem.casefold()] = path
+    return images
+
+
+def _read_file(file: Path, images: Mapping[str, Path]) -> ImageAnnotation:
+    parser = import_extra("defusedxml.ElementTree", "detection")
+    text = read_text(file)
+    try:
+        root = parser.fromstring(text.strip())
+        objects = [_object(element) for element in root.findall("object")]
+        width = int(float(root.findtext("size/width") or 0))
+        height = int(float(root.findtext("size/height") or 0))
+    except (SyntaxError, ValueError, OverflowError) as error:
+        raise UsageError(f"{file} is not a Pascal VOC annotation: {error}") from error
+
+    stated_stem = Path(_text(root, "filename")).stem
+    path = images.get(file.stem.casefold()) or images.get(stated_stem.casefold())
+    if path is None:
+        raise UsageError(f"{file}: its image {file.stem}.jpg is missing")
+    size = (width, height) if width and height else None
+    return ImageAnnotation(file.stem, path, size, objects)
+
+
+def _object(element: Any) -> ObjectAnnotation:
+    name = _text(element, "name")
+    if not name:
+        raise ValueError("an object has no name")
+    box = tuple(_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
+    # VOC leaves a difficult object out of the score, as COCO does a crowd.
+    return ObjectAnnotation(box, name, is_crowd=_text(element, "difficult") == "1")
+
+
+def _text(element: Any, name: str) -> str:
+    return element.findtext(name, "").strip()
 
 
 def _number(element: Any, name: str) -> float:
-    if not (text := element.findtext(name, "").strip()):
+    text = _text(element, name)
+    if not text:
         raise ValueError(f"{name} is missing")
     return float(text.replace(",", "."))
 
 
-def read_voc(files: Sequence[Path]) -> Annotations:
-    """Pictures lie beside the files, or in JPEGImages. A `difficult` object is treated as COCO treats a crowd."""
-    parser, pictures, found = import_extra("defusedxml.ElementTree", "detection"), [], {}
-    for parent in {file.parent for file in files}:
-        beside = [
-            folder for folder in entries(parent.absolute().parent) if folder.name.lower() in ("jpegimages", "images")
-        ]
-        for path in (path for folder in (*beside, parent) for path in entries(folder)):
-            if path.suffix.lower() in SUFFIXES:
-                found[parent, path.stem.casefold()] = path
-    for file in files:
-        try:
-            root, things = parser.fromstring(read_text(file).strip()), []
-            for element in root.findall("object"):
-                if not (name := element.findtext("name", "").strip()):
-                    raise ValueError("an object has no name")
-                box = tuple(_number(element, f"bndbox/{side}") for side in ("xmin", "ymin", "xmax", "ymax"))
-                things.append(Thing(box, name, element.findtext("difficult", "").strip() == "1"))
-            width, height = (int(float(root.findtext(f"size/{side}") or 0)) for side in ("width", "height"))
-        except UsageError:
-            raise
-        except (SyntaxError, ValueError, OverflowError) as error:
-            raise UsageError(f"{file} is not a Pascal VOC annotation: {error}") from error
-        named = Path(root.findtext("filename", "").strip()).stem.casefold()
-        if not (image := found.get((file.parent, file.stem.casefold())) or found.get((file.parent, named))):
-            raise UsageError(f"{file}: its image {file.stem}.jpg is missing")
-        pictures.append(Picture(file.stem, image, (width, height) if width and height else None, things))
-    return {thing.category: str(thing.category) for picture in pictures for thing in picture.things}, pictures
+READER = Reader(recognizes=is_voc_xml, read=read_voc)

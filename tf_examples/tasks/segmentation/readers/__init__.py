@@ -1,1 +1,1 @@
-"""Images and volumes with masks: finding the pairs, decoding them, and caching them for random patches."""
+"""The ways in which data sets say which image goes with which mask, and in which split."""

@@ -1,0 +1,1 @@
+"""The formats of two sets of images: folders, and TensorFlow Datasets."""

@@ -1,0 +1,56 @@
+"""From cases to batches: random patches for training, and one whole image at a time for evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import keras
+import numpy as np
+
+from tf_examples.data.images import in_parallel
+from tf_examples.data.source import Arrays, Source
+from tf_examples.tasks.pipeline import InputPipeline
+from tf_examples.tasks.segmentation.cases import Case, cases_at
+from tf_examples.tasks.segmentation.config import SegmentationRecipe
+from tf_examples.tasks.segmentation.data import SegmentationData
+from tf_examples.tasks.segmentation.patches import draw_patch
+
+
+class SegmentationPipeline(InputPipeline):
+    """Reads the pixels of cases.
+
+    A training batch has `x`, [n, *patch, channels], and the labels `y`, [n, *patch]. An evaluation batch holds one
+    whole image. Images differ in size, and a batch may vary along one axis only, so it is flattened: `x` is
+    [1, pixels, channels], `y` is [1, pixels], and `sides`, [1, axes], is the shape to restore.
+    """
+
+    def __init__(self, recipe: SegmentationRecipe, data: SegmentationData, model: keras.Model) -> None:
+        self._settings = recipe.data
+        self._metadata = data.metadata
+
+    def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
+        return () if training else ("x", "y")
+
+    def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
+        cases = cases_at(source, indices)
+        if training:
+            return self._patches(cases, seeds)
+        (case,) = cases
+        return self._whole(case)
+
+    def _patches(self, cases: Sequence[Case], seeds: np.ndarray) -> Arrays:
+        def draw(row: int) -> tuple[np.ndarray, np.ndarray]:
+            values, labels = draw_patch(cases[row], self._metadata.classes, self._settings, seeds[row])
+            return self._metadata.as_model_input(values), labels
+
+        patches = list(in_parallel(draw, range(len(cases))))
+        return {"x": np.stack([values for values, _ in patches]), "y": np.stack([labels for _, labels in patches])}
+
+    def _whole(self, case: Case) -> Arrays:
+        image = self._metadata.as_model_input(case.open_image())
+        labels = self._metadata.classes.read_labels(case)
+        return {
+            "x": image.reshape(1, -1, self._metadata.channels),
+            "y": labels.reshape(1, -1),
+            "sides": np.array([labels.shape], np.int32),
+        }
