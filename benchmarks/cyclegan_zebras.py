@@ -1,4 +1,4 @@
-"""Checks CycleGAN's `quick` recipe on horse2zebra, with a small classifier that has seen only real training pictures.
+"""Checks CycleGAN's `quick` recipe on horse2zebra, with a small classifier that has seen only real training images.
 
 python benchmarks/cyclegan_zebras.py --samples=DIR [--keep=DIR]
 """
@@ -6,54 +6,77 @@ python benchmarks/cyclegan_zebras.py --samples=DIR [--keep=DIR]
 from __future__ import annotations
 
 import argparse
-import json
 import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tf_examples
-from tf_examples.config.options import Options
-from tf_examples.jobs import run_prediction
 
+# Translation must make a horse at least this much more likely to be taken for a zebra.
 LEAST_GAIN = 0.2
+MOST_MINUTES = 10
+# The classifier's classes are the names of its folders.
+ZEBRA_LABEL = "trainB"
 
 
-def zebra_score(runs: Path, pictures: Path) -> float:
-    result = run_prediction(Options(model_dir=str(runs / "classifier")), [str(pictures)])
-    rows = map(json.loads, Path(result["files"][0]).read_text().splitlines())
-    return statistics.mean(entry["probability"] for row in rows for entry in row["top"] if entry["label"] == "trainB")
+def train_cyclegan(data: Path, model_dir: Path, steps: int | None = None) -> float:
+    """Train the `quick` recipe, by default for its own number of steps, and return its cycle error."""
+    result = tf_examples.train("cyclegan", recipe="quick", data=data, steps=steps, model_dir=model_dir)
+    return result["metrics"]["cycle_error"]
 
 
-def check(data: Path, runs: Path) -> bool:
-    flags: dict[str, Any] = {"recipe": "quick", "data": data}
-    before = tf_examples.train("cyclegan", **flags, steps=1, model_dir=runs / "untrained")["metrics"]["cycle_error"]
-    started = time.monotonic()
-    after = tf_examples.train("cyclegan", **flags, model_dir=runs / "cyclegan")["metrics"]["cycle_error"]
-    minutes = (time.monotonic() - started) / 60
-    translated = Path(run_prediction(Options(model_dir=str(runs / "cyclegan")), [str(data / "testA")])["output"])
-    settings = {"data.image_size": 64, "eval_epochs": None}
-    judge = tf_examples.train(
+def train_classifier(data: Path, model_dir: Path) -> float:
+    """Train a ResNet to tell real horses from real zebras, and return its accuracy."""
+    result = tf_examples.train(
         "resnet",
         recipe="quick",
         data=None,
         train_data=str(data / "train?"),
         batch_size=16,
-        set=settings,
-        model_dir=runs / "classifier",
+        set={"data.image_size": 64, "eval_epochs": None},
+        model_dir=model_dir,
     )
-    horses, fakes, zebras = (zebra_score(runs, folder) for folder in (data / "testA", translated, data / "testB"))
+    return result["metrics"]["accuracy"]
+
+
+def zebra_score(predictions: Sequence[dict[str, Any]]) -> float:
+    """Return the mean probability that the classifier's predictions give to `zebra`."""
+    probabilities = []
+    for prediction in predictions:
+        by_label = {entry["label"]: entry["probability"] for entry in prediction["top"]}
+        probabilities.append(by_label[ZEBRA_LABEL])
+    return statistics.mean(probabilities)
+
+
+def check(data: Path, runs: Path) -> bool:
+    """Train, print the figures, and return whether they pass."""
+    error_before = train_cyclegan(data, runs / "untrained", steps=1)
+    started = time.monotonic()
+    error_after = train_cyclegan(data, runs / "cyclegan")
+    minutes = (time.monotonic() - started) / 60
+    accuracy = train_classifier(data, runs / "classifier")
+
+    horses = sorted((data / "testA").glob("*.jpg"))
+    zebras = sorted((data / "testB").glob("*.jpg"))
+    fakes = [result["image"] for result in tf_examples.load(runs / "cyclegan").predict(horses)]
+    classifier = tf_examples.load(runs / "classifier")
+    on_horses = zebra_score(classifier.predict(horses))
+    on_fakes = zebra_score(classifier.predict(fakes))
+    on_zebras = zebra_score(classifier.predict(zebras))
+
     print(
-        f"cycle error {before:.3f} -> {after:.3f} in {minutes:.1f} min; "
-        f"classifier accuracy {judge['metrics']['accuracy']:.2f}"
+        f"cycle error {error_before:.3f} -> {error_after:.3f} in {minutes:.1f} min; classifier accuracy {accuracy:.2f}"
     )
-    print(f"zebra score: horses {horses:.2f}, translated horses {fakes:.2f}, zebras {zebras:.2f}")
-    return after <= before / 2 and fakes >= horses + LEAST_GAIN and minutes <= 10
+    print(f"zebra score: horses {on_horses:.2f}, translated horses {on_fakes:.2f}, zebras {on_zebras:.2f}")
+    return error_after <= error_before / 2 and on_fakes >= on_horses + LEAST_GAIN and minutes <= MOST_MINUTES
 
 
 def main() -> None:
+    """Run the check, and exit with 1 if it fails."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=Path, required=True, help="the folder that holds horse2zebra/")
     parser.add_argument("--keep", type=Path, help="keep the run folders here")

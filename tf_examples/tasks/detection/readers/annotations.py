@@ -10,7 +10,7 @@ from typing import NamedTuple
 # The kind under which these readers are registered. Each has
 #   recognizes(path): whether this file holds annotations in its format, judged by the name. It is asked of every file
 #       in the data's folder, images included.
-#   read(files) -> Annotations: reads all the annotation files of one split. What it returns is cached until they change.
+#   read(files) -> Annotations: reads all annotation files of one split. The result is cached until they change.
 ANNOTATED_IMAGES = "annotated_images"
 
 # The `offset` of an image that is a file of its own.
