@@ -176,3 +176,20 @@ def train_on_own_disk(model_dir, **flags):
         return train_dense(model_dir="run", steps=6, **flags)
     finally:
         os.chdir(home)
+
+
+def train_with_keras_objects(model_dir, **flags):
+    """Only rank 0 has the callback that stops the run and restores the weights, as Horovod's users write it."""
+    callbacks = [
+        keras.callbacks.ReduceLROnPlateau(patience=1, factor=0.5, min_delta=10),
+        keras.callbacks.CSVLogger(f"{model_dir}.csv", append=True),
+    ]
+    if discover().rank == 0:
+        callbacks.append(keras.callbacks.EarlyStopping(patience=3, min_delta=10, restore_best_weights=True))
+    metrics = [keras.metrics.F1Score("macro", name="f1"), keras.metrics.AUC(name="auc")]
+    optimizer = keras.optimizers.Nadam(0.05, global_clipnorm=0.1)
+    result = train_dense(
+        model_dir=model_dir, steps=40, batch_size=25, callbacks=callbacks, metrics=metrics, optimizer=optimizer, **flags
+    )
+    label = tf_examples.load(model_dir).predict(points(1)[0])[0]["index"]
+    return {**result, "history": result.history, "label": label}

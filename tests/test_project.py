@@ -13,18 +13,21 @@ from support import ROOT, run
 from tf_examples.config.families import public_families
 
 PACKAGE = ROOT / "tf_examples"
-BASICS = {"errors", "console", "files", "runs"}
+BASICS = {"errors", "console", "files", "runs", "registry", "private_apis"}
+ENGINE = {"tasks", "data", "models", "config", "kernels", "distributed", "optimizers", "callbacks", "loggers"}
 MAY_IMPORT = {
     "models": set(),
-    "recipes": {"options"},
-    "data": {"recipes"},
-    "tasks": {"data", "models", "recipes"},
-    "kernels": {"models", "cluster"},
-    "report": {"recipes"},
-    "cluster": set(),
-    "devices": {"cluster"},
-    "strategies": {"cluster", "devices"},
-    "engine": {"tasks", "data", "models", "recipes", "kernels", "cluster", "devices", "strategies", "options"},
+    "config": {"optimizers"},
+    "optimizers": {"config"},
+    "data": {"config"},
+    "tasks": {"data", "models", "config"},
+    "kernels": {"models", "distributed"},
+    "report": {"config"},
+    "distributed": set(),
+    "callbacks": {"config", "loggers"},
+    "loggers": {"config", "callbacks"},
+    "engine": {*ENGINE, "train_result"},
+    "inference": {*ENGINE, "engine"},
 }
 
 
@@ -50,9 +53,14 @@ def test_imports_go_one_way(layer):
         assert not re.match(banned, name) and not (layer == "models" and name.startswith("tensorflow")), file
 
 
+@pytest.mark.parametrize("layer", sorted(MAY_IMPORT.keys() - {"config"}))
+def test_flags_stay_out_of_the_engine_and_all_below_it(layer):
+    assert [file for file, name in imports_of(layer) if name.startswith("tf_examples.config.options")] == []
+
+
 def test_the_engine_names_no_model():
     names = "|".join(name for family in public_families() for name in (family.name, *family.presets))
-    for path in (PACKAGE / "engine").glob("*.py"):
+    for path in (PACKAGE / "engine").rglob("*.py"):
         assert not re.search(rf"\b({names})\b", path.read_text(), re.IGNORECASE), path
 
 

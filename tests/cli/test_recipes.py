@@ -76,3 +76,42 @@ def test_bad_flags_are_named(flags, words):
 def test_bad_files_are_named(text, words):
     with pytest.raises(UsageError, match=words):
         from_file(text, model="resnet")
+
+
+def test_a_recipe_is_frozen_and_changes_make_a_new_one():
+    recipe = resolve(Options(model="resnet", recipe="quick", set={"data.flip": False}))
+    with pytest.raises(ValueError, match="frozen"):
+        recipe.data.image_size = 5
+    changed = recipe.with_defaults({"data.image_size": 5, "data.flip": True})
+    assert (changed.data.image_size, changed.data.flip) == (5, False)
+    assert recipe.data.image_size != 5
+
+
+def test_another_optimizer_keeps_the_shared_settings_and_leaves_the_rest_behind():
+    sgd = resolve(Options(model="resnet", recipe="quick")).optimizer
+    adam = resolve(Options(model="resnet", recipe="quick", set=["optimizer.name=adam"])).optimizer
+    assert sgd.nesterov and "nesterov" not in adam.model_dump()
+    assert adam.weight_decay == sgd.weight_decay > 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        (["optimizer.beta_1=0.5"], "optimizer.beta_1 is not a setting of sgd, only of adam, adamw, lamb"),
+        (["optimizer.momentum=0.5", "optimizer.name=adam"], "optimizer.momentum is not a setting of adam"),
+        (["schedule.name=step", "schedule.decay_start=3"], "schedule.decay_start is not a setting of step"),
+        (["parts.other.optimizer.rho=0.5"], "parts.other.optimizer.rho is not a setting of adam"),
+    ],
+)
+def test_a_setting_that_the_chosen_component_would_ignore_is_refused(settings, words):
+    with pytest.raises(UsageError, match=words):
+        resolve(Options(model="resnet", recipe="quick", set=settings))
+
+
+@pytest.mark.parametrize("section", ["{name: sgd, beta_1: 0.5}", "{beta_1: 0.5}"])
+def test_a_file_of_the_first_format_opens_and_is_told_of_a_setting_without_effect(section, capsys):
+    text = f"extends: quick\noptimizer: {section}\n"
+    assert from_file(text, model="resnet").optimizer.name == "sgd"
+    assert "optimizer.beta_1 is not a setting of sgd, and has no effect" in capsys.readouterr().err
+    with pytest.raises(UsageError, match=r"optimizer\.beta_1 \(recipe mine\.yaml\) is not a setting of sgd"):
+        from_file(f"format_version: 2\n{text}", model="resnet")

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from subjects import train_dense, train_tally
+from subjects import train_dense, train_tally, train_with_keras_objects
 from support import distance, logged, needs_horovod, needs_mpirun, on_ranks, saved_state, shares_fixtures
 
 pytestmark = [pytest.mark.slow, shares_fixtures("ranks")]
@@ -22,6 +22,7 @@ CALLS = {
     "other_flags": {"call": BY_RANK, "each": [{"learning_rate": 0.1}, {"learning_rate": 0.2}]},
     "other_data": {"call": BY_RANK, "each": [{"data": 0}, {"data": 1}]},
     "no_shared_disk": {"call": "subjects:train_on_own_disk"},
+    "keras_objects": {"call": "subjects:train_with_keras_objects"},
     "stopped_in_evaluation": {"call": TROUBLED, "trouble": "1:eval:1:SIGTERM", "set": {"eval_steps": 2}},
 }
 
@@ -102,3 +103,15 @@ def test_sigterm_to_one_rank_during_evaluation_saves(job):
     assert results["stopped_in_evaluation"]["status"] == 143
     assert "stopped at step 2" in results["stopped_in_evaluation"]["error"]
     assert all(np.isfinite(array).all() for array in saved_state(folder / "stopped_in_evaluation").values())
+
+
+def test_keras_callbacks_metrics_and_optimizers_give_the_one_process_run(job):
+    folder, results = job
+    found = results["keras_objects"]
+    expected = train_with_keras_objects("alone")
+    assert (found["step"], found["label"]) == (expected["step"], expected["label"]) and found["step"] < 40
+    assert found["metrics"] == pytest.approx(expected["metrics"], abs=1e-5)
+    for name, values in expected["history"].items():
+        assert found["history"][name] == pytest.approx(values, abs=1e-5), name
+    assert distance("alone", folder / "keras_objects") < 1e-5
+    assert len((folder / "keras_objects.csv").read_text().splitlines()) == 1 + len(found["history"]["loss"])
