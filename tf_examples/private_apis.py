@@ -48,6 +48,11 @@ def has_own_schedule(optimizer: keras.optimizers.Optimizer) -> bool:
     return not isinstance(optimizer._learning_rate, keras.Variable)
 
 
+def bind_to_current_strategy(optimizer: keras.optimizers.Optimizer) -> None:
+    """Make an optimizer act as if it had been created in the `tf.distribute` scope that is open now."""
+    optimizer._distribution_strategy = tf.distribute.get_strategy()
+
+
 def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
     """Return whether Keras takes a lower value of `metric` to be better, or None if it does not say."""
     return {"down": True, "up": False}.get(getattr(metric, "_direction", ""))

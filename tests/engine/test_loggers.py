@@ -1,6 +1,7 @@
 """`--loggers`, against the real libraries and offline."""
 
 import json
+import struct
 from pathlib import Path
 
 import pytest
@@ -18,12 +19,15 @@ def train_and_resume(**flags):
 
 
 def wandb_records(path):
+    """An offline run is a LevelDB log after a header of 7 bytes. This one is short enough to be a single block."""
     from wandb.proto.wandb_internal_pb2 import Record
-    from wandb.sdk.internal.datastore import DataStore
 
-    store = DataStore()
-    store.open_for_scan(str(path))
-    return [Record.FromString(data) for data in iter(store.scan_data, None)]
+    data, start = path.read_bytes(), 7
+    assert len(data) < 1 << 15
+    while start < len(data):
+        _, length, _ = struct.unpack_from("<IHB", data, start)
+        start += 7 + length
+        yield Record.FromString(data[start - length : start])
 
 
 @pytest.mark.slow
@@ -31,6 +35,7 @@ def test_wandb_gets_the_curves_and_the_recipe_in_one_run(monkeypatch):
     wandb = pytest.importorskip("wandb")
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    monkeypatch.setenv("WANDB_CONSOLE", "off")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(Path.cwd()))
     try:

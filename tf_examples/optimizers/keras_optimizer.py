@@ -12,13 +12,13 @@ import tensorflow as tf
 from tf_examples.errors import UsageError
 from tf_examples.optimizers.base import Gradient, GradientPairs, Optimizer
 from tf_examples.optimizers.settings import CustomSettings, OptimizerSettings
-from tf_examples.private_apis import has_own_schedule
+from tf_examples.private_apis import bind_to_current_strategy, has_own_schedule
 
 
 class KerasOptimizer(Optimizer):
     """Calls the optimizer's own `apply`, so its clipping, decay, moving average and schedule all work as in `fit`.
 
-    It is built and called outside the strategy's scope, where Keras does not reduce the gradients again.
+    It is called once for all replicas of a process, outside their context, so Keras does not reduce the gradients again.
     """
 
     runs_on_each_replica = False
@@ -38,6 +38,7 @@ class KerasOptimizer(Optimizer):
             undecayed = [variable for variable in variables if not settings.decay_for(variable.shape)]
             if undecayed:
                 keras_optimizer.exclude_from_weight_decay(var_list=undecayed)
+        bind_to_current_strategy(keras_optimizer)
         super().__init__(settings, keras_optimizer, variables)
         self._variables = list(variables)
 

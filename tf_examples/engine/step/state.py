@@ -103,14 +103,13 @@ class State:
         # From a position in `model.weights` to that weight's moving average.
         self._averages: dict[int, keras.Variable] = {}
 
-        with tf.device(strategy.devices[0]):
+        with strategy.scope(), tf.device(strategy.devices[0]):
             for part in (part for part in parts if part.variables):
                 settings = recipe if part.name == MAIN_PART else recipe.parts.get(part.name, recipe)
-                optimizer = _create_optimizer(settings, part, strategy, build_optimizer)
+                optimizer = _create_optimizer(settings, part, build_optimizer)
                 self.parts.append(OptimizedPart(part, settings, optimizer))
             if recipe.ema_decay:
-                with strategy.scope():
-                    self._averages = _copies_of_float_weights(model)
+                self._averages = _copies_of_float_weights(model)
 
     def variables(self) -> dict[str, keras.Variable]:
         """Return every variable, named by position, since Keras's own names depend on what else was built."""
@@ -165,17 +164,14 @@ def _check_parts(parts: list[Part], recipe: Recipe) -> None:
         raise UsageError("the model has no trainable weights")
 
 
-def _create_optimizer(
-    section: PartSection, part: Part, strategy: Strategy, build_optimizer: OptimizerBuilder | None
-) -> Optimizer:
+def _create_optimizer(section: PartSection, part: Part, build_optimizer: OptimizerBuilder | None) -> Optimizer:
     settings = section.optimizer
     if build_optimizer and isinstance(settings, CustomSettings):
         return KerasOptimizer(settings, build_optimizer(), part.variables)
     # The registry holds a subclass of `Optimizer`, or a function that returns a Keras optimizer.
     implementation = OPTIMIZERS[settings.name].implementation
     if isinstance(implementation, type) and issubclass(implementation, Optimizer):
-        with strategy.scope():
-            return implementation(settings, part.variables)  # type: ignore[call-arg,arg-type]
+        return implementation(settings, part.variables)  # type: ignore[call-arg,arg-type]
     return KerasOptimizer(settings, implementation(settings), part.variables)
 
 
