@@ -75,6 +75,16 @@ def test_has_own_schedule():
     assert not private_apis.has_own_schedule(keras.optimizers.SGD(0.1))
 
 
+def test_bind_to_current_strategy():
+    optimizer = keras.optimizers.SGD(0.5)
+    with tf.distribute.MirroredStrategy(["/CPU:0", "/CPU:1"]).scope():
+        variable = keras.Variable(1.0)
+        private_apis.bind_to_current_strategy(optimizer)
+        optimizer.build([variable])
+    optimizer.apply([tf.constant(1.0)], [variable])
+    assert [float(copy) for copy in variable.value.values] == [0.5, 0.5]
+
+
 def test_metric_is_minimized():
     assert private_apis.metric_is_minimized(keras.metrics.MeanSquaredError()) is True
     assert private_apis.metric_is_minimized(keras.metrics.AUC()) is False

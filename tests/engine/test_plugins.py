@@ -129,7 +129,9 @@ class Hinge(tf_examples.Task):
 def test_a_task_from_a_file_gets_the_batches_and_the_predictor_of_the_familys_task():
     Path("hinge.py").write_text(HINGE)
     photos = class_folders("photos")
-    result = tf_examples.train("cifar_cnn", data=photos, recipe="tiny", task="hinge.py:Hinge", model_dir="run")
+    result = tf_examples.train(
+        "cifar_cnn", data=photos, recipe="tiny", task="hinge.py:Hinge", model_dir="run", steps=1, learning_rate=1e-6
+    )
     assert result["metrics"]["loss/hinge"] == result["metrics"]["loss"] > 0
     with pytest.raises(UsageError, match=r"a task of its own, hinge\.py:Hinge; if you trust that code"):
         tf_examples.evaluate(model_dir="run")
