@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from tf_examples.config.families import CUSTOM, Family, add_family, families
 from tf_examples.config.recipe import Recipe
-from tf_examples.config.trees import parse_yaml
+from tf_examples.config.trees import Tree, parse_yaml
 from tf_examples.data.readers import EXAMPLES, Reader
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text
@@ -65,15 +65,10 @@ def register_model(
         task_names = {task: task for task in tasks}
     if isinstance(tasks, str) or not task_names:
         raise UsageError(f"register_model({name!r}): tasks should be a list of one or more task names")
-    named_recipes = (
-        parse_yaml(read_text(Path(recipes)), str(recipes)) if isinstance(recipes, str | os.PathLike) else recipes
-    )
-    named_recipes = named_recipes or {}
-    if not isinstance(named_recipes, Mapping) or not all(isinstance(each, Mapping) for each in named_recipes.values()):
-        raise UsageError(f"register_model({name!r}): recipes should hold each recipe under its name")
+    all_recipes = plain.recipes | _read_recipes(recipes or {}, name)
 
     def register(constructor: FunctionT) -> FunctionT:
-        add_family(Family(name, [name], task_names, {**plain.recipes, **named_recipes}, constructor))
+        add_family(Family(name, [name], task_names, all_recipes, constructor))
         return constructor
 
     return register
@@ -220,6 +215,14 @@ def register_logger(name: str, *, settings: type[LoggerSettings] = LoggerSetting
         return logger
 
     return register
+
+
+def _read_recipes(recipes: Any, model_name: str) -> dict[str, Tree]:
+    if isinstance(recipes, str | os.PathLike):
+        recipes = parse_yaml(read_text(Path(recipes)), str(recipes))
+    if not isinstance(recipes, Mapping) or not all(isinstance(recipe, Mapping) for recipe in recipes.values()):
+        raise UsageError(f"register_model({model_name!r}): recipes should hold each recipe under its name")
+    return {name: dict(recipe) for name, recipe in recipes.items()}
 
 
 def _require_subclass(value: Any, base: type) -> None:

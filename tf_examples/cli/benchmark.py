@@ -43,7 +43,7 @@ def _compare_rank_counts(flags: FlagValues, options: Options) -> dict[str, Any]:
     passed_on = []
     for name in flags:
         if name in REPEATABLE_FLAGS:
-            passed_on += [f"--{name}={value}" for value in flags[name].value]
+            passed_on += [f"--{name}={value}" for value in flags[name].value or ()]
         elif flags[name].present and name not in set_for_each_count:
             passed_on.append(flags[name].serialize())
     per_device_batch_size = None if options.batch_size else options.per_device_batch_size or recipe.batch_size

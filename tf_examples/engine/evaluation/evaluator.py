@@ -168,7 +168,7 @@ class Evaluator:
         strategy = self._runtime.strategy
         if strategy.world.size == 1:
             return dictionaries
-        flat = {}
+        flat: Arrays = {}
         for number, arrays in enumerate(dictionaries):
             flat |= {f"{number}/{name}": array for name, array in arrays.items()}
         gathered: dict[tuple[int, int], Arrays] = {}

@@ -171,7 +171,7 @@ def _create_optimizer(section: PartSection, part: Part, build_optimizer: Optimiz
     # The registry holds a subclass of `Optimizer`, or a function that returns a Keras optimizer.
     implementation = OPTIMIZERS[settings.name].implementation
     if isinstance(implementation, type) and issubclass(implementation, Optimizer):
-        return implementation(settings, part.variables)  # type: ignore[call-arg,arg-type]
+        return implementation(settings, part.variables)  # type: ignore[call-arg]
     return KerasOptimizer(settings, implementation(settings), part.variables)
 
 
