@@ -14,7 +14,9 @@ from tf_examples.errors import UsageError, suggest
 
 # The field's usual names, which need no declaration. A name is matched by its last word, as in `masked_loss`.
 _LOWER_IS_BETTER = re.compile("loss|error|mse|mae|rmse|mape|msle|nll|crossentropy|perplexity|wer|cer|iqr|fid|distance")
-_HIGHER_IS_BETTER = re.compile("accuracy|acc|auc|precision|recall|f1|r2|dice|iou|miou|ap|ap50|bleu|rouge|psnr|ssim")
+_HIGHER_IS_BETTER = re.compile(
+    "accuracy|acc|auc|precision|recall|f1|r2|dice|iou|miou|ap|ap50|bleu|rouge|psnr|ssim|score"
+)
 
 
 class BestTracker:
