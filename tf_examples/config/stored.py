@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from tf_examples.config.components import component_sections
+from tf_examples.config.format_1 import with_format_1_behaviour
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.trees import Tree, parse_yaml
 from tf_examples.console import warn
@@ -32,6 +33,8 @@ def read_recipe_file(path: Path) -> Tree:
     tree.pop("run", None)
     if version == _FIRST_VERSION:
         _migrate_from_format_1(tree, path, is_hand_written)
+        if not is_hand_written:
+            tree = with_format_1_behaviour(tree)
     return tree
 
 

@@ -15,6 +15,7 @@ Arrays = dict[str, np.ndarray]
 
 _DIGEST_CHARACTERS = 16
 _HASHED_BLOCK_BYTES = 16 << 20
+_IDENTIFIED_AT_ONCE = 256
 
 
 class Source(abc.ABC):
@@ -57,6 +58,19 @@ class Source(abc.ABC):
         Returns:
             Arrays with one row for each index.
         """
+
+    def identities(self) -> np.ndarray:
+        """Return a hash of each example's content, [examples] uint64, which keeps it from being both trained and scored.
+
+        The same example must get the same hash in any file, at any position and under any name, so this default suits
+        only a source whose `fetch` gives the content itself. A source of files overrides it, and caches the result.
+        """
+        hashes: list[int] = []
+        for start in range(0, len(self), _IDENTIFIED_AT_ONCE):
+            rows = self.fetch(np.arange(start, min(start + _IDENTIFIED_AT_ONCE, len(self))))
+            columns = [rows[key] for key in sorted(rows)]
+            hashes += [identity_of(*values) for values in zip(*columns, strict=True)]
+        return np.array(hashes, np.uint64)
 
 
 class Columns(Source):
@@ -103,6 +117,10 @@ class Subset(Source):
         """Read the examples from `whole`."""
         return self.whole.fetch(self.indices[indices])
 
+    def identities(self) -> np.ndarray:
+        """Return the examples' identities in `whole`."""
+        return self.whole.identities()[self.indices]
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -144,6 +162,11 @@ def digest(*parts: object) -> str:
             state.update(block)
         state.update(b"\0")
     return state.hexdigest()[:_DIGEST_CHARACTERS]
+
+
+def identity_of(*parts: object) -> int:
+    """Return the 64-bit hash of one example's content, for `Source.identities`."""
+    return int(digest(*parts), 16)
 
 
 def _bytes_of(value: object) -> Iterator[bytes]:

@@ -6,14 +6,15 @@ none depends on an earlier call having left something behind.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import keras
+from PIL import Image
 
-from tf_examples.data.source import Source, Stream
+from tf_examples.data.source import Arrays, Source, Stream
 from tf_examples.tasks.base import Task
 from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.predictor import Predictor
@@ -64,11 +65,33 @@ class TaskData(Generic[MetadataT]):
         train: The training split. Data that has no splits is all here, and the engine then holds out a part of it.
         eval: The evaluation split, or None.
         metadata: What was learned from them.
+        skipped: How many files, examples or objects were left out or cut short, under the reason in a few words, such
+            as `{"texts cut at 512 tokens": 3}`. Every run reports these, and has them in its result.
     """
 
     train: Source | Stream | None
     eval: Source | Stream | None
     metadata: MetadataT
+    skipped: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+
+
+@dataclass(frozen=True)
+class ClassCounts:
+    """What `prepare` shows of a task's classes.
+
+    Attributes:
+        names: The classes, in the order of their indices. It is empty for a task without classes.
+        counts: For each class, how much of it one split has.
+        unit: What is counted, such as `examples`, `objects` or `pixels`.
+    """
+
+    names: Sequence[str] = ()
+    counts: Sequence[int] = ()
+    unit: str = "examples"
+
+
+def _no_classes(data: Any, split: Source | Stream) -> ClassCounts:
+    return ClassCounts()
 
 
 def _unchanged_recipe(recipe: Any, context: Context) -> Any:
@@ -101,6 +124,9 @@ class TaskDefinition:
         create_task: `(recipe, data, model) -> Task`. The losses and the metrics. It refuses a model that does not
             suit the data.
         create_predictor: `(recipe, metadata, model) -> Predictor`. Prediction and export.
+        count_classes: `(data, split) -> ClassCounts`, for `prepare`. The split may be a `Subset` of a loaded one.
+        draw_batch: `(recipe, data, batch) -> Image`, for `prepare`. It draws a training batch of the pipeline, given as
+            NumPy arrays, with its labels, boxes or masks. A task whose examples are not pictures has none.
     """
 
     complete_recipe: Callable[[Any, Context], Any] = _unchanged_recipe
@@ -111,3 +137,5 @@ class TaskDefinition:
     create_pipeline: Callable[[Any, Any, keras.Model], InputPipeline] = _plain_pipeline
     create_task: Callable[[Any, Any, keras.Model], Task]
     create_predictor: Callable[[Any, Any, keras.Model], Predictor]
+    count_classes: Callable[[Any, Source | Stream], ClassCounts] = _no_classes
+    draw_batch: Callable[[Any, Any, Arrays], Image.Image] | None = None

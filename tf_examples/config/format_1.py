@@ -1,0 +1,37 @@
+"""The settings that make a run of format 1 mean what it meant when it was trained.
+
+A default that has changed since then would change such a run's pixels, classes or splits. So its `config.yaml` is read
+as if it had stated the earlier behaviour.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tf_examples.config.families import families
+from tf_examples.config.trees import Tree, merge, nest
+
+# For every task.
+_COMMON: dict[str, Any] = {}
+
+# Under the registry's name for the task.
+_BY_TASK: dict[str, dict[str, Any]] = {}
+
+# Pictures.
+
+# Boxes.
+
+# Masks.
+
+# Text.
+
+# Tables.
+
+
+def with_format_1_behaviour(tree: Tree) -> Tree:
+    """Return a stored recipe of format 1, with the fields that were added since set to what format 1 did."""
+    family = families().get(str(tree.get("family")))
+    task = family.tasks.get(str(tree.get("task"))) if family else None
+    for key, value in (_COMMON | _BY_TASK.get(str(task), {})).items():
+        tree = merge(nest(key, value), tree)
+    return tree
