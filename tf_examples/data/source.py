@@ -60,7 +60,7 @@ class Source(abc.ABC):
         """
 
     def identities(self) -> np.ndarray:
-        """Return a hash of each example's content, [examples] uint64, which keeps it from being both trained and scored.
+        """Return a hash of each example's content, [examples] uint64, so that none is both trained on and scored.
 
         The same example must get the same hash in any file, at any position and under any name, so this default suits
         only a source whose `fetch` gives the content itself. A source of files overrides it, and caches the result.

@@ -67,12 +67,15 @@ class TaskData(Generic[MetadataT]):
         metadata: What was learned from them.
         skipped: How many files, examples or objects were left out or cut short, under the reason in a few words, such
             as `{"texts cut at 512 tokens": 3}`. Every run reports these, and has them in its result.
+        eval_is_test: Whether `eval` is the data's test split, taken because it has no validation split. Nothing is then
+            chosen on it.
     """
 
     train: Source | Stream | None
     eval: Source | Stream | None
     metadata: MetadataT
     skipped: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    eval_is_test: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -38,12 +38,15 @@ class LoadedData:
         definition: The task's parts.
         data: The splits. There is always an evaluation split.
         record: What identifies them, for the run folder.
+        selection_split: A part of the training data that is not trained on, and on which the best checkpoint and the
+            early stop are chosen. There is one only where the evaluation split is a test split.
     """
 
     recipe: Recipe
     definition: TaskDefinition
     data: TaskData[Any]
     record: DataRecord
+    selection_split: Source | None = None
 
     @property
     def eval_split(self) -> Source | Stream:
