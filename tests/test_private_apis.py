@@ -53,6 +53,25 @@ def after_one_step(optimizer):
     return variables
 
 
+def test_read_random_state():
+    keras.utils.set_random_seed(7)
+    state = private_apis.read_random_state()
+    assert (state.tensorflow_seed, state.deterministic) == (7, False)
+
+
+def test_restore_random_state():
+    def draws(interrupt):
+        keras.utils.set_random_seed(7)
+        first = [float(tf.random.uniform([])), float(keras.random.uniform([]))]
+        if interrupt:
+            state = private_apis.read_random_state()
+            keras.utils.set_random_seed(8)
+            private_apis.restore_random_state(state)
+        return [*first, float(tf.random.uniform([])), float(keras.random.uniform([]))]
+
+    assert draws(interrupt=True) == draws(interrupt=False)
+
+
 def test_variable_index():
     optimizer = keras.optimizers.Adam()
     assert [private_apis.variable_index(optimizer, variable) for variable in after_one_step(optimizer)] == [0, 1]

@@ -16,6 +16,7 @@ from tf_examples.config.resolve import assignments
 from tf_examples.config.settings import UserObjects
 from tf_examples.config.stored import CONFIG_FILE
 from tf_examples.config.trees import flatten, nest
+from tf_examples.engine.callers_state import restoring_callers_state
 from tf_examples.engine.runtime import import_tensorflow_early
 from tf_examples.errors import UsageError
 
@@ -80,7 +81,8 @@ def train(
         metrics=_as_list(metrics, "metrics"),
         optimizer=optimizer,
     )
-    return jobs.run_training(options, user)
+    with restoring_callers_state():
+        return jobs.run_training(options, user)
 
 
 def evaluate(
@@ -110,7 +112,8 @@ def evaluate(
     """
     _refuse_training_flags(flags)
     options, objects = _sort_arguments(model, data, None, task, loss, flags)
-    return jobs.run_evaluation(options, UserObjects(**objects, metrics=_as_list(metrics, "metrics")))
+    with restoring_callers_state():
+        return jobs.run_evaluation(options, UserObjects(**objects, metrics=_as_list(metrics, "metrics")))
 
 
 def load(
@@ -147,7 +150,8 @@ def load(
             model, usual_task = _identify(source, Options.from_keywords(flags))
             task = task or usual_task
     options, objects = _sort_arguments(model, None, None, task, None, flags)
-    return jobs.load_predictor(options, UserObjects(**objects)).predictor
+    with restoring_callers_state():
+        return jobs.load_predictor(options, UserObjects(**objects)).predictor
 
 
 def _identify(source: str, options: Options) -> tuple[str, str]:

@@ -5,12 +5,16 @@ Each has a test in tests/test_private_apis.py, so a release that moves one fails
 
 from __future__ import annotations
 
+import random
+from dataclasses import dataclass
+
 import keras
 import tensorflow as tf
-from keras.src.backend.common.global_state import set_global_attribute
+from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
 from keras.src.layers.convolutional import base_conv
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.record import could_possibly_record
+from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
@@ -26,6 +30,41 @@ def all_layers(model: keras.Layer) -> list[keras.Layer]:
 def set_global_seed_generator(generator: keras.random.SeedGenerator | None) -> None:
     """Choose the generator that unseeded `keras.random` calls share. None restores Keras's own."""
     set_global_attribute("global_seed_generator", generator)
+
+
+@dataclass(frozen=True)
+class RandomState:
+    """What decides the random numbers of TensorFlow and Keras. The defaults are those of a new process."""
+
+    tensorflow_seed: int | None = None
+    operation_seeds: random.Random | None = None
+    keras_seed: int | None = None
+    keras_generator: keras.random.SeedGenerator | None = None
+    deterministic: bool = False
+
+
+def read_random_state() -> RandomState:
+    """Return the state that `keras.utils.set_random_seed` and `enable_op_determinism` replace."""
+    return RandomState(
+        tensorflow_seed=context()._seed,
+        operation_seeds=vars(context()).get("_rng"),
+        keras_seed=get_global_attribute("global_random_seed"),
+        keras_generator=get_global_attribute("global_seed_generator"),
+        deterministic=is_op_determinism_enabled(),
+    )
+
+
+def restore_random_state(state: RandomState) -> None:
+    """Put back what `read_random_state` returned."""
+    tf.random.set_seed(state.tensorflow_seed)
+    if state.operation_seeds is not None:
+        context()._rng = state.operation_seeds
+    set_global_attribute("global_random_seed", state.keras_seed)
+    set_global_seed_generator(state.keras_generator)
+    if state.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    else:
+        disable_op_determinism()
 
 
 def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variable) -> int:

@@ -20,7 +20,7 @@ CASES = {
     "accumulated": (CIFAR, {"accumulation_steps": 2}, 1e-5),
     "clipped": (CLIPPED, {}, 1e-5),
     "clipped_and_accumulated": (CLIPPED, {"accumulation_steps": 3}, 1e-5),
-    "batch_norm": (RESNET, {"sync_batch_norm": True}, 1e-4),
+    "batch_norm": (RESNET, {}, 1e-4),
     "uneven_lengths_and_sparse": ({"call": "subjects:train_tokens"}, {"accumulation_steps": 2}, 1e-6),
     "regulariser": ({"call": "subjects:train_regularised"}, {}, 1e-6),
 }
@@ -81,7 +81,7 @@ def test_the_logged_loss_and_rate_are_those_of_the_whole_batch(job, alone):
 
 def test_the_tolerances_can_tell_wrong_from_right(alone):
     assert distance(alone["plain"][0], alone["clipped"][0]) > 1e-4
-    unsynchronised = {**RESNET, "num_devices": 2, "model_dir": "local_statistics"}
+    unsynchronised = {**RESNET, "num_devices": 2, "sync_batch_norm": False, "model_dir": "local_statistics"}
     unreduced = {**CIFAR, "call": "subjects:train_unreduced", "num_devices": 2, "model_dir": "unreduced"}
     in_process([unsynchronised, unreduced])
     assert distance(alone["batch_norm"][0], "local_statistics") > 1e-3

@@ -140,6 +140,6 @@ def test_the_loss_scale_halves_after_overflow_and_grows_again():
 
 def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint():
     train_troubled("", model_dir="good", steps=2)
-    with pytest.raises(RunError, match=r"not finite for 10 step.*last good checkpoint is .*step-00000002"):
+    with pytest.raises(RunError, match=r"not finite for 10 step.*last good checkpoint is .*step-00000001"):
         train_troubled("0:train:3+:nan", model_dir="run", steps=50, checkpoint_steps=1)
     assert distance("good", "run") == 0

@@ -20,6 +20,6 @@ def test_a_stored_run_scores_as_it_did_and_resumes(version):
         result = tf_examples.evaluate(model_dir="run", checkpoint=checkpoint)
         assert result["metrics"] == pytest.approx(stored["metrics"], abs=1e-4)
     assert keras.saving.load_model("run/model.keras").output_shape == (None, 10)
-    resumed = tf_examples.train(None, data=None, model_dir="run", steps=stored["step"] + 2, learning_rate=1e-6)
+    resumed = tf_examples.train(None, data=None, model_dir="run", steps=stored["step"] + 2)
     assert resumed["metrics"]["accuracy"] == pytest.approx(stored["metrics"]["accuracy"], abs=0.1)
     assert stored["metrics"]["accuracy"] > 0.5

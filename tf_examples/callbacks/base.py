@@ -26,7 +26,7 @@ class Best:
 
 @dataclass
 class Run:
-    """The run as a callback sees it. A callback may set `stop_training` and `learning_rate`, and reads the rest.
+    """The run as a callback sees it. A callback may set the last three attributes, and reads the rest.
 
     Attributes:
         model: The model being trained.
@@ -43,6 +43,7 @@ class Run:
         learning_rate: The rate of the next step. A value that a callback sets holds from then on, in place of the
             schedule's.
         stop_training: Set this on any rank to end the run after the present step, with its model saved as usual.
+        end_on_best: Set this on any rank to have the best checkpoint's weights scored and saved, in place of the last.
     """
 
     model: keras.Model
@@ -58,6 +59,7 @@ class Run:
     best: Best | None
     learning_rate: float
     stop_training: bool = False
+    end_on_best: bool = False
 
 
 class Callback:

@@ -7,7 +7,7 @@ from tf_examples.console import say
 
 
 class EarlyStopping(Callback):
-    """Stops the run when `patience` periodic evaluations in a row have not beaten the best.
+    """Stops the run when `patience` periodic evaluations in a row have not beaten the best, and ends it on the best.
 
     It keeps no state: the best checkpoint has its step, so a resumed run stops where an unbroken one would.
     """
@@ -20,5 +20,9 @@ class EarlyStopping(Callback):
         if run.best is None or run.step == run.total_steps:
             return
         if run.step - run.best.step >= self._patience * self._eval_steps:
-            say(f"stopping early: no better result in {self._patience} evaluation(s)")
+            say(
+                f"stopping early: no better result in {self._patience} evaluation(s), "
+                f"so the run ends on the weights of step {run.best.step}"
+            )
             run.stop_training = True
+            run.end_on_best = True

@@ -116,6 +116,8 @@ class Recipe(PartSection):
 
     # The data set that is used when the user names none.
     default_dataset: ClassVar[str | None] = None
+    # Patterns for the task's own keys that have no effect on training, and so may change when a run is resumed.
+    evaluation_keys: ClassVar[tuple[str, ...]] = ()
 
     family: str
     """The model family, which decides what tasks and named recipes there are."""
@@ -149,8 +151,13 @@ class Recipe(PartSection):
     """Loss scaling for fp16."""
     max_skipped_steps: PositiveInt = 10
     """A step whose loss is not finite is skipped. This many in a row end the run."""
-    sync_batch_norm: bool = False
-    """Whether batch norm takes its statistics over all replicas."""
+    max_skipped_share: Fraction = 0.01
+    """The run also ends when more than this share of its steps, and more than two, have been skipped in that way."""
+    allow_non_finite_data: bool = False
+    """Whether arrays from Python may hold NaN or infinity, as they may for a model or a task that masks them."""
+    sync_batch_norm: bool | None = None
+    """Whether batch norm takes its statistics over all replicas. By default it does where each holds under 16
+    examples."""
     ema_decay: Fraction = 0.0
     """Above 0, a moving average of the weights is kept with this decay, and is what is evaluated and saved."""
     freeze: list[str] = Field(default_factory=list)

@@ -19,6 +19,7 @@ from tf_examples.errors import UsageError
 # A `tf.data.Dataset` of unknown length is counted, and taken to be endless if it reaches this.
 MAX_COUNTED_EXAMPLES = 10_000_000
 _INPUT_PREFIX = "x/"
+_CHECKED_AT_ONCE = 1024
 
 
 @runtime_checkable
@@ -30,9 +31,34 @@ class Indexable(Protocol):
     def __getitem__(self, index: int, /) -> Any: ...
 
 
-def as_splits(data: Any, eval_data: Any = None) -> Splits:
+def as_splits(data: Any, eval_data: Any = None, *, allow_non_finite: bool = False) -> Splits:
     """Return the splits for the `data` and `eval_data` of `tf_examples.train`."""
-    return Splits(as_source(data), None if eval_data is None else as_source(eval_data))
+    splits = Splits(as_source(data), None if eval_data is None else as_source(eval_data))
+    if not allow_non_finite:
+        _require_finite(splits.train, "data")
+        _require_finite(splits.eval, "eval_data")
+    return splits
+
+
+def _require_finite(source: Source | Stream | None, name: str) -> None:
+    """Arrays are checked now. Indexed items are checked as they are read, since reading them may be slow."""
+    if isinstance(source, Indexed):
+        source.finite_as = name
+    elif isinstance(source, Columns):
+        for start in range(0, len(source), _CHECKED_AT_ONCE):
+            block = {key: column[start : start + _CHECKED_AT_ONCE] for key, column in source.columns.items()}
+            _refuse_non_finite(block, np.arange(start, start + _CHECKED_AT_ONCE), name)
+
+
+def _refuse_non_finite(rows: Arrays, indices: np.ndarray, name: str) -> None:
+    for key, values in rows.items():
+        if values.dtype.kind != "f" or np.isfinite(values).all():
+            continue
+        position = tuple(np.argwhere(~np.isfinite(values))[0])
+        raise UsageError(
+            f"{name}: row {indices[position[0]]} of `{key}` holds {values[position]}, which spoils every step that "
+            "it is in; fill or remove such values, or set allow_non_finite_data=true if the model masks them"
+        )
 
 
 def as_source(data: Any) -> Source | Stream:
@@ -101,10 +127,15 @@ def first_rows(source: Source | Stream | None) -> Arrays:
 
 
 class Indexed(Source):
-    """An indexable object. Its items are read when a step needs them, and each rank reads only its own."""
+    """An indexable object. Its items are read when a step needs them, and each rank reads only its own.
+
+    Attributes:
+        finite_as: What a message calls this data, if an item that is not finite is to be refused.
+    """
 
     def __init__(self, items: Indexable) -> None:
         self.items = items
+        self.finite_as: str | None = None
         # Items may be drawn at random when they are read, so only their number and shape identify them.
         first = self.fetch(np.arange(1)) if len(items) else {}
         shapes = {key: value.shape for key, value in first.items()}
@@ -115,7 +146,10 @@ class Indexed(Source):
 
     def fetch(self, indices: np.ndarray) -> Arrays:
         examples = [_keyed(self.items[int(index)]) for index in indices]
-        return {key: _numeric_array([example[key] for example in examples], key) for key in examples[0]}
+        rows = {key: _numeric_array([example[key] for example in examples], key) for key in examples[0]}
+        if self.finite_as:
+            _refuse_non_finite(rows, indices, self.finite_as)
+        return rows
 
 
 def _keyed(example: Any) -> dict[str, Any]:

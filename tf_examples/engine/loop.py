@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable, Sequence
 
 from tf_examples.callbacks.base import Callback, Logs, Run
-from tf_examples.console import warn
+from tf_examples.callbacks.progress import describe_metrics
+from tf_examples.console import say, warn
 from tf_examples.engine.checkpoint.files import weights_checksum
 from tf_examples.engine.checkpoint.saver import Saver
 from tf_examples.engine.evaluation.best import BestTracker
-from tf_examples.engine.evaluation.evaluator import Evaluation, Evaluator
+from tf_examples.engine.evaluation.evaluator import Evaluation
+from tf_examples.engine.evaluation.splits import Evaluators
 from tf_examples.engine.meters import Means, Throughput
 from tf_examples.engine.runtime import everywhere
 from tf_examples.engine.signals import stop_requests
@@ -21,13 +23,17 @@ from tf_examples.engine.step.trainer import StepResult, Trainer
 from tf_examples.errors import Failure, RunError, Stopped, UsageError
 from tf_examples.loggers.base import Logger
 
+# So many steps that are not finite are tolerated in any run, however short.
+_TOLERATED_STEPS = 2
+_ADVICE = "Check the data, or start a new run with a lower --learning_rate"
+
 
 class Loop:
     """Trains to the end of the plan, evaluating, saving and calling the callbacks on the way.
 
     Args:
         trainer: Takes the steps.
-        evaluator: Scores the model.
+        evaluators: Score the model.
         saver: Writes the checkpoints.
         best: Decides which evaluation is the best.
         run: What the callbacks are shown.
@@ -42,7 +48,7 @@ class Loop:
     def __init__(
         self,
         trainer: Trainer,
-        evaluator: Evaluator,
+        evaluators: Evaluators,
         saver: Saver,
         best: BestTracker,
         run: Run,
@@ -51,7 +57,7 @@ class Loop:
     ) -> None:
         self.throughput = Throughput()
         self._trainer = trainer
-        self._evaluator = evaluator
+        self._evaluators = evaluators
         self._saver = saver
         self._best = best
         self._run = run
@@ -143,14 +149,21 @@ class Loop:
         self._notify(lambda callback: callback.on_log(self._run, logs))
 
     def _fail_if_diverged(self) -> None:
-        step = self._progress.step
-        non_finite_steps = self._progress.consecutive_non_finite_steps
+        progress = self._progress
+        step = progress.step
+        in_a_row = progress.consecutive_non_finite_steps
+        is_last_step = step == self._plan.total_steps
         # At the end there is no time left to recover, so two such steps are enough.
-        limit = min(2, step) if step == self._plan.total_steps else self._recipe.max_skipped_steps
-        if non_finite_steps >= limit:
-            problem = f"the loss or its gradient was not finite for {non_finite_steps} step(s) in a row"
-            advice = "Check the data, or lower --learning_rate"
-            raise everywhere(RunError(f"{problem}, up to step {step}; {self._saver.last_good()}. {advice}"))
+        limit = min(_TOLERATED_STEPS, step) if is_last_step else self._recipe.max_skipped_steps
+        if in_a_row >= limit:
+            problem = f"the loss or its gradient was not finite for {in_a_row} step(s) in a row, up to step {step}"
+            raise everywhere(RunError(f"{problem}; {self._saver.last_sound(step - in_a_row + 1)}. {_ADVICE}"))
+        tolerated = max(_TOLERATED_STEPS, self._recipe.max_skipped_share * self._plan.total_steps)
+        if progress.non_finite_steps > tolerated and (is_last_step or not in_a_row):
+            problem = f"{progress.non_finite_steps} of the first {step} steps were skipped because they were not finite"
+            raise everywhere(
+                RunError(f"{problem}, which is over max_skipped_share; {self._saver.last_good()}. {_ADVICE}")
+            )
 
     def _save_if_due(self, result: StepResult) -> None:
         # A process that is alone need not wait for its own vote to come back with the next step.
@@ -166,16 +179,17 @@ class Loop:
     def _evaluate(self) -> Evaluation:
         step = self._progress.step
         self._notify(lambda callback: callback.on_evaluation_begin(self._run))
-        evaluation = self._evaluator.run(f"at step {step}", self._stop_signal)
+        evaluation = self._evaluators.during_training.run(f"at step {step}", self._stop_signal)
         self._evaluation = evaluation
         is_finite = math.isfinite(evaluation.metrics["loss"])
-        if is_finite:
+        # Choosing on a test split would flatter its score. Then the last step is the only candidate.
+        if is_finite and (self._evaluators.may_choose or self._is_finished()):
             self._save_if_best(evaluation)
         self._notify(lambda callback: callback.on_evaluation(self._run, evaluation.metrics))
         if not is_finite:
             problem = f"the evaluation loss is not finite at step {step}"
             if step == self._plan.total_steps:
-                raise everywhere(RunError(f"{problem}; check the data, or lower --learning_rate"))
+                raise everywhere(RunError(f"{problem}. {_ADVICE}"))
             warn(problem)
         return evaluation
 
@@ -190,19 +204,24 @@ class Loop:
             self._run.best = self._best.best
 
     def _finish(self, epoch_logs: Logs) -> Evaluation:
-        """The optimizer or a callback may change the weights at the very end. Then those are scored."""
+        """An early stop, the optimizer or a callback may change the weights at the very end. Then those are scored."""
         evaluation = self._evaluation or self._evaluate()
         state = self._trainer.state
         before = weights_checksum(state.model)
         for optimized in state.parts:
             optimized.optimizer.finalize()
         self._notify(lambda callback: callback.on_train_end(self._run, epoch_logs))
-        if not self._runtime.strategy.any(weights_checksum(state.model) != before):
-            return evaluation
-        for weight, average in state.averaged_weights():
-            average.assign(weight)
-        self._saver.adopt_chiefs_state()
-        return self._evaluator.run("of the final weights")
+        if self._run.end_on_best and self._run.best:
+            self._saver.load_best_weights()
+        weights_changed = self._runtime.strategy.any(weights_checksum(state.model) != before)
+        if weights_changed:
+            for weight, average in state.averaged_weights():
+                average.assign(weight)
+            self._saver.adopt_chiefs_state()
+        if weights_changed or self._evaluators.final is not self._evaluators.during_training:
+            evaluation = self._evaluators.final.run("of the final weights")
+            say(f"the final weights: {describe_metrics(evaluation.metrics)}")
+        return evaluation
 
     def _is_due(self, interval: int | None) -> bool:
         return interval is not None and self._progress.step % interval == 0
@@ -228,8 +247,10 @@ class Loop:
         if not self._has_users_callbacks:
             return
         run = self._run
-        requests = self._runtime.strategy.exchange({"stop": bool(run.stop_training), "rate": float(run.learning_rate)})
+        own = {"stop": bool(run.stop_training), "best": bool(run.end_on_best), "rate": float(run.learning_rate)}
+        requests = self._runtime.strategy.exchange(own)
         run.stop_training = any(request["stop"] for request in requests)
+        run.end_on_best = any(request["best"] for request in requests)
         run.learning_rate = requests[0]["rate"]
         if run.learning_rate != self._trainer.learning_rates()[0]:
             if self._trainer.state.parts[0].optimizer.own_rate() is not None:

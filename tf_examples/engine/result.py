@@ -24,3 +24,17 @@ def make_result(
         "dtype": dtype,
         "examples_per_second": chiefs_speed,
     }
+
+
+def counts_for_result(skipped: Mapping[str, int], skipped_steps: int = 0) -> dict[str, Any]:
+    """Return the result's `skipped` and `skipped_steps`. Each is there only if something was skipped."""
+    counts = {
+        "skipped": {reason: int(count) for reason, count in skipped.items() if count},
+        "skipped_steps": skipped_steps,
+    }
+    return {key: value for key, value in counts.items() if value}
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """Return a task's counts of what it left out or cut, on one line. It is empty if there is nothing."""
+    return "; ".join(f"{count:,} {reason}" for reason, count in skipped.items() if count)

@@ -40,6 +40,7 @@ class Runtime:
     watchdog: Watchdog
     timeouts: Timeouts
     jit: bool
+    jit_was_asked_for: bool
     deterministic: bool
     cache_dir: Path
 
@@ -128,7 +129,16 @@ def start(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
         import_tensorflow().config.experimental.enable_op_determinism()
     for note in device.notes(request):
         console.warn(note)
-    return Runtime(device, strategy, watchdog, settings.timeouts, jit, settings.deterministic, settings.cache_dir)
+    return Runtime(
+        device=device,
+        strategy=strategy,
+        watchdog=watchdog,
+        timeouts=settings.timeouts,
+        jit=jit,
+        jit_was_asked_for=settings.jit == "on",
+        deterministic=settings.deterministic,
+        cache_dir=settings.cache_dir,
+    )
 
 
 def start_alone(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
@@ -147,6 +157,7 @@ def start_alone(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
         watchdog=_watchdog(world),
         timeouts=settings.timeouts,
         jit=False,
+        jit_was_asked_for=False,
         deterministic=settings.deterministic,
         cache_dir=settings.cache_dir,
     )

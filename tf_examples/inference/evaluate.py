@@ -11,7 +11,7 @@ from tf_examples.console import say
 from tf_examples.engine.checkpoint.files import weights_checksum
 from tf_examples.engine.evaluation.evaluator import Evaluator
 from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
-from tf_examples.engine.result import make_result
+from tf_examples.engine.result import counts_for_result, describe_skipped, make_result
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.memory import advice_on_memory
 from tf_examples.engine.setup.model import use_fast_paths
@@ -34,7 +34,11 @@ def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: 
         evaluator = Evaluator(loaded.built, loaded.data.eval_split, batch_size, runtime, KerasMetrics(user.metrics))
         evaluation = evaluator.run(f"of {recipe.model.name}")
         say(f"{evaluation.examples:,} examples: {describe_metrics(evaluation.metrics)}")
+        skipped = loaded.data.data.skipped
+        if any(skipped.values()):
+            say(f"skipped: {describe_skipped(skipped)}")
         if evaluation.totals:
             loaded.built.task.report(evaluation.totals, None)
         speed = evaluation.examples_per_second
-        return make_result(runtime, recipe.dtype, evaluation.metrics, evaluation.examples, loaded.step, speed)
+        result = make_result(runtime, recipe.dtype, evaluation.metrics, evaluation.examples, loaded.step, speed)
+        return result | counts_for_result(skipped)

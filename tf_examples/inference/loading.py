@@ -17,7 +17,7 @@ from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import LoadedData, find_definition, load_data, weights_errors_as_usage_errors
 from tf_examples.engine.setup.model import Builder, BuiltModel, build_for_data, build_predictor
-from tf_examples.engine.step.state import AVERAGE_PREFIX, MODEL_PREFIX, assign_strictly, model_variables
+from tf_examples.engine.step.state import assign_strictly, model_variables, weights_to_use
 from tf_examples.errors import UsageError
 from tf_examples.files import read_json
 from tf_examples.models.weights import WeightsError, load_weights
@@ -108,16 +108,12 @@ def _load_run_weights(model: keras.Model, folder: RunFolder, which: str | None) 
             load_weights(model, folder.weights)
         except WeightsError as error:
             raise UsageError(str(error)) from error
-        return int(read_json(folder.result).get("step", 0)) if is_finished else 0
+        result = read_json(folder.result) if is_finished else {}
+        return int(result.get("best_step", result.get("step", 0)))
 
     path, checkpoint = _read_checkpoint(folder, which or "last")
     say(f"reading {path}")
-    weights = {name: array for name, array in checkpoint.arrays.items() if name.startswith(MODEL_PREFIX)}
-    # Moving averages, where the run kept them, are what it evaluates and saves.
-    for name, array in checkpoint.arrays.items():
-        if name.startswith(AVERAGE_PREFIX):
-            weights[name.replace(AVERAGE_PREFIX, MODEL_PREFIX)] = array
-    assign_strictly(model_variables(model), weights, path)
+    assign_strictly(model_variables(model), weights_to_use(checkpoint.arrays), path)
     return checkpoint.step
 
 

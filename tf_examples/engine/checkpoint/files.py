@@ -151,6 +151,11 @@ class CheckpointFolder:
             if later > step:
                 self.path(later).replace(self.path(later).with_suffix(".damaged"))
 
+    def retire_best(self, step: int) -> None:
+        """Rename the best checkpoint, whose score is from evaluation data that the run no longer has."""
+        if self.best.exists():
+            self.best.replace(self.folder / f"best-before-step-{step:08d}.safetensors")
+
     def keep_last(self, count: int) -> None:
         """Delete all but the newest `count` checkpoints. The best one stays."""
         for step in self.steps()[:-count]:

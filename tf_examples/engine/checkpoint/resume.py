@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,46 @@ from typing import Any
 from tf_examples.config.families import CUSTOM
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.stored import read_recipe_file, read_run_notes
-from tf_examples.config.trees import Tree, differences
+from tf_examples.config.trees import Tree, differences, flatten
 from tf_examples.config.validation import validate
 from tf_examples.console import say
 from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder
+from tf_examples.engine.checkpoint.user_code import changes_in_user_code
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.errors import UsageError, listing
 from tf_examples.files import read_json
 
-# The examples of a step follow from the seed and the batch size, and the rest decide what a checkpoint holds.
-_FIXED_KEYS = ("family", "task", "seed", "batch_size", "freeze")
+# What may differ when a run goes on, as patterns. Any other change would make its record false, and is refused.
+# docs/training.md has the same list.
+_MAY_CHANGE = (
+    # Its length, and how it is computed.
+    "epochs",
+    "steps",
+    "dtype",
+    "loss_scale.*",
+    "accumulation_steps",
+    "sync_batch_norm",
+    "max_skipped_*",
+    "allow_non_finite_data",
+    # Where its files are. The fingerprint of the training examples shows whether they are the same.
+    "data.dir",
+    "data.train",
+    "data.eval",
+    "data.labels",
+    "data.dataset",
+    "data.skip_bad",
+    "model.weights",
+    "task_class",
+    # How it is evaluated, logged and saved.
+    "eval_*",
+    "best_*",
+    "patience",
+    "log_steps",
+    "loggers",
+    "logging.*",
+    "checkpoint_*",
+    "keep_checkpoints",
+)
 _LONGEST_VALUE_SHOWN = 70
 
 
@@ -31,13 +62,15 @@ class EarlierRun:
         recipe: Its recipe, as JSON values.
         notes: The `run` section of its `config.yaml`.
         data: Its `task.json`.
-        examples_per_second: Its speed, if it has finished.
+        user_code: The description of its user's own model, loss and task. Format 1 has none.
+        result: Its `result.json`, if it has finished.
     """
 
     recipe: Tree
     notes: Tree
     data: DataRecord
-    examples_per_second: float | None
+    user_code: Tree
+    result: Tree | None
 
 
 def claim_and_read(folder: RunFolder, runtime: Runtime) -> EarlierRun | None:
@@ -62,39 +95,53 @@ def _read_earlier_run(folder: RunFolder) -> EarlierRun | None:
                 f"choose another --model_dir, with --weights={folder.path} to start from that model"
             )
         return None
-    result = read_json(folder.result) if folder.result.exists() else {}
     return EarlierRun(
         # Validating fills in the fields that were added since the run was stored.
         recipe=validate(read_recipe_file(folder.config)).model_dump(mode="json"),
         notes=read_run_notes(folder.config),
         data=folder.read_data_record(),
-        examples_per_second=result.get("examples_per_second"),
+        user_code=read_json(folder.user_code) if folder.user_code.exists() else {},
+        result=read_json(folder.result) if folder.result.exists() else None,
     )
 
 
 def check_resumable(earlier: EarlierRun, recipe: Recipe, data: DataRecord, path: Path) -> list[str]:
-    """Refuse the changes that would make the checkpoint meaningless, and return a line for each of the others."""
+    """Refuse other data, or a setting that a run may not change. Return a line for each of the other changes."""
     allowed = []
     refused = []
     for key, (old, new) in differences(earlier.recipe, recipe.model_dump(mode="json")).items():
-        line = f"{key}: {_shortened(old)} -> {_shortened(new)}"
-        if _voids_checkpoint(key, old, new, recipe):
-            refused.append(line)
-        else:
+        line = f"{key}: {_contrast(old, new)}"
+        if _may_change(key, recipe):
             allowed.append(line)
-    # Format 1 stored no metadata for data from Python. The fingerprint below covers it.
-    if earlier.data.metadata:
-        for key, (old, new) in differences(earlier.data.metadata, data.metadata).items():
+        else:
+            refused.append(line)
+
+    examples_changed = earlier.data.train != data.train
+    if examples_changed and not refused:
+        refused.append(f"the training examples, or their order: {earlier.data.train} -> {data.train}")
+    # A run of format 1 lacks the keys that were added since.
+    stored_keys = flatten(earlier.data.metadata)
+    for key, (old, new) in differences(earlier.data.metadata, data.metadata).items():
+        # Statistics such as a column's mean only follow from the examples, and would hide the cause.
+        if key in stored_keys and not (examples_changed and isinstance(old, float)):
             refused.append(f"{key}: {_contrast(old, new)}")
-    if not refused and earlier.data.train != data.train:
-        refused.append(f"the training examples: {earlier.data.train} -> {data.train}")
-    if refused:
+    _refuse(refused, path)
+    return allowed
+
+
+def check_same_code(earlier: EarlierRun, user_code: Tree, path: Path) -> None:
+    """Refuse a change to the user's own model, loss or task."""
+    changes = changes_in_user_code(earlier.user_code, user_code)
+    _refuse([f"{key}: {_contrast(old, new)}" for key, (old, new) in changes.items()], path)
+
+
+def _refuse(changes: list[str], path: Path) -> None:
+    if changes:
         message = (
-            f"--model_dir: {path} holds a run that cannot go on with these changes:{listing(refused)}\n"
+            f"--model_dir: {path} holds a run that cannot go on with these changes:{listing(changes)}\n"
             f"Undo them, or choose another --model_dir (--weights={path} starts from its model)"
         )
         raise everywhere(UsageError(message))
-    return allowed
 
 
 def announce(step: int, total_steps: int, earlier: EarlierRun, changes: list[str]) -> None:
@@ -113,14 +160,10 @@ def announce(step: int, total_steps: int, earlier: EarlierRun, changes: list[str
         say(f"settings that changed:{listing(changes, 30)}")
 
 
-def _voids_checkpoint(key: str, old: Any, new: Any, recipe: Recipe) -> bool:
-    if key == "ema_decay":
-        return not (old and new)  # the moving average is turned on or off
-    if key == "model.name" and recipe.family == CUSTOM:
-        return False  # a user's function may be renamed, and restoring still checks every shape
-    if key.startswith("model."):
-        return key != "model.weights" and "dropout" not in key
-    return key in _FIXED_KEYS or key.endswith(("optimizer.name", "optimizer.class_name"))
+def _may_change(key: str, recipe: Recipe) -> bool:
+    if key == "model.name":
+        return recipe.family == CUSTOM  # a user's function may be renamed, since what it builds is compared
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in (*_MAY_CHANGE, *recipe.evaluation_keys))
 
 
 def _contrast(old: Any, new: Any) -> str:

@@ -51,6 +51,7 @@ class RunFolder:
         self.path = path
         self.config = path / CONFIG_FILE
         self.data_record = path / "task.json"
+        self.user_code = path / "user_code.json"
         self.result = path / RESULT_FILE
         self.weights = path / RUN_WEIGHTS
         self.model = path / "model.keras"
@@ -64,7 +65,9 @@ class RunFolder:
             return
         paths = (self.config, self.data_record, self.result, self.weights, self.model, self.checkpoints.folder)
         try:
-            self._protect_users_files([*(path.name for path in paths), METRICS_FILE, CONFUSION_FILE, "pictures"])
+            self._protect_users_files(
+                [*(path.name for path in paths), self.user_code.name, METRICS_FILE, CONFUSION_FILE, "pictures"]
+            )
             self.path.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
             self.checkpoints.folder.mkdir(exist_ok=True)

@@ -18,7 +18,7 @@ from tf_examples.data.source import Arrays
 from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint, CheckpointFolder, DamagedCheckpoint
 from tf_examples.engine.runtime import Runtime, everywhere
-from tf_examples.engine.step.state import Progress, State, assign_strictly
+from tf_examples.engine.step.state import Progress, State, assign_strictly, model_variables, weights_to_use
 from tf_examples.errors import RunError
 
 
@@ -91,6 +91,26 @@ class Saver:
 
         score = self._runtime.from_chief(read_score)
         return Best(**score) if score else None
+
+    def load_best_weights(self) -> None:
+        """Give rank 0's model the weights of the best checkpoint. `adopt_chiefs_state` passes them on."""
+
+        def load() -> None:
+            best = self.checkpoints.best
+            assign_strictly(model_variables(self._state.model), weights_to_use(files.read(best).arrays), best)
+
+        self._runtime.from_chief(load)
+
+    def last_sound(self, first_non_finite_step: int) -> str:
+        """Like `last_good`, after a divergence. The weights that gave the first such step may be the cause."""
+
+        def find() -> str:
+            steps = [step for step in self.checkpoints.steps() if step < first_non_finite_step - 1]
+            if not steps:
+                return "there is no checkpoint from before that"
+            return f"the last good checkpoint is {self.checkpoints.path(steps[-1])}"
+
+        return self._runtime.from_chief(find)
 
     def save_alone(self, update_lock: threading.Lock) -> int:
         """Save the last finished step from rank 0, without waiting for ranks that are about to be killed."""

@@ -25,18 +25,25 @@ class BestTracker:
     Args:
         recipe: Its `best_metric` and `best_mode` choose the metric and may set its direction.
         lower_is_better: The directions that the task and the user's Keras metrics declare.
-        best: The best of the run that is being resumed, if any.
+
+    Attributes:
+        best: The best so far. A resumed run sets it from its best checkpoint.
     """
 
-    def __init__(self, recipe: Recipe, lower_is_better: Mapping[str, bool], best: Best | None) -> None:
-        self.best = best
+    def __init__(self, recipe: Recipe, lower_is_better: Mapping[str, bool]) -> None:
+        self.best: Best | None = None
         self._recipe = recipe
         self._declared = lower_is_better
         self._has_explained_fallback = False
 
+    def needs_trial_evaluation(self) -> bool:
+        """Return whether only an evaluation can tell if the recipe's `best_metric` exists."""
+        metric = self._recipe.best_metric
+        return metric is not None and metric != "loss" and metric not in self._declared
+
     def improves(self, metrics: Mapping[str, float], step: int) -> bool:
         """Take an evaluation, and return whether it is the new best."""
-        metric = self._choose_metric(metrics)
+        metric = self.choose_metric(metrics)
         value = metrics[metric]
         if not math.isfinite(value):
             return False
@@ -47,7 +54,8 @@ class BestTracker:
         self.best = Best(metric, value, step)
         return True
 
-    def _choose_metric(self, metrics: Mapping[str, float]) -> str:
+    def choose_metric(self, metrics: Mapping[str, float]) -> str:
+        """Return the one of an evaluation's metrics that decides. One that is absent or has no direction is refused."""
         metric = self._recipe.best_metric or next(iter(metrics))
         if metric not in metrics:
             raise everywhere(UsageError(f"best_metric={metric} is not measured; {suggest(metric, metrics)}"))

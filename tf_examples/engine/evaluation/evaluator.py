@@ -19,6 +19,7 @@ from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
 from tf_examples.engine.feed import count_evaluation_batches, evaluation_feed
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.model import BuiltModel
+from tf_examples.engine.step.gradients import ADDED_LOSS, sum_of_added_losses
 from tf_examples.errors import Stopped, UsageError
 from tf_examples.tasks.base import KEEP, Batch, Rows, Totals
 
@@ -137,7 +138,7 @@ class Evaluator:
         return Evaluation(metrics, examples, examples / seconds, totals if runtime.strategy.is_chief else None)
 
     def _score_batch(self, batch: Batch) -> _BatchScores:
-        with keras.StatelessScope(self._substitutes):
+        with keras.StatelessScope(self._substitutes, collect_losses=True) as scope:
             scores = self._task.score(self._model, batch)
         examples = tf.reduce_sum(batch["weight"])
         counts = self._task.counts(batch)
@@ -145,6 +146,9 @@ class Evaluator:
         for term, total in scores.losses.items():
             sums[_LOSS + term] = total
             sums[_COUNT + term] = counts.get(term, examples)
+        if scope.losses:
+            sums[_LOSS + ADDED_LOSS] = tf.math.multiply_no_nan(self._added_loss(batch), examples)
+            sums[_COUNT + ADDED_LOSS] = examples
         sums |= {_TASK + name: total for name, total in scores.sums.items()}
 
         pairs = {}
@@ -156,6 +160,13 @@ class Evaluator:
                 )
             pairs = {"targets": scores.targets, "predictions": tf.cast(scores.predictions, tf.float32)}
         return _BatchScores(sums, dict(scores.rows), pairs)
+
+    def _added_loss(self, batch: Batch) -> tf.Tensor:
+        """What layers give to `add_loss`. They see no weights, so the model is run on the real rows alone."""
+        real_rows = tf.maximum(1, tf.math.count_nonzero(batch["weight"]))
+        with keras.StatelessScope(self._substitutes, collect_losses=True) as scope:
+            self._task.losses(self._model, {key: values[:real_rows] for key, values in batch.items()}, False)
+        return sum_of_added_losses(scope.losses)
 
     def _update_keras_metrics(self, batches: list[Batch], all_scores: list[_BatchScores]) -> None:
         """Rank 0 sees every example, so a metric is exact even if its state is not a sum."""

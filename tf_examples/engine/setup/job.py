@@ -11,6 +11,7 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
 from tf_examples.engine.checkpoint.resume import EarlierRun
+from tf_examples.engine.result import describe_skipped
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import load_data
 from tf_examples.engine.setup.memory import fitting_accumulation
@@ -73,6 +74,7 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
     rows = {
         "model": f"{recipe.model.name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",
         "data": f"{origin}: {train_size} to train on, {len(trainer.data.eval_split)} to evaluate",
+        "skipped": describe_skipped(trainer.data.data.skipped),
         "device": runtime.device.name,
         "ranks": f"{strategy.world.size}, {strategy.name}",
         "global batch": str(recipe.batch_size),
@@ -84,6 +86,8 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
         rows["device"] += ", XLA"
     if len(strategy.devices) > 1:
         rows["ranks"] += f" over {strategy.replicas} devices"
+    if trainer.synchronizes_batch_norm:
+        rows["ranks"] += ", synchronised batch norm"
     if plan.accumulation_steps > 1:
         rows["global batch"] += f", in {plan.accumulation_steps} micro-batches"
     if recipe.optimizer.name == "custom":

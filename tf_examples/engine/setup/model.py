@@ -62,6 +62,13 @@ def build_for_data(loaded: LoadedData, builder: Builder | None, runtime: Runtime
     return BuiltModel(model, pipeline, task)
 
 
+def build_for_other_split(loaded: LoadedData, model: keras.Model, runtime: Runtime) -> BuiltModel:
+    """Return a pipeline and a task that score a model, which is already built, on the evaluation split of `loaded`."""
+    with _model_scope(loaded.recipe, runtime):
+        pipeline = loaded.definition.create_pipeline(loaded.recipe, loaded.data, model)
+        return BuiltModel(model, pipeline, loaded.definition.create_task(loaded.recipe, loaded.data, model))
+
+
 def build_predictor(
     recipe: Recipe, definition: TaskDefinition, metadata: Metadata, builder: Builder | None, runtime: Runtime
 ) -> Predictor:

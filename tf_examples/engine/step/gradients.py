@@ -96,8 +96,7 @@ class GradientFunction:
                     loss_sums = self._objective.losses(self._model, batch, True)
                 losses = _divided(loss_sums, divisors)
                 if scope.losses:
-                    added = [tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in scope.losses]
-                    losses[ADDED_LOSS] = share_of_step * tf.add_n(added)
+                    losses[ADDED_LOSS] = share_of_step * sum_of_added_losses(scope.losses)
                 scaled_losses = {
                     terms: loss_scale * tf.add_n([losses[name] for name in terms or losses])
                     for terms in self._variables_by_terms
@@ -136,6 +135,11 @@ class GradientFunction:
             factor = has_real_rows if id(weight) in self._additive_weights else share_of_step
             changes[self._positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
         return changes
+
+
+def sum_of_added_losses(losses: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Return the float32 sum of what layers gave to `add_loss` for one batch."""
+    return tf.add_n([tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses])
 
 
 def weight_positions(model: keras.Model) -> dict[int, int]:

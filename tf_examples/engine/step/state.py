@@ -36,7 +36,8 @@ class Progress:
         loss_scale: What the loss is multiplied by. It is 1 except in fp16.
         steady_steps: The steps applied since the loss scale last changed.
         skipped_steps: The steps whose loss or gradient was not finite.
-        consecutive_non_finite_steps: The latest run of skipped steps that a smaller loss scale could not have saved.
+        non_finite_steps: Those of them that a smaller loss scale could not have saved.
+        consecutive_non_finite_steps: The latest run of such steps.
         learning_rate: The rate that a callback has set in place of the schedule's, if any.
     """
 
@@ -44,6 +45,7 @@ class Progress:
     loss_scale: float = 1.0
     steady_steps: int = 0
     skipped_steps: int = 0
+    non_finite_steps: int = 0
     consecutive_non_finite_steps: int = 0
     learning_rate: float | None = None
 
@@ -64,6 +66,7 @@ class Progress:
         if loss_was_finite and self.loss_scale > _LOWEST_LOSS_SCALE:
             self.loss_scale = max(_LOWEST_LOSS_SCALE, self.loss_scale / 2)
         else:
+            self.non_finite_steps += 1
             self.consecutive_non_finite_steps += 1
 
 
@@ -138,6 +141,15 @@ class State:
 def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
     """Return a model's weights under the names that a checkpoint gives them."""
     return {f"{MODEL_PREFIX}{index}": weight for index, weight in enumerate(model.weights)}
+
+
+def weights_to_use(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the model's weights in a checkpoint. Moving averages, where the run kept them, are what it scores."""
+    weights = {name: array for name, array in arrays.items() if name.startswith(MODEL_PREFIX)}
+    for name, array in arrays.items():
+        if name.startswith(AVERAGE_PREFIX):
+            weights[name.replace(AVERAGE_PREFIX, MODEL_PREFIX)] = array
+    return weights
 
 
 def assign_strictly(variables: Mapping[str, keras.Variable], arrays: Mapping[str, np.ndarray], origin: object) -> None:

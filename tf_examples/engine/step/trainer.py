@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import threading
 import time
@@ -32,6 +33,8 @@ from tf_examples.tasks.base import Batch
 _DROPOUT_SEED_STREAM = 1
 # For a smaller model, a native optimizer is not worth compiling.
 _FEWEST_WEIGHTS_FOR_NATIVE_OPS = 50_000
+# With fewer examples than this on a replica, batch norm's own statistics are too noisy.
+_FEWEST_EXAMPLES_FOR_OWN_STATISTICS = 16
 NO_VOTES = Votes()
 
 
@@ -66,6 +69,7 @@ class Trainer:
 
     Attributes:
         state: What a checkpoint holds.
+        synchronizes_batch_norm: Whether any batch-norm layer takes its statistics over all replicas.
         fast_paths: The names of the fast paths in use.
         update_lock: Held while variables are written. Outside it, the state can be saved at any moment.
         input_seconds: How long the latest step waited for its batches.
@@ -93,8 +97,10 @@ class Trainer:
         self.update_lock = threading.Lock()
         self.input_seconds = 0.0
 
-        self._synchronize_batch_norm()
-        self.fast_paths = use_fast_paths(self.model, runtime)
+        self.synchronizes_batch_norm = self._synchronize_batch_norm()
+        if self.synchronizes_batch_norm:
+            self.runtime = dataclasses.replace(runtime, jit=False)  # XLA cannot compile collectives
+        self.fast_paths = use_fast_paths(self.model, self.runtime)
         parts = self.task.parts(self.model)
         self.state = runtime.together(lambda: State(self.model, parts, self.recipe, runtime.strategy, build_optimizer))
         self.fast_paths += self._use_native_optimizers()
@@ -207,13 +213,18 @@ class Trainer:
         step = self.state.progress.step
         return min(self.recipe.ema_decay, (1 + step) / (10 + step))
 
-    def _synchronize_batch_norm(self) -> None:
-        strategy = self.runtime.strategy
-        if strategy.replicas == 1:
-            return
-        has_synchronized_layers = synchronise(self.model, strategy, self.recipe.sync_batch_norm)
-        if has_synchronized_layers and self.runtime.jit:
+    def _synchronize_batch_norm(self) -> bool:
+        runtime = self.runtime
+        if runtime.strategy.replicas == 1:
+            return False
+        every_layer = self.recipe.sync_batch_norm
+        if every_layer is None:
+            examples_on_replica = self.recipe.batch_size / runtime.strategy.replicas
+            every_layer = examples_on_replica < _FEWEST_EXAMPLES_FOR_OWN_STATISTICS and not runtime.jit_was_asked_for
+        has_synchronized_layers = synchronise(self.model, runtime.strategy, every_layer)
+        if has_synchronized_layers and runtime.jit_was_asked_for:
             raise everywhere(UsageError("XLA cannot compile this model's synchronised batch norm; use --jit=off"))
+        return has_synchronized_layers
 
     def _use_native_optimizers(self) -> list[str]:
         if self.runtime.jit or self.model.count_params() < _FEWEST_WEIGHTS_FOR_NATIVE_OPS:

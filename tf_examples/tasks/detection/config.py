@@ -93,6 +93,14 @@ class SelectionSection(Section):
 class DetectionRecipe(Recipe):
     """The recipe of a detector."""
 
+    evaluation_keys = (
+        "selection.least_score",
+        "selection.candidates",
+        "selection.overlap",
+        "selection.most",
+        "shown_score",
+    )
+
     data: DetectionDataSection = Field(default_factory=DetectionDataSection)
     """The images and their augmentation."""
     loss: AnchorLossSection = Field(default_factory=AnchorLossSection)

@@ -82,6 +82,8 @@ class ClassificationLoss(Section):
 class ImageClassificationRecipe(Recipe):
     """The recipe of a classifier."""
 
+    evaluation_keys = ("per_class_accuracy", "top_k")
+
     default_dataset = "digits"
 
     data: ImageData = Field(default_factory=ImageData)

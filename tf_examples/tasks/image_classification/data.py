@@ -139,7 +139,7 @@ def _read(recipe: ImageClassificationRecipe, context: Context) -> LabelledImages
     num_classes = settings.num_classes or recipe.model.arguments.get("num_classes") or len(stored_names) or None
 
     if context.data is not None:
-        splits = as_splits(context.data, context.eval_data)
+        splits = as_splits(context.data, context.eval_data, allow_non_finite=recipe.allow_non_finite_data)
         # This refuses examples that have no target.
         input_shape_of(splits.train or splits.eval)
         return read_from_memory(splits, num_classes)

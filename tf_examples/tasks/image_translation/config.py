@@ -34,6 +34,8 @@ class CycleLossSection(Section):
 class ImageTranslationRecipe(Recipe):
     """The recipe of CycleGAN. `parts.discriminators` can give the discriminators an optimizer of their own."""
 
+    evaluation_keys = ("translate_to",)
+
     data: UnpairedDataSection = Field(default_factory=UnpairedDataSection)
     """The images and their augmentation."""
     loss: CycleLossSection = Field(default_factory=CycleLossSection)

@@ -79,6 +79,8 @@ class ParticleLoss(Section):
 class ParticleFlowRecipe(Recipe):
     """The recipe of the particle flow task."""
 
+    evaluation_keys = ("data.eval_events", "physics_events", "jet_algorithm", "least_jet_pt")
+
     data: EventData = Field(default_factory=EventData)
     """The events."""
     loss: ParticleLoss = Field(default_factory=ParticleLoss)

@@ -21,6 +21,8 @@ class QuestionData(TextData):
 class QuestionAnsweringRecipe(EncoderRecipe):
     """The recipe of extractive question answering."""
 
+    evaluation_keys = ("max_answer", "null_threshold")
+
     data: QuestionData = Field(default_factory=QuestionData)
     """Where the questions are, and how passages are cut into windows."""
     max_answer: PositiveInt = 30

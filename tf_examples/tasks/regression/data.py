@@ -47,7 +47,7 @@ def load_data(recipe: Recipe, context: Context) -> ArrayData:
             f"the {recipe.task} task takes its data from Python, as in tf_examples.train(..., data=(x, y)), "
             "or from a reader of your own"
         )
-    splits = as_splits(context.data, context.eval_data)
+    splits = as_splits(context.data, context.eval_data, allow_non_finite=recipe.allow_non_finite_data)
     metadata = load_metadata(recipe, context) if has_stored_shapes(context) else _describe(splits.train)
     return ArrayData(splits.train, splits.eval, metadata, context.loss)
 

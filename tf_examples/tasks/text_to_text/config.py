@@ -26,6 +26,8 @@ class PairData(TextData):
 class TextToTextRecipe(Recipe):
     """The recipe of a task for an encoder-decoder."""
 
+    evaluation_keys = ("metric", "beams", "length_penalty")
+
     data: PairData = Field(default_factory=PairData)
     """Where the pairs are, and how they are tokenized."""
     label_smoothing: Fraction = 0.0
