@@ -109,7 +109,10 @@ def check_resumable(earlier: EarlierRun, recipe: Recipe, data: DataRecord, path:
     """Refuse other data, or a setting that a run may not change. Return a line for each of the other changes."""
     allowed = []
     refused = []
-    for key, (old, new) in differences(earlier.recipe, recipe.model_dump(mode="json")).items():
+    changes = differences(earlier.recipe, recipe.model_dump(mode="json"))
+    # Another optimizer or schedule brings other fields with it, so its name comes first.
+    for key in sorted(changes, key=lambda key: not key.endswith("name")):
+        old, new = changes[key]
         line = f"{key}: {_contrast(old, new)}"
         if _may_change(key, recipe):
             allowed.append(line)

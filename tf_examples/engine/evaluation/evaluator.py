@@ -163,7 +163,7 @@ class Evaluator:
 
     def _added_loss(self, batch: Batch) -> tf.Tensor:
         """What layers give to `add_loss`. They see no weights, so the model is run on the real rows alone."""
-        real_rows = tf.maximum(1, tf.math.count_nonzero(batch["weight"]))
+        real_rows = tf.maximum(1, tf.math.count_nonzero(batch["weight"], dtype=tf.int32))
         with keras.StatelessScope(self._substitutes, collect_losses=True) as scope:
             self._task.losses(self._model, {key: values[:real_rows] for key, values in batch.items()}, False)
         return sum_of_added_losses(scope.losses)
