@@ -30,6 +30,11 @@ def parse_flags(flags: Iterable[Flag], arguments: Sequence[str]) -> FlagValues:
     return values
 
 
+def flag_value(values: FlagValues, name: str) -> Any:
+    """Return the value of a flag whose name has a hyphen, and so cannot be read as an attribute."""
+    return values[name].value
+
+
 def print_help(command: str, summary: str, flags: Iterable[Flag]) -> None:
     """Print what `tf-examples COMMAND --help` shows."""
     print(f"usage: tf-examples {command} [FLAGS]\n\n{summary}\n\n{describe(_define(flags))}")

@@ -13,7 +13,7 @@ from tf_examples.cli.flags import FlagValues
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import assignments
 from tf_examples.errors import UsageError
-from tf_examples.interop.flags import Flag
+from tf_examples.interop.flags import Flag, flag_value
 from tf_examples.interop.mlpf.parameters import COPY_IN_EXPERIMENT, PIPELINE_TEST_EVENTS, Parameters
 from tf_examples.interop.mlpf.translation import batch_limits, recipe_fields
 from tf_examples.jobs import Job, start_job
@@ -95,9 +95,9 @@ def with_set_flags(fields: Mapping[str, Any], flags: FlagValues) -> dict[str, An
 
 def experiment_folder(flags: FlagValues) -> Path:
     """Return `--train-dir`."""
-    if not flags["train-dir"].value:
+    if not flag_value(flags, "train-dir"):
         raise UsageError("--train-dir is missing")
-    return Path(flags["train-dir"].value)
+    return Path(flag_value(flags, "train-dir"))
 
 
 def experiment_parameters(flags: FlagValues) -> Parameters:

@@ -12,7 +12,7 @@ from tf_examples.cli.flags import FlagValues
 from tf_examples.console import say
 from tf_examples.errors import UsageError
 from tf_examples.files import read_json, write_json
-from tf_examples.interop.flags import Flag
+from tf_examples.interop.flags import Flag, flag_value
 from tf_examples.interop.mlpf import common
 from tf_examples.interop.mlpf.translation import data_location
 from tf_examples.jobs import Job, start_job
@@ -29,7 +29,7 @@ FLAGS = (
 
 def run(flags: FlagValues) -> dict[str, Any]:
     """Time the model on the file's `validation_dataset`, and return particleflow's figures."""
-    passes = flags["num-runs"].value
+    passes = flag_value(flags, "num-runs")
     if flags.bs < 1 or passes < 1:
         raise UsageError("--bs and --num-runs must be at least 1")
     common.use_threads(flags.cpus)

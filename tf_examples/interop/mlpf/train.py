@@ -18,7 +18,7 @@ from tf_examples.config.stored import CONFIG_FILE, read_recipe_file, read_run_no
 from tf_examples.console import say
 from tf_examples.errors import UsageError
 from tf_examples.files import RUN_STAMP_VARIABLE, write_json, write_text
-from tf_examples.interop.flags import Flag
+from tf_examples.interop.flags import Flag, flag_value
 from tf_examples.interop.mlpf import common
 from tf_examples.interop.mlpf.parameters import COPY_IN_EXPERIMENT, PIPELINE_TEST_EVENTS, Parameters
 from tf_examples.jobs import Job
@@ -62,7 +62,7 @@ def run(flags: FlagValues) -> dict[str, Any]:
     """Train into a new experiment folder, or resume the one that `--weights` names."""
     file = Parameters.read(flags.config, flags.customize)
     _check(flags)
-    common.use_threads(flags["num-cpus"].value)
+    common.use_threads(flag_value(flags, "num-cpus"))
     weights = flags.weights or file.get("setup.weights", None)
     resumed = _experiment_of(Path(weights)) if weights else None
     job = _start_job(flags, file, first_weights=None if resumed else weights)
@@ -83,7 +83,7 @@ def run(flags: FlagValues) -> dict[str, Any]:
                 write_text(folder / f"{flags.jobid}.txt", f"{flags.jobid}\n")
 
     if flags.benchmark_dir and is_chief:
-        result = {**result, **_benchmark_report(folder, start_time, job, flags["num-cpus"].value)}
+        result = {**result, **_benchmark_report(folder, start_time, job, flag_value(flags, "num-cpus"))}
         benchmark_folder = folder if flags.benchmark_dir == "exp_dir" else Path(flags.benchmark_dir)
         benchmark_folder.mkdir(parents=True, exist_ok=True)
         write_json(benchmark_folder / "result.json", result)
@@ -94,7 +94,7 @@ def _check(flags: FlagValues) -> None:
     # The job's id becomes a file name.
     if flags.jobid and not re.sub(r"[-_.]", "", flags.jobid).isalnum():
         raise UsageError(f"--jobid={flags.jobid} should be letters and digits")
-    if not flags["batch-multiplier"].value > 0:
+    if not flag_value(flags, "batch-multiplier") > 0:
         raise UsageError("--batch-multiplier must be above 0")
 
 
@@ -107,18 +107,18 @@ def _start_job(flags: FlagValues, file: Parameters, first_weights: str | None) -
     }
     if flags.nepochs is not None:
         fields["epochs"] = flags.nepochs
-    uses_horovod = flags["horovod-enabled"].value or file.get("setup.horovod_enabled", False)
+    uses_horovod = flag_value(flags, "horovod-enabled") or file.get("setup.horovod_enabled", False)
     return common.start_training_job(
         file,
         common.with_set_flags(fields, flags),
-        batch_multiplier=flags["batch-multiplier"].value,
-        device="hpu" if flags["habana-enabled"].value else "auto",
+        batch_multiplier=flag_value(flags, "batch-multiplier"),
+        device="hpu" if flag_value(flags, "habana-enabled") else "auto",
         strategy="horovod" if uses_horovod else "auto",
     )
 
 
 def _physics_events(flags: FlagValues, file: Parameters) -> int:
-    plot_frequency = flags["plot-freq"].value
+    plot_frequency = flag_value(flags, "plot-freq")
     if plot_frequency is None:
         plot_frequency = file.get("callbacks.plot_freq", 1)
     if not plot_frequency or not file.get("do_validation_callback", True):
