@@ -9,8 +9,6 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from tf_examples.data.images import cropped
-
 Size: TypeAlias = int | tf.Tensor
 
 
@@ -117,13 +115,6 @@ def random_window(
         use_image_if_no_bounding_boxes=True,
     )
     return tf.concat([corner[:2], size[:2]], 0)
-
-
-def random_region(
-    image: tf.Tensor, seed: tf.Tensor, area: tuple[float, float], aspect: tuple[float, float]
-) -> tf.Tensor:
-    """Crop one image to its `random_window`."""
-    return cropped(image, lambda extent: random_window(extent, seed, area, aspect))
 
 
 def mirrored_at_random(image: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
