@@ -82,7 +82,7 @@ def test_a_classifier_learns_from_a_csv_and_predicts_from_its_run_folder_alone()
 def test_scores_for_pairs_of_texts_are_regressed():
     rows = [f"{'very ' * (number % 5)}good\tfilm\t{number % 5 + number / 1000:.3f}" for number in range(100)]
     Path("scores.tsv").write_text("\n".join(["sentence1\tsentence2\tscore", *rows]))
-    flags = {"recipe": "tiny", "steps": 60, "learning_rate": 0.02, "model_dir": "run"}
+    flags = {"recipe": "tiny", "steps": 200, "learning_rate": 0.005, "model_dir": "run"}
     assert tf_examples.train("distilbert", data="scores.tsv", **flags)["metrics"]["pearson"] > 0.9
 
     Path("new.tsv").write_text("sentence1\tsentence2\nvery very very good\tfilm\ngood\tfilm\n")
