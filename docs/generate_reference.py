@@ -18,7 +18,7 @@ import typing
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import annotated_types
 from pydantic.fields import FieldInfo
@@ -333,7 +333,7 @@ def type_in_words(annotation: Any, constraints: Iterable[Any] = ()) -> str:
     return f"{_TYPE_NAMES[origin]} {' and '.join(bounds(constraints))}".strip()
 
 
-def is_section(annotation: Any) -> bool:
+def is_section(annotation: Any) -> TypeGuard[type[Section]]:
     """Return whether a field holds a group of further fields."""
     return typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, Section)
 
