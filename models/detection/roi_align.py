@@ -60,7 +60,7 @@ class RoiAlign(keras.Layer):
         map_sizes = np.array([(x.shape[2], x.shape[1]) for x in levels], np.float32)
         cell_counts = map_sizes.prod(1).astype(np.int32)
         first_cells = np.cumsum(cell_counts, dtype=np.int32) - cell_counts
-        strides = np.float32(_FINEST_STRIDE * 2 ** np.arange(len(levels)))
+        strides = np.array([_FINEST_STRIDE * 2**number for number in range(len(levels))], np.float32)
 
         # With the cells of all levels in one table, a single gather serves regions of every size.
         flat_levels = [ops.reshape(x, (-1, int(n), channels)) for x, n in zip(levels, cell_counts, strict=True)]

@@ -124,6 +124,8 @@ def test_images_without_objects_give_finite_gradients(family):
     images[:2] = [image._replace(objects_end=image.objects_start) for image in images[:2]]
     batch = batch_of(parts.pipeline, Subset(parts.data.train, np.arange(2)), training=True)
     task = parts.task
+    # As in training. Without it, oneDNN writes out of bounds in the gradients of these very narrow models.
+    tf_examples.accelerate(parts.model)
     with tf.GradientTape() as tape:
         losses = task.losses(parts.model, batch, True)
     assert losses["box"] == 0

@@ -49,7 +49,7 @@ def segmentation_metrics(confusion: np.ndarray, class_names: Sequence[str]) -> d
         "iou": iou[foreground].mean(),
         "pixel_accuracy": intersections.sum() / confusion.sum(),
     }
-    return metrics | {f"dice/{class_names[number]}": dice[number] for number in present}
+    return metrics | {f"dice/{class_names[number]}": dice[number] for number in present.tolist()}
 
 
 def draw_overlay(image: np.ndarray, labels: np.ndarray, num_classes: int) -> np.ndarray:
