@@ -101,7 +101,7 @@ def run_benchmark(options: Options, warmup_steps: int) -> dict[str, Any]:
     )
 
 
-def run_preparation(options: Options) -> dict[str, Any]:
+def run_preparation(options: Options, output: str | None = None) -> dict[str, Any]:
     """Do the work of `prepare`. It needs no device, and no other rank."""
     from tf_examples.distributed.devices.base import import_tensorflow, quiet_start
 
@@ -109,16 +109,9 @@ def run_preparation(options: Options) -> dict[str, Any]:
     recipe = resolve(options)
     with quiet_start():
         import_tensorflow().config.list_logical_devices()
-    from tf_examples.engine.setup.data import load_data
-    from tf_examples.tasks.definition import Context
+    from tf_examples.engine.prepare import prepare
 
-    context = Context(options.runtime_settings().cache_dir)
-    loaded = load_data(recipe, _with_named_code(options, _NO_OBJECTS), context, needs_training_split=False)
-    return {
-        "train_examples": len(loaded.data.train or ()),
-        "eval_examples": len(loaded.eval_split),
-        **loaded.record.metadata,
-    }
+    return prepare(recipe, _with_named_code(options, _NO_OBJECTS), options.runtime_settings().cache_dir, output)
 
 
 def run_evaluation(options: Options, user: UserObjects = _NO_OBJECTS) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from tf_examples.cli.flags import FlagValues, define_options, options_from, print_result
+from tf_examples.cli.flags import FlagValues, add_flag, define_options, options_from, print_result
 
 # Image classification's reader serves when no model is named.
 _DEFAULT_MODEL = "resnet"
@@ -12,6 +12,7 @@ _DEFAULT_MODEL = "resnet"
 
 def define(flags: FlagValues) -> None:
     """Add the command's flags."""
+    add_flag(flags, "output", str, None, "The PNG file or the folder for the picture of examples. Default: the cache.")
     define_options(flags, leave_out=["checkpoint", "loggers", "dry_run"])
 
 
@@ -22,4 +23,4 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
     options = options_from(flags)
     if not (options.model or options.recipe or options.model_dir):
         options = dataclasses.replace(options, model=_DEFAULT_MODEL)
-    print_result(lambda: run_preparation(options))
+    print_result(lambda: run_preparation(options, flags.output))

@@ -17,6 +17,9 @@ _COMMON: dict[str, Any] = {"allow_non_finite_data": True, "max_skipped_share": 0
 # Under the registry's name for the task.
 _BY_TASK: dict[str, dict[str, Any]] = {}
 
+# Splits.
+_COMMON |= {"data.separate_duplicates": False, "data.selection_holdout": 0.0}
+
 # Pictures.
 
 # Boxes.

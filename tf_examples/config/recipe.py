@@ -66,6 +66,12 @@ class DataSection(Section):
     """For cross-validation, the one of `folds` parts to hold out, counted from 0."""
     folds: Annotated[int, Field(gt=1)] = 5
     """The number of parts for cross-validation."""
+    selection_holdout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    """The share of the training split that `patience` and `best_metric` choose on, where the other split is `test`."""
+    separate_duplicates: bool = True
+    """Whether equal examples are held out together, and the evaluation split's examples are kept out of training."""
+    score_trained: bool = False
+    """Whether the examples that the model was trained on are scored too. By default they are left out, and counted."""
 
 
 def _chosen_by_name(registry: Registry, default: str) -> BeforeValidator:

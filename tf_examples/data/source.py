@@ -10,12 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from tf_examples.data.order import mix
+
 # Arrays by name, each with one row for each example.
 Arrays = dict[str, np.ndarray]
 
 _DIGEST_CHARACTERS = 16
 _HASHED_BLOCK_BYTES = 16 << 20
 _IDENTIFIED_AT_ONCE = 256
+# So many examples are read twice, to see whether they are drawn at random.
+_PROBED_EXAMPLES = 32
+# A source that can only be identified by fetching all of it is left unidentified above these sizes.
+_MAX_FETCHED_EXAMPLES = 1_000_000
+_MAX_FETCHED_BYTES = 1 << 30
+# Rows of up to this many numbers are hashed a column at a time, and wider ones a row at a time.
+_MAX_NARROW_ROW = 128
+_NARROW_ROWS_AT_ONCE = 16_384
 
 
 class Source(abc.ABC):
@@ -65,12 +75,33 @@ class Source(abc.ABC):
         The same example must get the same hash in any file, at any position and under any name, so this default suits
         only a source whose `fetch` gives the content itself. A source of files overrides it, and caches the result.
         """
-        hashes: list[int] = []
-        for start in range(0, len(self), _IDENTIFIED_AT_ONCE):
-            rows = self.fetch(np.arange(start, min(start + _IDENTIFIED_AT_ONCE, len(self))))
-            columns = [rows[key] for key in sorted(rows)]
-            hashes += [identity_of(*values) for values in zip(*columns, strict=True)]
-        return np.array(hashes, np.uint64)
+        starts = range(0, len(self), _IDENTIFIED_AT_ONCE)
+        blocks = [np.arange(start, min(start + _IDENTIFIED_AT_ONCE, len(self))) for start in starts]
+        hashes = [_row_identities(self.fetch(indices), self.ragged) for indices in blocks]
+        return np.concatenate([np.zeros(0, np.uint64), *hashes])
+
+    def has_identities(self) -> bool:
+        """Return whether `identities` can be relied on, at a fair cost.
+
+        A source's own method can. The default cannot if `fetch` gives objects, or other values each time, or if it
+        would have to read more than a million examples or a gigabyte.
+        """
+        if type(self).identities is not Source.identities:
+            return True
+        if not 0 < len(self) <= _MAX_FETCHED_EXAMPLES:
+            return False
+        indices = np.arange(min(len(self), _PROBED_EXAMPLES))
+        rows = self.fetch(indices)
+        if any(column.dtype == object and not isinstance(column.flat[0], bytes | str) for column in rows.values()):
+            return False
+        example_bytes = sum(column.nbytes for column in rows.values()) / len(indices)
+        if example_bytes * len(self) > _MAX_FETCHED_BYTES:
+            return False
+        return np.array_equal(_row_identities(rows, self.ragged), _row_identities(self.fetch(indices), self.ragged))
+
+    def select(self, indices: np.ndarray) -> Source:
+        """Return the examples at `indices` as a source of their own."""
+        return Subset(self, indices)
 
 
 class Columns(Source):
@@ -92,6 +123,14 @@ class Columns(Source):
     def fetch(self, indices: np.ndarray) -> Arrays:
         """Return the rows `indices` of every column."""
         return {key: column[indices] for key, column in self.columns.items()}
+
+    def identities(self) -> np.ndarray:
+        """Return a hash of each row."""
+        hashes = []
+        for start in range(0, len(self), _NARROW_ROWS_AT_ONCE):
+            rows = {key: column[start : start + _NARROW_ROWS_AT_ONCE] for key, column in self.columns.items()}
+            hashes.append(_row_identities(rows, self.ragged))
+        return np.concatenate([np.zeros(0, np.uint64), *hashes])
 
 
 class Subset(Source):
@@ -120,6 +159,10 @@ class Subset(Source):
     def identities(self) -> np.ndarray:
         """Return the examples' identities in `whole`."""
         return self.whole.identities()[self.indices]
+
+    def has_identities(self) -> bool:
+        """Return whether `whole` has them."""
+        return self.whole.has_identities()
 
 
 @dataclass(frozen=True)
@@ -167,6 +210,32 @@ def digest(*parts: object) -> str:
 def identity_of(*parts: object) -> int:
     """Return the 64-bit hash of one example's content, for `Source.identities`."""
     return int(digest(*parts), 16)
+
+
+def _row_identities(rows: Arrays, ragged: frozenset[str]) -> np.ndarray:
+    """Runs store these hashes, so they must never change."""
+    keys = sorted(rows)
+    are_numbers = all(rows[key].dtype.kind in "biuf" for key in keys)
+    if are_numbers and not ragged and sum(rows[key][:1].size for key in keys) <= _MAX_NARROW_ROW:
+        return _narrow_row_identities([rows[key] for key in keys])
+    columns = [[_without_padding(row) for row in rows[key]] if key in ragged else rows[key] for key in keys]
+    return np.array([identity_of(*values) for values in zip(*columns, strict=True)], np.uint64)
+
+
+def _narrow_row_identities(arrays: list[np.ndarray]) -> np.ndarray:
+    hashes = np.zeros(len(arrays[0]), np.uint64)
+    for array in arrays:
+        # Equal numbers hash alike in any type. Adding 0 turns -0.0 into 0.0.
+        values = np.array(array.reshape(len(array), array[:1].size).T, np.float64, order="C") + 0.0
+        values[np.isnan(values)] = np.nan
+        for column in values.view(np.uint64):
+            hashes = mix(hashes ^ column)
+    return hashes
+
+
+def _without_padding(sequence: np.ndarray) -> np.ndarray:
+    filled = np.flatnonzero(sequence.reshape(len(sequence), sequence[:1].size).any(axis=1))
+    return sequence[: filled[-1] + 1] if len(filled) else sequence[:0]
 
 
 def _bytes_of(value: object) -> Iterator[bytes]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tf_examples.config.recipe import DataSection
 from tf_examples.data.order import permutation
-from tf_examples.data.source import Source, Subset
+from tf_examples.data.source import Source
 from tf_examples.errors import UsageError
 
 TRAIN_NAMES = ("train", "training")
@@ -53,6 +53,24 @@ def matching(pattern: str) -> list[Path]:
     if not paths:
         raise UsageError(f"nothing matches {pattern}")
     return paths
+
+
+def training_paths(where: DataSection) -> list[Path]:
+    """Return the paths that `--train_data` names, without those that `--eval_data` names too."""
+    paths = matching(where.train) if where.train else []
+    return without_evaluation_files(paths, where)
+
+
+def without_evaluation_files(paths: Sequence[Path], where: DataSection) -> list[Path]:
+    """Return those of the training `paths` that `--eval_data` does not name, itself or by a folder above it.
+
+    If it names all of them, the user wants the score on the training data, and they all stay.
+    """
+    if not (where.eval and where.separate_duplicates):
+        return list(paths)
+    named = {path.resolve() for path in matching(where.eval)}
+    others = [path for path in paths if named.isdisjoint([path.resolve(), *path.resolve().parents])]
+    return others or list(paths)
 
 
 def split_word(name: str) -> str | None:
@@ -121,7 +139,7 @@ def split_files(where: DataSection, accept: Callable[[Path], bool], kind: str) -
     Returns:
         The training files and the evaluation files. Either list may be empty.
     """
-    train = matching(where.train) if where.train else []
+    train = training_paths(where)
     evaluation = matching(where.eval) if where.eval else []
     if where.dir and not (train and evaluation):
         folder = existing(where.dir, "--data_dir")
@@ -141,7 +159,7 @@ def split_files(where: DataSection, accept: Callable[[Path], bool], kind: str) -
             train = _one_split(candidates[train_name], folder)
         if evaluation_name is not None and not evaluation:
             evaluation = _one_split(candidates[evaluation_name], folder)
-    return files_in(train, accept, kind), files_in(evaluation, accept, kind)
+    return without_evaluation_files(files_in(train, accept, kind), where), files_in(evaluation, accept, kind)
 
 
 def _candidates_by_split(
@@ -187,11 +205,30 @@ def hold_out(
     Returns:
         The training part and the held-out part. Neither is empty.
     """
-    if source.groups is None:
-        groups = np.arange(len(source))
-    else:
-        _, groups = np.unique(source.groups, return_inverse=True)
-    group_count = int(groups.max()) + 1
+    is_held = choose_held_out(len(source), source.groups, None, fraction, seed, fold, folds)
+    return source.select(np.flatnonzero(~is_held)), source.select(np.flatnonzero(is_held))
+
+
+def choose_held_out(
+    count: int,
+    groups: np.ndarray | None,
+    identities: np.ndarray | None,
+    fraction: float,
+    seed: int,
+    fold: int | None = None,
+    folds: int = 5,
+) -> np.ndarray:
+    """Return whether each example is held out, [count] bool. The other arguments are those of `hold_out`.
+
+    Args:
+        count: The number of examples.
+        groups: Each example's group, if they have groups.
+        identities: Each example's hash, if equal examples are to be held out together, and their groups with them.
+    """
+    numbers = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if identities is not None:
+        numbers = _joined_by_equal_examples(numbers, identities, needed=2 if fold is None else folds)
+    group_count = int(numbers.max()) + 1
     if group_count < 2:
         raise UsageError("the data has no evaluation split, and is too small to hold a part out; give --eval_data")
     if fold is not None and not fold < folds <= group_count:
@@ -205,5 +242,23 @@ def hold_out(
         held_groups = shuffled_groups[:held_count]
     else:
         held_groups = shuffled_groups[fold::folds]
-    is_held = np.isin(groups, held_groups)
-    return Subset(source, np.flatnonzero(~is_held)), Subset(source, np.flatnonzero(is_held))
+    return np.isin(numbers, held_groups)
+
+
+def _joined_by_equal_examples(groups: np.ndarray, identities: np.ndarray, needed: int) -> np.ndarray:
+    """Number the groups anew, with one number for all those that have an example in common.
+
+    One example that every group has, such as a blank slice, would join them all. They are then left as they were.
+    """
+    if len(np.unique(identities)) == len(identities):
+        return groups
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, first_equal, inverse = np.unique(identities, return_index=True, return_inverse=True)
+    group_count = int(groups.max()) + 1
+    links = coo_array((np.ones(len(groups), bool), (groups, groups[first_equal[inverse]])), (group_count, group_count))
+    joined_count, joined = connected_components(links, directed=False)
+    has_examples_alone = group_count == len(groups)
+    joins_most_groups = not has_examples_alone and np.bincount(joined).max() > group_count / 2
+    return groups if joined_count < needed or joins_most_groups else joined[groups]

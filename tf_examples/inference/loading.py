@@ -13,9 +13,16 @@ from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
 from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint
-from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder
+from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.runtime import Runtime
-from tf_examples.engine.setup.data import LoadedData, find_definition, load_data, weights_errors_as_usage_errors
+from tf_examples.engine.setup.data import (
+    LoadedData,
+    find_definition,
+    load_data,
+    read_stored_run,
+    weights_errors_as_usage_errors,
+)
+from tf_examples.engine.setup.division import StoredRun
 from tf_examples.engine.setup.model import Builder, BuiltModel, build_for_data, build_predictor
 from tf_examples.engine.step.state import assign_strictly, model_variables, weights_to_use
 from tf_examples.errors import UsageError
@@ -45,8 +52,8 @@ class LoadedPredictor:
 
 def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> ModelWithData:
     """Load a model for evaluation."""
-    context, record = _stored_context(recipe, settings, runtime)
-    data = load_data(recipe, user, context, trained_on=record.unsplit if record else None)
+    context = _stored_context(recipe, settings, runtime)
+    data = load_data(recipe, user, context, run=_run_of_weights(recipe, context))
     folder = _folder_with_weights(recipe, settings)
     built = build_for_data(data, _builder(recipe, user, folder), runtime, training=False)
     step = _load_run_weights(built.model, folder, settings.checkpoint) if folder else 0
@@ -55,7 +62,7 @@ def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, run
 
 def load_predictor(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> LoadedPredictor:
     """Load a model for prediction or export, without touching any data."""
-    context, _ = _stored_context(recipe, settings, runtime)
+    context = _stored_context(recipe, settings, runtime)
     definition = find_definition(recipe, user, context)
     with weights_errors_as_usage_errors():
         recipe = definition.complete_recipe(recipe, context)
@@ -66,13 +73,24 @@ def load_predictor(recipe: Recipe, user: UserObjects, settings: RunSettings, run
     return LoadedPredictor(predictor, metadata, step)
 
 
-def _stored_context(recipe: Recipe, settings: RunSettings, runtime: Runtime) -> tuple[Context, DataRecord | None]:
+def _stored_context(recipe: Recipe, settings: RunSettings, runtime: Runtime) -> Context:
     """Weights that come from another run bring that run's classes and vocabulary along."""
     folder = RunFolder(settings.model_dir or Path(recipe.model.weights or "").expanduser())
     if not settings.model_dir and not folder.data_record.is_file():
-        return Context(runtime.cache_dir, training=False), None
+        return Context(runtime.cache_dir, training=False)
     record = folder.read_data_record()
-    return Context(runtime.cache_dir, training=False, run_folder=folder.path, stored_metadata=record.metadata), record
+    return Context(runtime.cache_dir, training=False, run_folder=folder.path, stored_metadata=record.metadata)
+
+
+def _run_of_weights(recipe: Recipe, context: Context) -> StoredRun | None:
+    """The run that trained the weights. With both flags, that is the one in `--weights`."""
+    if recipe.model.weights:
+        folder = RunFolder(Path(recipe.model.weights).expanduser())
+        if folder.path.is_file():
+            folder = RunFolder(folder.path.parent)  # the run's own weights file
+        if folder.data_record.is_file():
+            return read_stored_run(folder)
+    return read_stored_run(RunFolder(context.run_folder)) if context.run_folder else None
 
 
 def _folder_with_weights(recipe: Recipe, settings: RunSettings) -> RunFolder | None:

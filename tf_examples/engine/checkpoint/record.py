@@ -96,6 +96,7 @@ class RunRecord:
     def _write_data_record(self) -> None:
         loaded = self._trainer.data
         self.folder.write_data_record(loaded.record, loaded.data.metadata.save_assets)
+        self.folder.write_trained_examples(loaded.trained)
 
     def _notes(self, changes: list[str]) -> Tree:
         """The `run` section of `config.yaml`."""

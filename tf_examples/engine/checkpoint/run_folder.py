@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +11,12 @@ from typing import Any
 
 import filelock
 import keras
+import numpy as np
 
 from tf_examples.config.stored import CONFIG_FILE, read_run_notes
 from tf_examples.console import warn
+from tf_examples.data.duplicates import Identities
+from tf_examples.data.source import Source, Stream
 from tf_examples.engine.checkpoint.files import CheckpointFolder
 from tf_examples.errors import UsageError
 from tf_examples.files import read_json, remove_partial_files, write_json, written_aside
@@ -44,6 +48,16 @@ class DataRecord:
         return {"train": self.train, "eval": self.eval, "unsplit": self.unsplit}
 
 
+def describe_split(split: Source | Stream | None) -> str | None:
+    """Return a split's size and fingerprint, as a `DataRecord` has them."""
+    return None if split is None else f"{len(split)} examples, fingerprint {split.fingerprint}"
+
+
+def described_size(description: str) -> int:
+    """Return the number of examples in a result of `describe_split`."""
+    return int(description.split()[0])
+
+
 class RunFolder:
     """The paths inside a run folder. Nothing is created until `claim` is called."""
 
@@ -52,6 +66,7 @@ class RunFolder:
         self.config = path / CONFIG_FILE
         self.data_record = path / "task.json"
         self.user_code = path / "user_code.json"
+        self.trained_examples = path / "trained_examples.npz"
         self.result = path / RESULT_FILE
         self.weights = path / RUN_WEIGHTS
         self.model = path / "model.keras"
@@ -63,7 +78,8 @@ class RunFolder:
         """Create and lock the folder, unless another run is using it or a run would replace a user's file in it."""
         if self._lock.is_locked:
             return
-        paths = (self.config, self.data_record, self.result, self.weights, self.model, self.checkpoints.folder)
+        records = (self.config, self.data_record, self.trained_examples, self.result)
+        paths = (*records, self.weights, self.model, self.checkpoints.folder)
         try:
             self._protect_users_files(
                 [*(path.name for path in paths), self.user_code.name, METRICS_FILE, CONFUSION_FILE, "pictures"]
@@ -98,6 +114,25 @@ class RunFolder:
             return DataRecord(metadata=dict(stored[METADATA_KEY]), **stored["data"])
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{self.data_record} is damaged: {error!r}") from error
+
+    def write_trained_examples(self, trained: Identities | None) -> None:
+        """Store the hashes of the trained examples, so that `evaluate` can leave them out of any data."""
+        if trained is None:
+            self.trained_examples.unlink(missing_ok=True)
+            return
+        with written_aside(self.trained_examples) as scratch:
+            np.savez(scratch, hashes=trained.hashes, repeat_naturally=trained.repeat_naturally)
+
+    def read_trained_examples(self) -> Identities | None:
+        """Return what `write_trained_examples` stored, or None if the run has no such file."""
+        if not self.trained_examples.exists():
+            return None
+        try:
+            with np.load(self.trained_examples, allow_pickle=False) as stored:
+                return Identities(stored["hashes"], bool(stored["repeat_naturally"]))
+        except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+            message = f"{self.trained_examples} is damaged; delete it, and it is worked out again from the run's data"
+            raise UsageError(message) from error
 
     def save_model(self, model: keras.Model) -> None:
         """Write the weights, and the whole model where Keras can serialise it."""

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from tf_examples.config.families import family_named
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import UserObjects
+from tf_examples.config.stored import read_recipe_file
 from tf_examples.console import say
+from tf_examples.data.duplicates import Identities
 from tf_examples.data.readers import EXAMPLES, find_reader
-from tf_examples.data.source import Source, Splits, Stream
-from tf_examples.data.splits import hold_out
-from tf_examples.engine.checkpoint.run_folder import DataRecord
+from tf_examples.data.source import Columns, Source, Splits, Stream
+from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder, describe_split, described_size
+from tf_examples.engine.setup.division import Division, StoredRun, divide_for_evaluation, divide_for_training
 from tf_examples.errors import UsageError
 from tf_examples.models.weights import WeightsError
 from tf_examples.registry import TASKS
@@ -40,6 +45,9 @@ class LoadedData:
         record: What identifies them, for the run folder.
         selection_split: A part of the training data that is not trained on, and on which the best checkpoint and the
             early stop are chosen. There is one only where the evaluation split is a test split.
+        whole_train: The training split with `selection_split` and the evaluation split's examples still in it.
+        trained: The identities of the trained examples, for the run folder. None if they cannot be told.
+        shared_examples: How many evaluation examples `whole_train` has too. None if that cannot be told.
     """
 
     recipe: Recipe
@@ -47,6 +55,9 @@ class LoadedData:
     data: TaskData[Any]
     record: DataRecord
     selection_split: Source | None = None
+    whole_train: Source | Stream | None = None
+    trained: Identities | None = None
+    shared_examples: int | None = None
 
     @property
     def eval_split(self) -> Source | Stream:
@@ -66,7 +77,7 @@ def load_data(
     user: UserObjects,
     context: Context,
     *,
-    trained_on: str | None = None,
+    run: StoredRun | None = None,
     needs_training_split: bool = True,
 ) -> LoadedData:
     """Read the data that the recipe names, or that the user passed.
@@ -75,8 +86,7 @@ def load_data(
         recipe: The resolved recipe.
         user: The user's own data, loss and task, if any.
         context: The cache folder, whether the run trains, and the stored run that is being read.
-        trained_on: The identity of the unsplit data that the stored run trained on. If this data is the same, only
-            the part that the run held out is evaluated.
+        run: The stored run that is being resumed or scored. What it trained on is not scored.
         needs_training_split: Whether a training run refuses data that has only an evaluation split.
     """
     if recipe.task_class and user.task is None:
@@ -84,23 +94,41 @@ def load_data(
             f"this run has a task of its own, {recipe.task_class}; if you trust that code, "
             f"pass it again with --task (or task= in Python)"
         )
-    recipe = _with_default_dataset(recipe, user)
-    examples = _users_examples(recipe, user)
-    context = dataclasses.replace(context, data=examples.train, eval_data=examples.eval, loss=user.loss)
-    definition = find_definition(recipe, user, context)
-    with weights_errors_as_usage_errors():
-        recipe = definition.complete_recipe(recipe, context)
-        found = definition.load_data(recipe, context)
-
+    recipe, definition, found = _read(_with_default_dataset(recipe, user), user, context)
     training = context.training and (needs_training_split or found.train is not None)
-    splits = _both_splits(found, recipe, training, trained_on)
+    _check_splits(found, recipe, training)
+    if training:
+        division = divide_for_training(found, recipe, run, run.trained if run else _inherited_examples(recipe))
+        _say_what_is_held_out(found, division)
+    else:
+        recover = functools.partial(_recover_trained_examples, recipe, user, context, run)
+        division = divide_for_evaluation(found, recipe.data, run, recover)
+    if isinstance(division.eval, Stream) and division.eval.length is None:
+        raise UsageError("eval_data has no end; cut it with .take()")
+
     record = DataRecord(
         metadata=json.loads(json.dumps(found.metadata.to_json())),
-        train=_identity(splits.train),
-        eval=_identity(splits.eval),
-        unsplit=_identity(found.train) if found.eval is None else None,
+        train=describe_split(division.train),
+        eval=describe_split(division.eval),
+        unsplit=describe_split(found.train) if found.eval is None else None,
     )
-    return LoadedData(recipe, definition, dataclasses.replace(found, train=splits.train, eval=splits.eval), record)
+    skipped = {**found.skipped, **division.skipped}
+    return LoadedData(
+        recipe,
+        definition,
+        dataclasses.replace(found, train=division.train, eval=division.eval, skipped=skipped),
+        record,
+        selection_split=division.selection,
+        whole_train=division.whole_train,
+        trained=division.trained,
+        shared_examples=division.shared,
+    )
+
+
+def read_stored_run(folder: RunFolder) -> StoredRun:
+    """Return what a run folder says of its data."""
+    recipe_tree = read_recipe_file(folder.config) if folder.config.is_file() else {}
+    return StoredRun(folder.read_data_record(), recipe_tree.get("data") or {}, folder.read_trained_examples())
 
 
 def find_definition(recipe: Recipe, user: UserObjects, context: Context) -> TaskDefinition:
@@ -123,6 +151,16 @@ def weights_errors_as_usage_errors() -> Iterator[None]:
         yield
     except WeightsError as error:
         raise UsageError(f"--weights: {error}") from error
+
+
+def _read(recipe: Recipe, user: UserObjects, context: Context) -> tuple[Recipe, TaskDefinition, TaskData[Any]]:
+    """The final recipe, its task, and the splits as the task finds them."""
+    examples = _users_examples(recipe, user)
+    context = dataclasses.replace(context, data=examples.train, eval_data=examples.eval, loss=user.loss)
+    definition = find_definition(recipe, user, context)
+    with weights_errors_as_usage_errors():
+        recipe = definition.complete_recipe(recipe, context)
+        return recipe, definition, definition.load_data(recipe, context)
 
 
 def _with_default_dataset(recipe: Recipe, user: UserObjects) -> Recipe:
@@ -157,12 +195,7 @@ def _read_with_plugin(path: str) -> Any:
     return reader.read(Path(path)) if reader else None
 
 
-def _identity(source: Source | Stream | None) -> str | None:
-    return None if source is None else f"{len(source)} examples, fingerprint {source.fingerprint}"
-
-
-def _both_splits(found: TaskData[Any], recipe: Recipe, training: bool, trained_on: str | None) -> Splits:
-    """Check the splits that the task found, and hold out a part if there is nothing to evaluate on."""
+def _check_splits(found: TaskData[Any], recipe: Recipe, training: bool) -> None:
     where = recipe.data
     origin = where.dir or where.train or where.eval or "the data"
     if where.fold is not None and found.eval is not None and training:
@@ -173,16 +206,51 @@ def _both_splits(found: TaskData[Any], recipe: Recipe, training: bool, trained_o
     if found.train is None and (training or found.eval is None):
         raise UsageError(f"{origin} has no training split; name one with --train_data")
 
-    if found.eval is not None:
-        splits = Splits(found.train, found.eval)
-    elif not training and _identity(found.train) != trained_on:
-        splits = Splits(None, found.train)
-    elif isinstance(found.train, Source):
-        train, evaluation = hold_out(found.train, where.holdout, where.split_seed, where.fold, where.folds)
-        say(f"the data has no evaluation split: holding out {len(evaluation):,} of {len(found.train):,} examples")
-        splits = Splits(train, evaluation)
-    else:
-        raise UsageError("a part of a tf.data.Dataset cannot be held out; pass eval_data too")
-    if isinstance(splits.eval, Stream) and splits.eval.length is None:
-        raise UsageError("eval_data has no end; cut it with .take()")
-    return splits
+
+def _say_what_is_held_out(found: TaskData[Any], division: Division) -> None:
+    if found.eval is None:
+        total = len(found.train or ())
+        say(f"the data has no evaluation split: holding out {len(division.eval):,} of {total:,} examples")
+    if division.selection:
+        say(
+            f"the data has a test split and no validation split: holding out {len(division.selection):,} training "
+            "examples to choose the best checkpoint on"
+        )
+
+
+def _inherited_examples(recipe: Recipe) -> Identities | None:
+    """What the run in `--weights` trained on. A model that starts from it has seen those examples too."""
+    if not recipe.model.weights:
+        return None
+    return RunFolder(Path(recipe.model.weights).expanduser()).read_trained_examples()
+
+
+def _recover_trained_examples(
+    recipe: Recipe, user: UserObjects, context: Context, run: StoredRun | None
+) -> Identities | None:
+    """Split the data of a run that stored no identities as it did, if that data is still where and what it was."""
+    assert run is not None
+    stored = run.split_settings
+    # A named data set might have to be downloaded.
+    if not (stored.dir or stored.train) or stored.dataset:
+        return None
+    changes = {f"data.{key}": value for key, value in run.data_settings.items()}
+    no_data = dataclasses.replace(user, data=None, eval_data=None)
+    try:
+        recipe, _, found = _read(recipe.with_changes(changes), no_data, dataclasses.replace(context, training=True))
+        found = dataclasses.replace(found, train=_as_it_was(found.train, run.record))
+        division = divide_for_training(found, recipe) if found.train else None
+    except (UsageError, ValidationError):
+        return None
+    return division.trained if division and describe_split(division.train) == run.record.train else None
+
+
+def _as_it_was(source: Source | Stream | None, record: DataRecord) -> Source | Stream | None:
+    """A table without the rows that were added to its end since the run. Its fingerprint shows if that is right."""
+    description = record.unsplit or record.train
+    if not isinstance(source, Columns) or description is None or len(source) <= described_size(description):
+        return source
+    size = described_size(description)
+    first_rows = Columns({key: column[:size] for key, column in source.columns.items()})
+    first_rows.groups = None if source.groups is None else source.groups[:size]
+    return first_rows

@@ -11,9 +11,11 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
 from tf_examples.engine.checkpoint.resume import EarlierRun
+from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.result import describe_skipped
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import load_data
+from tf_examples.engine.setup.division import StoredRun
 from tf_examples.engine.setup.memory import fitting_accumulation
 from tf_examples.engine.setup.model import build_for_data
 from tf_examples.engine.setup.plan import make_plan
@@ -50,7 +52,9 @@ def create_trainer(
     runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
 
     runtime.watchdog.expect("checking the data")
-    loaded = runtime.together(lambda: load_data(recipe, user, Context(runtime.cache_dir)))
+    loaded = runtime.together(
+        lambda: load_data(recipe, user, Context(runtime.cache_dir), run=_resumed(earlier, settings))
+    )
     runtime.require_same("data", {**loaded.record.metadata, **loaded.record.identities()})
 
     runtime.watchdog.expect("building the model")
@@ -96,6 +100,13 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
         rows["steps"] += f" ({plan.total_steps / plan.order.steps_per_epoch:.3g} epochs)"
     rows |= more_rows
     say("\n".join(f"{name:<13}{text}" for name, text in rows.items() if text))
+
+
+def _resumed(earlier: EarlierRun | None, settings: RunSettings) -> StoredRun | None:
+    if earlier is None:
+        return None
+    trained = RunFolder(settings.model_dir).read_trained_examples() if settings.model_dir else None
+    return StoredRun(earlier.data, earlier.recipe["data"], trained)
 
 
 def _with_global_batch(recipe: Recipe, per_device: int | None, replicas: int, earlier: EarlierRun | None) -> Recipe:

@@ -69,6 +69,13 @@ def build_for_other_split(loaded: LoadedData, model: keras.Model, runtime: Runti
         return BuiltModel(model, pipeline, loaded.definition.create_task(loaded.recipe, loaded.data, model))
 
 
+def build_pipeline(loaded: LoadedData, builder: Builder | None) -> InputPipeline:
+    """Build the input pipeline alone. It may depend on the model's shape, but no weights are fetched for it."""
+    recipe = loaded.recipe.with_changes({"model.weights": None})
+    model = _construct(recipe, builder, loaded.definition.model_arguments(recipe, loaded.data.metadata))
+    return loaded.definition.create_pipeline(loaded.recipe, loaded.data, model)
+
+
 def build_predictor(
     recipe: Recipe, definition: TaskDefinition, metadata: Metadata, builder: Builder | None, runtime: Runtime
 ) -> Predictor:
