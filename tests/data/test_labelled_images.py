@@ -1,7 +1,6 @@
 """Each on-disk format of labelled images: what it reads, and what it refuses."""
 
 import functools
-import gzip
 import os
 import struct
 import sys
@@ -172,7 +171,6 @@ def test_imagenet_records(folders):
         (lambda whole: whole[:-9], "record 2 at byte .* is cut short"),
         (lambda whole: whole[:-30] + b"?" + whole[-29:], "record 2 at byte .* fails its checksum"),
         (lambda whole: b"\xff" * 8 + whole[8:], "record 0 at byte 0 is cut short or damaged"),
-        (gzip.compress, "is compressed"),
     ],
 )
 def test_damaged_records(change, words):

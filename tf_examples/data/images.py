@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import io
 import os
 import warnings
@@ -16,6 +17,9 @@ import tensorflow as tf
 from PIL import ExifTags, Image, ImageOps
 
 from tf_examples.console import warn
+from tf_examples.data.deep_images import HEADER_BYTES, MAX_PIXELS, BadImage, check_size, decode_deep, may_be_deep
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, Levels, PixelRule, levels_of
+from tf_examples.data.source import identity_of
 from tf_examples.errors import UsageError, listing
 
 Item = TypeVar("Item")
@@ -24,13 +28,23 @@ Result = TypeVar("Result")
 # From an image's [height, width], the [top, left, height, width] of the part that is wanted.
 Window = Callable[[tf.Tensor], tf.Tensor]
 
-MAX_PIXELS = 200_000_000
-
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000")
 # Those that TensorFlow decodes itself. MPO is a JPEG with further pictures appended.
 _NATIVE_FORMATS = ("JPEG", "MPO", "PNG")
 # The EXIF orientations that turn or mirror an image. 1 does neither, and nor does the 0 that some cameras write.
 _TURNED = range(2, 9)
+# For each of them: whether to swap the axes, and then the step along the rows and along the columns.
+_UPRIGHT_STEPS = {
+    2: (False, 1, -1),
+    3: (False, -1, -1),
+    4: (False, -1, 1),
+    5: (True, 1, 1),
+    6: (True, 1, -1),
+    7: (True, -1, -1),
+    8: (True, -1, 1),
+}
+# Pillow's AVIF decoder raises the last.
+_DECODING_ERRORS = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 # The transform that other libraries use.
 _DCT_METHOD = "INTEGER_ACCURATE"
 _MAX_THREADS = 32
@@ -41,20 +55,20 @@ if Image.MAX_IMAGE_PIXELS is not None:
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class BadImage(Exception):
-    """A file is no usable image. The message continues a sentence that starts with the file's name."""
-
-
 class ImageCheck(NamedTuple):
     """What `check` learned about a good image.
 
     Attributes:
         native: Whether TensorFlow's own decoder gets it right. The others go through Pillow, which is slower.
         checksum: The CRC-32 of its bytes.
+        identity: A longer hash of its bytes, for `Source.identities`.
+        levels: The values that it uses, for `pixel_range.decide_rule`.
     """
 
     native: bool
     checksum: int
+    identity: int
+    levels: Levels
 
 
 def open_image(file: IO[bytes]) -> Image.Image:
@@ -64,45 +78,91 @@ def open_image(file: IO[bytes]) -> Image.Image:
         image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError as error:
         raise BadImage(f"is larger than {limit}") from error
-    except (OSError, ValueError, SyntaxError) as error:
+    except _DECODING_ERRORS as error:
         is_empty = file.seek(0, io.SEEK_END) == 0
         raise BadImage("is empty" if is_empty else f"is not an image ({', '.join(_FORMATS)})") from error
-    if image.width * image.height > MAX_PIXELS:
-        raise BadImage(f"is {image.width} x {image.height}, larger than {limit}")
+    check_size(image.width, image.height)
     return image
 
 
-def decode_with_pillow(encoded: bytes) -> np.ndarray:
-    """Decode an image file's bytes to upright pixels, [height, width, 3] uint8."""
-    image = open_image(io.BytesIO(encoded))
-    return rgb_pixels(ImageOps.exif_transpose(image))
+def decode_values(encoded: bytes, page: int = 0, upright: bool = True) -> np.ndarray:
+    """Decode an image file's bytes to the values that it stores. Raises BadImage.
+
+    Args:
+        encoded: The file's bytes.
+        page: Which picture of a TIFF stack to decode.
+        upright: Whether to turn the picture as its EXIF orientation says.
+
+    Returns:
+        [height, width, 3], uint8 for an ordinary picture. `PixelRule.apply` turns any other type into that.
+    """
+    deep = decode_deep(encoded, page)
+    try:
+        if deep is None:
+            image = open_image(io.BytesIO(encoded))
+            if page:
+                image.seek(page)
+            return values_of(ImageOps.exif_transpose(image) if upright else image)
+        values, orientation = deep
+        if upright:
+            values = _turned_upright(values, orientation or _orientation(open_image(io.BytesIO(encoded))))
+    except _DECODING_ERRORS as error:
+        raise BadImage(f"is damaged: {error}") from error
+    return three_channels(values)
 
 
-def rgb_pixels(image: Image.Image) -> np.ndarray:
-    """Return a Pillow image of any mode as [height, width, 3] uint8."""
-    if image.mode.startswith("I"):
-        # It has 16 bits a pixel, which `convert` would clip.
-        high_bytes = np.asarray(image).clip(0, 65535) >> 8
-        image = Image.fromarray(high_bytes.astype(np.uint8))
-    elif image.mode == "P":
+def decode_with_pillow(encoded: bytes, rule: PixelRule = EACH_PICTURE_ALONE) -> np.ndarray:
+    """Decode an image file's bytes to upright pixels, [height, width, 3] uint8. Raises BadImage."""
+    return rule.apply(decode_values(encoded))
+
+
+def values_of(image: Image.Image) -> np.ndarray:
+    """Return the values of a Pillow image of any mode, [height, width, 3]. They are uint8 unless it has more bits."""
+    if image.mode.startswith(("I", "F")):
+        return three_channels(np.asarray(image)[..., None])
+    if image.mode == "P":
         # Pillow warns if a palette with transparency goes straight to RGB.
         image = image.convert("RGBA")
     return np.asarray(image.convert("RGB"))
 
 
+def rgb_pixels(image: Image.Image, rule: PixelRule = EACH_PICTURE_ALONE) -> np.ndarray:
+    """Return a Pillow image of any mode as [height, width, 3] uint8."""
+    return rule.apply(values_of(image))
+
+
+def three_channels(values: np.ndarray) -> np.ndarray:
+    """Repeat grey and leave alpha out: from [height, width, 1 to 4] to [height, width, 3]."""
+    return np.repeat(values[..., :1], 3, axis=-1) if values.shape[2] < 3 else values[..., :3]
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
+
+
+def _turned_upright(values: np.ndarray, orientation: int) -> np.ndarray:
+    if orientation not in _TURNED:
+        return values
+    swaps_axes, row_step, column_step = _UPRIGHT_STEPS[orientation]
+    swapped = values.swapaxes(0, 1) if swaps_axes else values
+    return swapped[::row_step, ::column_step]
+
+
 def check(file: IO[bytes]) -> ImageCheck:
     """Decode a whole image, so that a bad one is found before training. Raises BadImage."""
-    image = open_image(file)
+    is_deep = may_be_deep(file.read(HEADER_BYTES))
+    file.seek(0)
+    # The header comes first, so that a large file of another kind is not read whole.
+    image = None if is_deep else open_image(file)
     try:
-        is_upright = image.getexif().get(ExifTags.Base.Orientation) not in _TURNED
+        may_be_native = image is not None and image.format in _NATIVE_FORMATS and _orientation(image) not in _TURNED
         file.seek(0)
         encoded = file.read()
-        native = is_upright and image.format in _NATIVE_FORMATS and _decodes_natively(encoded)
-        if not native:
-            decode_with_pillow(encoded)
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except _DECODING_ERRORS as error:
         raise BadImage(f"is damaged: {error}") from error
-    return ImageCheck(native, zlib.crc32(encoded))
+    native = may_be_native and _decodes_natively(encoded)
+    levels = Levels() if native else levels_of(decode_values(encoded))
+    return ImageCheck(native, zlib.crc32(encoded), identity_of(encoded), levels)
 
 
 def _decodes_natively(encoded: bytes) -> bool:
@@ -119,32 +179,36 @@ def _decode_natively(encoded: bytes | tf.Tensor) -> tf.Tensor:
     return tf.io.decode_jpeg(encoded, channels=3, dct_method=_DCT_METHOD)
 
 
-def decode(encoded: tf.Tensor, native: tf.Tensor, window: Window | None = None) -> tf.Tensor:
+def decode(
+    encoded: tf.Tensor, native: tf.Tensor, window: Window | None = None, rule: PixelRule = EACH_PICTURE_ALONE
+) -> tf.Tensor:
     """Decode an image in a graph.
 
     Args:
         encoded: The file's bytes, a scalar string.
         native: `ImageCheck.native` for this image, a scalar bool.
         window: Chooses the part to return. Of a JPEG, only that part is decoded. None means the whole image.
+        rule: How a picture of more than 8 bits becomes uint8.
 
     Returns:
         [height, width, 3] uint8.
     """
     if window is None:
-        return _decode_whole(encoded, native)
+        return _decode_whole(encoded, native, rule)
     image = tf.cond(
         native & tf.io.is_jpeg(encoded),
         lambda: _decode_jpeg_window(encoded, window),
-        lambda: cropped(_decode_whole(encoded, native), window),
+        lambda: cropped(_decode_whole(encoded, native, rule), window),
     )
     return tf.ensure_shape(image, [None, None, 3])
 
 
-def _decode_whole(encoded: tf.Tensor, native: tf.Tensor) -> tf.Tensor:
+def _decode_whole(encoded: tf.Tensor, native: tf.Tensor, rule: PixelRule) -> tf.Tensor:
+    decode_in_python = functools.partial(decode_with_pillow, rule=rule)
     image = tf.cond(
         native,
         lambda: _decode_natively(encoded),
-        lambda: tf.numpy_function(decode_with_pillow, [encoded], tf.uint8, stateful=False),
+        lambda: tf.numpy_function(decode_in_python, [encoded], tf.uint8, stateful=False),
     )
     return tf.ensure_shape(image, [None, None, 3])
 

@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 from PIL import Image, ImageOps
 
-from tf_examples.console import progress_bar
+from tf_examples.console import progress_bar, say
 from tf_examples.data import images
-from tf_examples.data.image_files import image_files
+from tf_examples.data.image_files import count_passed_over, list_folder
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, PixelRule
 from tf_examples.errors import UsageError
 
 T = TypeVar("T")
@@ -27,20 +28,25 @@ def find_images(inputs: Sequence[Path], flag: str = "--input") -> list[Path]:
     """
     found: list[Path] = []
     for path in inputs:
-        files = image_files(path) if path.is_dir() else [path]
+        files, others = list_folder(path) if path.is_dir() else ([path], [])
         if not files:
             raise UsageError(f"{flag}: no images were found in {path}")
         found += files
+        for reason, count in count_passed_over(others).items():
+            say(f"{path}: {count:,} {reason}")
     return list(dict.fromkeys(found))
 
 
-def read_images(paths: Sequence[Path], skip_bad: bool, prepare: Callable[[np.ndarray], T]) -> Iterator[tuple[Path, T]]:
+def read_images(
+    paths: Sequence[Path], skip_bad: bool, prepare: Callable[[np.ndarray], T], rule: PixelRule = EACH_PICTURE_ALONE
+) -> Iterator[tuple[Path, T]]:
     """Read image files on several threads, for `Predictor.predict_files`.
 
     Args:
         paths: The files.
         skip_bad: Whether bad files are a warning and not an error. They are named together, once all have been tried.
         prepare: Is called on each image's upright pixels, [height, width, 3] uint8, on the thread that read them.
+        rule: The run's rule for pictures of more than 8 bits.
 
     Yields:
         Each good file's path, and what `prepare` made of it, in the order of `paths`.
@@ -48,7 +54,7 @@ def read_images(paths: Sequence[Path], skip_bad: bool, prepare: Callable[[np.nda
 
     def read(path: Path) -> T | images.BadImage:
         try:
-            pixels = _read_file(path)
+            pixels = _read_file(path, rule)
         except images.BadImage as problem:
             return problem
         return prepare(pixels)
@@ -69,13 +75,15 @@ def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def load_image(value: Any, position: int, dtype: type = np.uint8) -> np.ndarray:
+def load_image(value: Any, position: int, dtype: type = np.uint8, rule: PixelRule = EACH_PICTURE_ALONE) -> np.ndarray:
     """Turn one input of `Predictor.predict` into upright RGB pixels.
 
     Args:
         value: A path, a Pillow image, or an array of grey, RGB or RGBA pixels, [height, width(, channels)].
         position: Its place in the list of inputs, for messages.
         dtype: `np.uint8`, for which an array must lie in 0..255, or `np.float32`, which keeps its values.
+        rule: The run's rule for pictures of more than 8 bits. If the run was trained on such pictures, it applies to
+            arrays of their kind too.
 
     Returns:
         [height, width, 3] pixels of that type.
@@ -85,12 +93,14 @@ def load_image(value: Any, position: int, dtype: type = np.uint8) -> np.ndarray:
     """
     if is_path(value):
         try:
-            return _read_file(Path(value)).astype(dtype)
+            return _read_file(Path(value), rule).astype(dtype)
         except images.BadImage as problem:
             raise UsageError(f"input {position}: {os.fspath(value)} {problem}") from problem
     if isinstance(value, Image.Image):
-        return images.rgb_pixels(ImageOps.exif_transpose(value)).astype(dtype)
+        return images.rgb_pixels(ImageOps.exif_transpose(value), rule).astype(dtype)
     pixels = _as_rgb(numeric_array(value, position), position)
+    if rule.has_range_for(pixels):
+        pixels = rule.apply(pixels)
     if dtype is np.uint8 and pixels.dtype != np.uint8:
         if pixels.min() < 0 or pixels.max() > 255:
             raise UsageError(f"input {position}: pixels should lie in 0..255, not {pixels.min()}..{pixels.max()}")
@@ -117,15 +127,13 @@ def _as_rgb(pixels: np.ndarray, position: int) -> np.ndarray:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or pixels.shape[2] > 4 or pixels.size == 0:
         raise UsageError(f"input {position}: an image should be [height, width, channels], not {shape}")
-    if pixels.shape[2] < 3:
-        return np.repeat(pixels[..., :1], 3, axis=-1)
-    return pixels[..., :3]
+    return images.three_channels(pixels)
 
 
-def _read_file(path: Path) -> np.ndarray:
+def _read_file(path: Path, rule: PixelRule) -> np.ndarray:
     try:
         with path.open("rb") as file:
             images.check(file)
-        return images.decode_with_pillow(path.read_bytes())
+        return images.decode_with_pillow(path.read_bytes(), rule)
     except (OSError, ValueError, SyntaxError) as error:
         raise images.BadImage(f"cannot be read: {error}") from error
