@@ -14,7 +14,11 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 from tf_examples.data.order import LengthOrder, padded_length
+from tf_examples.data.source import Subset
+from tf_examples.tasks.particle_flow.data import EventMetadata, EventSplits
+from tf_examples.tasks.particle_flow.definition import count_classes
 from tf_examples.tasks.particle_flow.events.columns import PARTICLE_WITHOUT_JET, Cluster, Particle
+from tf_examples.tasks.particle_flow.events.source import Events
 from tf_examples.tasks.particle_flow.events.stored import StoredEvents
 from tf_examples.tasks.particle_flow.readers.find import find_data_sets, training_shards
 
@@ -104,10 +108,37 @@ def test_a_folder_or_a_file_of_something_else_is_refused():
         stored("data/notes.txt")
 
 
-def test_a_cut_shard_is_named_and_nan_inputs_are_counted(capsys):
+def test_what_is_left_out_is_counted_on_every_run():
+    published("data/set/1/1.5.0", [event(0), changed("X", [1], Cluster.z, 1e9), event(4), event(5)])
+    published("data/set/2/1.5.0", [event(6)])
+    shards = training_shards(find_data_sets([Path("data")], Path("cache")))
+    for _ in range(2):
+        assert StoredEvents(shards, 2, CLIC, Path("cache")).skipped == {
+            "events without elements": 1,
+            "events after the first 2 (data.train_events, data.eval_events)": 2,
+            "input values clipped to 1,000,000": 1,
+        }
+
+
+def test_an_event_has_one_identity_in_any_file_and_its_classes_are_counted():
+    made = [event(5, seed=5), event(9, seed=9), event(7, seed=7)]
+    published("data/1.5.0", made)
+    parquet_file("events.parquet", made[::-1])
+    events = stored()
+    assert len(set(events.identities())) == 3
+    assert list(events.identities()) == list(stored("events.parquet").identities()[::-1])
+    assert list(events.identities()) == list(Events.identities(events))
+
+    splits = EventSplits(events, None, EventMetadata(CLIC, Path("cache")), scaling_events=None)
+    counted = count_classes(splits, Subset(events, np.array([1])))
+    assert counted.counts == np.bincount(made[1]["ygen"][:, Particle.PDG].astype(int), minlength=6).tolist()
+    np.testing.assert_array_equal(events.class_counts(6), Events.class_counts(events, 6))
+
+
+def test_a_cut_shard_is_named_and_nan_inputs_are_counted():
     shard = published("data/1.5.0", [changed("X", [1, 2], Cluster.z, np.nan), event(4)])
     assert np.isfinite(stored().fetch(np.arange(2))["X"]).all()
-    assert "2 input values in 1 events are NaN" in capsys.readouterr().err
+    assert stored().skipped == {"NaN or infinite values read as 0": 2}
     shard.write_bytes(shard.read_bytes()[:1000])
     with pytest.raises(UsageError, match=shard.name):
         stored()

@@ -42,5 +42,20 @@ def test_metrics_of_known_responses():
         "baseline_fake_rate/neutral": 0,
     }
     assert {key: metrics[key] for key in expected} == pytest.approx(expected, abs=1e-6)
-    assert list(metrics)[:2] == ["jet_iqr", "baseline_jet_iqr"]
+    assert list(metrics)[:4] == ["jet_error", "baseline_jet_error", "jet_iqr", "baseline_jet_iqr"]
+    assert (metrics["jet_error"], metrics["baseline_jet_error"]) == pytest.approx((0.16, 0.1), abs=1e-6)
     assert {name.split("/")[0] for name in metrics} == set(LOWER_IS_BETTER)
+
+
+def test_the_best_checkpoint_is_not_won_by_matching_one_jet():
+    truth = particles((1, 50, 0, 0))
+
+    def metrics_of(models):
+        events = [{"truth": truth, "baseline": truth, "model": model} for model in models]
+        return physics_metrics(compare(events, "ee_genkt", 5.0), ["none"])
+
+    one_found = metrics_of([truth] + [particles((0, 50, 0, 0))] * 9)
+    all_found = metrics_of([particles((1, pt, 0, 0)) for pt in np.linspace(45, 55, 10)])
+    first = next(iter(all_found))
+    assert one_found["jet_iqr"] < all_found["jet_iqr"]
+    assert LOWER_IS_BETTER[first] and all_found[first] < one_found[first] == pytest.approx(0.9)

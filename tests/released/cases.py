@@ -36,6 +36,7 @@ class Case:
         stored: Whether the run folder is kept as well as the curve.
         inputs: The kind of file that `predict` is given, as named in inputs.py.
         starts_from: The case whose stored run is given as `--weights`.
+        former_defaults: What the recipe gave when the case was recorded. A resumed run must find these by itself.
     """
 
     name: str
@@ -45,6 +46,7 @@ class Case:
     stored: bool = True
     inputs: str | None = None
     starts_from: str | None = None
+    former_defaults: dict = field(default_factory=dict)
 
     @property
     def data(self):
@@ -166,7 +168,13 @@ CASES = [
     family("fields", "fused_mlp", "image_fitting", "pictures"),
     family("physics", "mlpf", "particle_flow", "events"),
     variant("physics", "mlpf", "particle_flow", "every_loss", EVERY_LOSS),
-    Case("physics-mlpf_transformer-particle_flow", "mlpf_transformer", "particle_flow", SMALL_ATTENTION),
+    Case(
+        "physics-mlpf_transformer-particle_flow",
+        "mlpf_transformer",
+        "particle_flow",
+        SMALL_ATTENTION,
+        former_defaults={"model.heads.momentum": "direct"},
+    ),
     Case("custom-classification", perceptron, "classification"),
     Case("custom-regression", perceptron, "regression"),
     optimizer("sgd"),
@@ -194,6 +202,7 @@ CASES = [
 def train(case, run):
     """Train a case from its start, and return its curve and its final metrics."""
     flags = case.flags(model_dir=run, steps=STEPS)
+    flags["set"] |= case.former_defaults
     if case.starts_from:
         history.unpack_run(case.starts_from, "earlier")
         flags["weights"] = "earlier/run"

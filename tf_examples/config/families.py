@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tf_examples.config.trees import Tree, merge
+from tf_examples.config.trees import Tree, flatten, merge, nest
 from tf_examples.errors import UsageError, suggest
+from tf_examples.optimizers.schedules import WARMUP_FIELDS
 from tf_examples.registry import PLUGIN_HINT, TASKS
 
 # The family of models that are given as `module:function`.
@@ -21,6 +22,7 @@ _RECIPES_FOLDER = Path(__file__).parent.parent / "recipes"
 _FAST_SAFE_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 # Pairs of fields that say the same thing in two units.
 _ALTERNATIVES = (("epochs", "steps"), ("eval_epochs", "eval_steps"))
+_NO_WARMUP = {"warmup_steps": None, "warmup_epochs": None, "warmup_fraction": 0.0}
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Family:
         tasks: From what `--task` calls a task to its name in the registry. The first is the default.
         recipes: Its named recipes.
         constructor: The function that builds a plug-in's model. The built-in ones are in `tf_examples.models`.
+        training_arguments: The model arguments that say how it trains, and not how large it is. Dropout is always one.
+        preset_arguments: More of those, which only one preset takes.
     """
 
     name: str
@@ -40,6 +44,8 @@ class Family:
     tasks: dict[str, str]
     recipes: dict[str, Tree]
     constructor: Callable[..., Any] | None = None
+    training_arguments: list[str] = field(default_factory=list)
+    preset_arguments: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def is_users_own(self) -> bool:
@@ -67,6 +73,19 @@ class Family:
             tree = override(tree, for_this_task)
         return {**tree, "family": self.name, "task": task}
 
+    def at_own_size(self, model: Tree, preset: str) -> Tree:
+        """Return a named recipe's `model` section for a preset: without the recipe's size, and with all else."""
+        kept = [*self.training_arguments, *self.preset_arguments.get(preset, ())]
+        resized: Tree = {"name": preset}
+        for key, value in flatten(model).items():
+            if key in kept or key.endswith("dropout"):
+                resized = merge(resized, nest(key, value))
+        # A checkpoint brings its own size. A family's name stands for the checkpoint of its first preset.
+        stands_for = self.presets[:1] if model.get("name") == self.name else [model.get("name")]
+        if "weights" in model and preset in stands_for:
+            resized["weights"] = model["weights"]
+        return resized
+
     def _lineage(self, name: str) -> list[Tree]:
         """Copies of the recipe and of those that it extends, the most basic first."""
         lineage: dict[str, Tree] = {}
@@ -83,10 +102,14 @@ class Family:
 
 
 def override(base: Tree, changes: Tree) -> Tree:
-    """Merge two recipes. A length in steps replaces one in epochs, and the other way round."""
+    """Merge two recipes. A length or a warm-up replaces the earlier one, whichever unit that is in."""
     for alternatives in _ALTERNATIVES:
         if any(changes.get(key) is not None for key in alternatives):
             base = {**base, **dict.fromkeys(alternatives)}
+    for key, value in flatten(changes).items():
+        section, _, name = key.rpartition(".")
+        if section.endswith("schedule") and name in WARMUP_FIELDS and value is not None:
+            base = merge(base, nest(section, _NO_WARMUP))
     return merge(base, changes)
 
 

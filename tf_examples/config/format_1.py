@@ -12,7 +12,7 @@ from tf_examples.config.families import families
 from tf_examples.config.trees import Tree, merge, nest
 
 # For every task.
-_COMMON: dict[str, Any] = {"allow_non_finite_data": True, "max_skipped_share": 0.99}
+_COMMON: dict[str, Any] = {"allow_non_finite_data": True, "max_skipped_share": 0.99, "as_written": True}
 
 # Under the registry's name for the task.
 _BY_TASK: dict[str, dict[str, Any]] = {}

@@ -114,6 +114,24 @@ class LossScaleSection(Section):
     """The scale is doubled after this many steps without an overflow."""
 
 
+class SmallDataSection(Section):
+    """How a named recipe's batch and length are fitted to data that is smaller than it was made for.
+
+    The batch is at most the training split. A batch or a length that you set yourself is never changed.
+    """
+
+    epochs: PositiveFloat | None = None
+    """The length that the batch is chosen for. By default it is the named recipe's, or else `most_epochs`."""
+    batch_size: PositiveInt | None = None
+    """The largest batch that the length is chosen for. By default it is the named recipe's."""
+    least_steps: PositiveInt = 500
+    """The batch is halved, and then the run is lengthened, until it has this many steps."""
+    least_batch_size: PositiveInt = 16
+    """The batch is not halved below this."""
+    most_epochs: PositiveFloat | None = None
+    """A run is not lengthened past this many epochs, and a length in steps is cut to it."""
+
+
 class Recipe(PartSection):
     """Every number of a run. It is frozen: `with_changes` makes a new one.
 
@@ -138,8 +156,12 @@ class Recipe(PartSection):
 
     batch_size: PositiveInt = 32
     """The number of examples in one optimizer step, over all replicas."""
+    batch_per_replica: bool = False
+    """Whether the recipe's batch is each replica's. A run multiplies it out, and records the global batch."""
     accumulation_steps: PositiveInt = 1
     """The number of micro-batches that each step is split into."""
+    micro_batch_size: PositiveInt | None = None
+    """Unless you set `accumulation_steps`, it is the fewest that give a replica at most this many examples at once."""
     eval_batch_size: PositiveInt | None = None
     """The evaluation batch of each replica. By default it is the size of the replica's training micro-batch."""
     epochs: PositiveFloat | None = None
@@ -147,7 +169,11 @@ class Recipe(PartSection):
     steps: PositiveInt | None = None
     """The length of the run in optimizer steps."""
     max_steps_per_epoch: PositiveInt | None = None
-    """Makes `epochs` and `eval_epochs` count epochs of at most this many steps. The schedule keeps to whole epochs."""
+    """Makes `epochs` and `eval_epochs` count epochs of at most this many steps. The schedule's epochs stay whole."""
+    small_data: SmallDataSection | None = None
+    """How the batch and the length are fitted to a small data set. Without it, they are not."""
+    as_written: bool = False
+    """Whether the recipe is neither fitted to the data nor stretched to the run, whose end its times may then pass."""
     seed: Seed = 0
     """The seed of the initial weights, the example order, augmentation and dropout."""
 
@@ -218,6 +244,10 @@ class Recipe(PartSection):
     def user_keys(self) -> frozenset[str]:
         """The dotted keys that came from the user's flags or recipe file, or from the stored run."""
         return self._user_keys
+
+    def part_sections(self) -> dict[str, PartSection]:
+        """Return the main part's section and each further one, under the prefix of its keys, such as `parts.wide.`."""
+        return {"": self, **{f"parts.{name}.": part for name, part in self.parts.items()}}
 
     def with_changes(self: RecipeT, changes: Mapping[str, Any]) -> RecipeT:
         """Return a recipe with some fields replaced.

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from tf_examples.config.components import component_sections
 from tf_examples.config.families import CUSTOM, Family, family_named, family_of, is_import_path, override
 from tf_examples.config.options import FLAG_OF_RECIPE_KEY, Options
 from tf_examples.config.recipe import Recipe
-from tf_examples.config.stored import CONFIG_FILE, read_recipe_file, states_current_format
+from tf_examples.config.stored import CONFIG_FILE, is_run_record, read_recipe_file, states_current_format
+from tf_examples.config.stretching import stretch_schedules
 from tf_examples.config.trees import Tree, flatten, merge, nest, parse_yaml
 from tf_examples.config.validation import validate
 from tf_examples.console import warn
@@ -26,6 +27,7 @@ from tf_examples.registry import LOGGERS
 
 _DATA_LOCATIONS = ("dir", "dataset", "train", "eval")
 _DATA_PATHS = ("dir", "train", "eval", "labels")
+_RATE = "optimizer.learning_rate"
 _SET_WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -37,11 +39,13 @@ class _Base:
         tree: All of its settings.
         users_own: Those that come from the user's file or stored run.
         file: The user's recipe file, if there is one.
+        named: The named recipe below the user's settings. It is empty for a stored run.
     """
 
     tree: Tree
     users_own: Tree
     file: str | None = None
+    named: Tree = field(default_factory=dict)
 
 
 def resolve(options: Options, *, from_run: bool = False) -> Recipe:
@@ -74,14 +78,22 @@ def resolve(options: Options, *, from_run: bool = False) -> Recipe:
     if options.task and is_import_path(options.task):
         tree = {**tree, "task_class": options.task}
 
-    tree = copy.deepcopy(tree)  # the next two steps edit it, and parts of it belong to the family or the caller
+    tree = copy.deepcopy(tree)  # the next steps edit it, and parts of it belong to the family or the caller
     _drop_inherited_settings(tree, base, set(flatten(from_flags)))
     _make_paths_absolute(tree)
+    if isinstance(tree.get("small_data"), dict):
+        for key in ("epochs", "batch_size"):
+            tree["small_data"].setdefault(key, base.named.get(key))
     user_keys = flatten(merge(base.users_own, from_flags))
+    if options.model and options.model != tree.get("family"):
+        user_keys["model.name"] = options.model
+    if not tree.get("as_written"):
+        stretch_schedules(tree, base.named, user_keys)
     flag_names = {key: f"--{FLAG_OF_RECIPE_KEY[key]}" for key in flag_values}
     recipe = validate(tree, user_keys, flag_names, base.file)
     _refuse_settings_of_unused_loggers(recipe, from_flags)
-    return recipe
+    _refuse_two_warmups(recipe)
+    return _with_rates_in_proportion(recipe, flatten(base.users_own), flatten(from_flags))
 
 
 def _stored_base(options: Options, from_run: bool) -> _Base:
@@ -123,17 +135,28 @@ def _named_base(options: Options) -> _Base:
     family = _choose_family(options, own)
     task = options.task if options.task and not is_import_path(options.task) else own.get("task")
     named = family.recipe(name, task)
-    if _model_name(own) == family.name:
+    if file and is_run_record(Path(file).expanduser()):
+        named = {"task": named["task"]}  # what the run did not have must not come in from today's `reference`
+    elif _model_name(own) == family.name:
         del own["model"]["name"]  # a family's name leaves the size to the recipe
-    if _model_name(own) not in (None, _model_name(named)):
-        named = {**named, "model": {}}  # the arguments of another preset do not carry over
-    tree = {**override(named, own), "family": family.name, "task": named["task"]}
 
-    if options.model and options.model not in (family.name, _model_name(tree)):
-        tree["model"] = {**own.get("model", {}), "name": options.model}
+    preset = _chosen_preset(options, own, family)
+    if preset:
+        named = {**named, "model": family.at_own_size(named.get("model", {}), preset)}
+    tree = {**override(named, own), "family": family.name, "task": named["task"]}
+    if preset:
+        tree = merge(tree, {"model": {"name": preset}})
     elif _model_name(tree) is None and family.constructor:
         tree = merge(tree, {"model": {"name": family.name}})
-    return _Base(tree, own, file)
+    return _Base(tree, own, file, named)
+
+
+def _chosen_preset(options: Options, own: Tree, family: Family) -> Any:
+    """The model that `--set`, `--model` or the user's file names, unless that is only the family."""
+    for name in (dict(assignments(options.set)).get("model.name"), options.model, _model_name(own)):
+        if name not in (None, family.name):
+            return name
+    return None
 
 
 def _model_name(tree: Tree) -> Any:
@@ -209,6 +232,40 @@ def _refuse_settings_of_unused_loggers(recipe: Recipe, from_flags: Tree) -> None
     for name in from_flags.get("logging", ()):
         if name not in recipe.loggers:
             raise UsageError(f"logging.{name} is set, but {name} is not one of --loggers")
+
+
+def _refuse_two_warmups(recipe: Recipe) -> None:
+    for prefix, part in recipe.part_sections().items():
+        given = [f"{prefix}schedule.{name}" for name in part.schedule.warmup_fields()]
+        if len(given) > 1 and not recipe.as_written:
+            raise UsageError(f"give only one of {' and '.join(given)}")
+
+
+def _with_rates_in_proportion(recipe: Recipe, from_file: Tree, from_flags: Tree) -> Recipe:
+    """A new `learning_rate` moves each further part's rate by the same factor, unless that was given along with it.
+
+    Args:
+        recipe: The checked recipe.
+        from_file: The dotted keys and values of the user's file or stored run.
+        from_flags: Those of the flags.
+    """
+    rate = recipe.optimizer.learning_rate
+    given_with_it = from_flags if _RATE in from_flags else {**from_file, **from_flags}
+    if rate is None or _RATE not in given_with_it:
+        return recipe
+    changes = {}
+    for name, part in recipe.parts.items():
+        rate_keys = {f"parts.{name}.{_RATE}", f"parts.{name}.optimizer.base_rate"}
+        if rate_keys & given_with_it.keys():
+            continue
+        # The main rate that this part's was chosen beside.
+        old_rate = from_file.get(_RATE) if rate_keys & from_file.keys() else None
+        if old_rate is None:
+            old_rate = recipe.optimizer.model_copy(update={"learning_rate": None}).peak_rate(recipe.batch_size)
+        if float(old_rate) != rate:
+            proportion = part.optimizer.peak_rate(recipe.batch_size) / float(old_rate) if old_rate else 1.0
+            changes[f"parts.{name}.{_RATE}"] = rate * proportion
+    return recipe.with_changes(changes) if changes else recipe
 
 
 def assignments(given: Sequence[str] | Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -54,6 +54,12 @@ def states_current_format(path: Path) -> bool:
     return _read_tree(path).get("format_version") == FORMAT_VERSION
 
 
+def is_run_record(path: Path) -> bool:
+    """Return whether a recipe file was written by a run, and so holds every setting itself."""
+    tree = _read_tree(path)
+    return "run" in tree and "extends" not in tree
+
+
 def recipe_as_tree(recipe: Recipe) -> Tree:
     """Return every field of a recipe as JSON values, in the order in which a file shows them."""
     fields = recipe.model_dump(mode="json")

@@ -27,6 +27,11 @@ def _open(path: Path, options: str = "") -> Any:
     return reader
 
 
+def count(path: Path) -> int:
+    """Return the number of records in a file, without reading them."""
+    return int(_open(path).num_records())
+
+
 def scan(path: Path) -> Iterator[tuple[int, bytes]]:
     """Yield each record's number and contents. A damaged record is an error that names it."""
     reader = _open(path)

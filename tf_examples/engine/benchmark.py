@@ -35,7 +35,8 @@ def benchmark(
 ) -> dict[str, Any]:
     """Return the result object with the median speed, and with the start-up time, input wait and peak memory."""
     with runtime.watched(), advice_on_memory(runtime):
-        trainer = create_trainer(recipe, user, settings, runtime)
+        # The step that is timed is the recipe's own, however little data or how few steps there are.
+        trainer = create_trainer(recipe.with_changes({"as_written": True}), user, settings, runtime)
         show_plan(trainer, {"steps": ""})
         speeds: list[float] = []
         total_seconds = 0.0

@@ -81,6 +81,7 @@ def translate(flags: FlagValues, ranks: int) -> list[str]:
     recipe_fields = {
         **_optimizer_fields(flags),
         **_schedule_fields(flags, global_batch),
+        "as_written": True,  # the script's schedule does not follow --train_epochs
         "loss.label_smoothing": flags.label_smoothing or None,
         "eval_epochs": flags.epochs_between_evals,
         "max_steps_per_epoch": flags.train_steps,

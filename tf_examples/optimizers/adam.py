@@ -47,7 +47,7 @@ class Adam(Optimizer):
         without_decay = _native_arguments(coefficients, clip_factor, 1.0)
 
         for variable, gradient in gradients:
-            decays = not self.decays_through_l2 and self.settings.decay_for(variable.shape) > 0
+            decays = not self.decays_through_l2 and self.settings.decay_for(variable) > 0
             if self._native_ops and variable.dtype == "float32":
                 arguments = with_decay if decays else without_decay
                 self._native_ops.examples_adam(*self._handles(variable), tf.convert_to_tensor(gradient), arguments)

@@ -33,9 +33,11 @@ class KerasOptimizer(Optimizer):
         self._has_own_schedule = has_own_schedule(keras_optimizer)
         if self._has_own_schedule and not isinstance(settings, CustomSettings):
             raise UsageError(f"the optimizer {settings.name} must leave its rate to the recipe's `schedule`")
+        if settings.layer_decay != 1:
+            raise UsageError(f"the optimizer {settings.name} has one rate for all layers; set optimizer.layer_decay=1")
         if settings.weight_decay:
             keras_optimizer.weight_decay = settings.weight_decay
-            undecayed = [variable for variable in variables if not settings.decay_for(variable.shape)]
+            undecayed = [variable for variable in variables if not settings.decay_for(variable)]
             if undecayed:
                 keras_optimizer.exclude_from_weight_decay(var_list=undecayed)
         bind_to_current_strategy(keras_optimizer)

@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from tf_examples.optimizers.base import Gradient, Optimizer, Slots
-from tf_examples.optimizers.settings import AdamSettings, LarsSettings
+from tf_examples.optimizers.settings import AdamSettings, LarsSettings, is_vector
 
 
 class Lars(Optimizer):
@@ -19,10 +19,10 @@ class Lars(Optimizer):
 
     def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
         settings = self.settings
-        decay = settings.decay_for(variable.shape)
+        decay = settings.decay_for(variable)
         gradient = tf.convert_to_tensor(gradient)
         weight = tf.convert_to_tensor(variable)
-        if weight.shape.rank > 1:
+        if not is_vector(variable):
             weight_norm = tf.norm(weight)
             gradient_norm = tf.norm(gradient)
             denominator = (gradient_norm + decay * weight_norm + settings.epsilon) / settings.trust_coefficient
@@ -48,8 +48,8 @@ class Lamb(Optimizer):
         weight = tf.convert_to_tensor(variable)
         mean = self._moving_average("momentum", variable, gradient, settings.beta_1)
         mean_square = self._moving_average("velocity", variable, gradient**2, settings.beta_2)
-        direction = mean / (tf.sqrt(mean_square) + settings.epsilon) + settings.decay_for(variable.shape) * weight
-        if weight.shape.rank > 1:
+        direction = mean / (tf.sqrt(mean_square) + settings.epsilon) + settings.decay_for(variable) * weight
+        if not is_vector(variable):
             direction_norm = tf.norm(direction)
             rate *= _trust_ratio(tf.norm(weight), direction_norm, direction_norm)
         self.keras_optimizer.assign_sub(variable, rate * direction)

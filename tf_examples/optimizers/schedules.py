@@ -10,13 +10,18 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from tf_examples.config.section import Fraction, Section
 
+WARMUP_FIELDS = ("warmup_steps", "warmup_epochs", "warmup_fraction")
+# The fields that are counted in a schedule's `unit`.
+TIME_FIELDS = ("boundaries", "period", "decay_start", "decay_end")
+
 
 @dataclass(frozen=True)
 class RunLength:
-    """The length of a run, against which a schedule is laid out."""
+    """The length of a run, against which a schedule is laid out. `epochs` is None for a length in steps."""
 
     total_steps: int
     steps_per_epoch: float
+    epochs: float | None = None
 
 
 class Schedule(Section):
@@ -34,7 +39,7 @@ class Schedule(Section):
     """The schedule: `constant`, `step`, `cosine`, `polynomial`, `exponential`, `inverse_sqrt`, `one_cycle`, or a
     plug-in's."""
     warmup_steps: NonNegativeInt | None = None
-    """The length of the warm-up in steps. The first of the three `warmup_` lengths that is set counts."""
+    """The length of the warm-up in steps. Setting one of the three `warmup_` lengths replaces the recipe's."""
     warmup_epochs: NonNegativeFloat | None = None
     """The length of the warm-up in epochs."""
     warmup_fraction: Fraction = 0.0
@@ -56,6 +61,15 @@ class Schedule(Section):
         if self.warmup_epochs is not None:
             return round(self.warmup_epochs * length.steps_per_epoch)
         return round(self.warmup_fraction * length.total_steps)
+
+    def warmup_fields(self) -> list[str]:
+        """Return which of the three `warmup_` lengths are set. The first one counts."""
+        given = [name for name in ("warmup_steps", "warmup_epochs") if vars(self)[name] is not None]
+        return [*given, "warmup_fraction"] if self.warmup_fraction else given
+
+    def fields_past_the_end(self, length: RunLength) -> list[str]:
+        """Return the fields whose time a run of this length never reaches."""
+        return self.warmup_fields()[:1] if self.warmup_length(length) > length.total_steps else []
 
     def warmup_share(self, step: int, warmup: int) -> float:
         """Return how far the rate has risen. It rises in a straight line, and reaches the peak on the last step."""
@@ -94,6 +108,21 @@ class _ScheduleWithTimes(Schedule):
         steps_per_unit = {"steps": 1.0, "epochs": length.steps_per_epoch, "fraction": length.total_steps}
         return time * steps_per_unit[self.unit]
 
+    def last_times(self) -> dict[str, float]:
+        """Return the latest time in each field that has no effect unless the run gets there."""
+        raise NotImplementedError
+
+    def fields_past_the_end(self, length: RunLength) -> list[str]:
+        late = [name for name, time in self.last_times().items() if self._is_past_the_end(time, length)]
+        return [*super().fields_past_the_end(length), *late]
+
+    def _is_past_the_end(self, time: float, length: RunLength) -> bool:
+        if self.unit == "fraction":
+            return time >= 1
+        if self.unit == "epochs" and length.epochs is not None and time >= length.epochs:
+            return True  # `total_steps` is rounded up
+        return round(self.in_steps(time, length)) >= length.total_steps
+
 
 class StepDecay(_ScheduleWithTimes):
     """The rate drops at given times."""
@@ -102,6 +131,9 @@ class StepDecay(_ScheduleWithTimes):
     """The times of the drops."""
     factor: PositiveFloat = 0.1
     """What the rate is multiplied by at each drop."""
+
+    def last_times(self) -> dict[str, float]:
+        return {"boundaries": max(self.boundaries, default=0.0)}
 
     def decay(self, step: int, peak: float, length: RunLength) -> float:
         drops = sum(step >= round(self.in_steps(boundary, length)) for boundary in self.boundaries)
@@ -118,6 +150,9 @@ class Exponential(_ScheduleWithTimes):
     staircase: bool = True
     """Whether the rate drops at the end of each period, rather than falling smoothly."""
 
+    def last_times(self) -> dict[str, float]:
+        return {"period": self.period} if self.staircase else {}
+
     def decay(self, step: int, peak: float, length: RunLength) -> float:
         periods = step / self.in_steps(self.period, length)
         if self.staircase:
@@ -129,9 +164,12 @@ class _Annealing(_ScheduleWithTimes):
     decay_start: NonNegativeFloat = 0.0
     """When the rate starts to fall. It does not start before the warm-up has ended."""
     decay_end: PositiveFloat | None = None
-    """When the rate reaches `end_rate`. By default that is at the end of the run."""
+    """When the rate reaches `end_rate`. By default that is at the end of the run; a later time flattens the fall."""
     end_rate: NonNegativeFloat = 0.0
     """The rate that the decay ends at."""
+
+    def last_times(self) -> dict[str, float]:
+        return {"decay_start": self.decay_start}
 
     def progress(self, step: int, length: RunLength) -> float:
         """Return how much of the decay has passed, from 0 to 1."""

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tf_examples.config.section import Fraction, Section
 
+if TYPE_CHECKING:
+    import keras
+
 _SCALING_EXPONENTS = {"none": 0.0, "sqrt": 0.5, "linear": 1.0}
+# Keras's names for a bias, and for a normalisation's scale and offset.
+_VECTOR_NAMES = ("bias", "gamma", "beta", "scale")
+
+
+def is_vector(variable: keras.Variable) -> bool:
+    """Return whether a variable is a bias or a scale. Those of `MultiHeadAttention` and `EinsumDense` have two axes."""
+    return len(variable.shape) < 2 or variable.name in _VECTOR_NAMES
 
 
 class OptimizerSettings(Section):
@@ -23,17 +32,19 @@ class OptimizerSettings(Section):
     name: str
     """The optimizer: `sgd`, `adam`, `adamw`, `rmsprop`, `lars`, `lamb`, `ftrl`, or a plug-in's."""
     learning_rate: NonNegativeFloat | None = None
-    """The peak rate, used as given. Without it, the peak is `base_rate` scaled to the global batch."""
+    """The peak rate, used as given; other parts follow in proportion. Without it, the peak is from `base_rate`."""
     base_rate: NonNegativeFloat = 1e-3
     """The peak rate at a global batch of `base_batch_size`."""
     base_batch_size: PositiveInt = 256
     """The global batch that `base_rate` is meant for."""
-    rate_scaling: Literal["none", "linear", "sqrt"] = "none"
-    """How the peak rate follows the global batch."""
+    rate_scaling: Literal["none", "linear", "sqrt"] | NonNegativeFloat = "none"
+    """How the peak rate follows the global batch. A number is the exponent, which is 0.5 under `sqrt`."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Below 1, each Transformer block has this share of the next one's rate, and only the head has the whole rate."""
     weight_decay: NonNegativeFloat = 0.0
     """An L2 term under SGD, Adam, RMSprop and FTRL; part of the update of LARS and LAMB; else decoupled decay."""
     decay_vectors: bool = False
-    """Whether weights with fewer than two axes, such as biases and normalisation scales, decay too."""
+    """Whether biases, normalisation scales and other weights with fewer than two axes decay too."""
     clip_norm: PositiveFloat | None = None
     """The largest norm that the whole step's gradient may have, after it is reduced over all replicas."""
 
@@ -41,11 +52,12 @@ class OptimizerSettings(Section):
         """Return the highest learning rate of a run with this global batch."""
         if self.learning_rate is not None:
             return self.learning_rate
-        return self.base_rate * (batch_size / self.base_batch_size) ** _SCALING_EXPONENTS[self.rate_scaling]
+        exponent = _SCALING_EXPONENTS[self.rate_scaling] if isinstance(self.rate_scaling, str) else self.rate_scaling
+        return self.base_rate * (batch_size / self.base_batch_size) ** exponent
 
-    def decay_for(self, shape: Sequence[int]) -> float:
-        """Return the weight decay of a variable of this shape."""
-        return self.weight_decay if len(shape) > 1 or self.decay_vectors else 0.0
+    def decay_for(self, variable: keras.Variable) -> float:
+        """Return the weight decay of a variable."""
+        return self.weight_decay if self.decay_vectors or not is_vector(variable) else 0.0
 
 
 class SGDSettings(OptimizerSettings):

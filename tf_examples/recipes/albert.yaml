@@ -7,6 +7,7 @@ recipes:
     model: {name: albert_large}
     optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
+    small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
       question_answering: {batch_size: 32, epochs: 2, optimizer: {base_rate: 3.0e-5}}
@@ -14,9 +15,10 @@ recipes:
         pairs: sentence_order
         data: {max_length: 512, vocab_size: 30000}
         batch_size: 4096
-        accumulation_steps: 64
+        micro_batch_size: 8
         steps: 125000
-        optimizer: {name: lamb, base_rate: 0.00176}
+        small_data: {least_steps: 10000, least_batch_size: 32, most_epochs: 100}
+        optimizer: {name: lamb, base_rate: 0.00176, base_batch_size: 4096, rate_scaling: sqrt}
         schedule: {warmup_steps: 3125}
 
   quick:

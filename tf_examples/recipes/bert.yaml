@@ -7,26 +7,29 @@ recipes:
     model: {name: bert_large}
     optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
+    small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
       question_answering: {batch_size: 24, epochs: 2, optimizer: {base_rate: 2.0e-5}}
       pretraining:
         pairs: next_sentence
         batch_size: 65536
-        accumulation_steps: 128
+        micro_batch_size: 64
         steps: 7038
-        optimizer: {name: lamb, base_rate: 6.0e-3}
+        small_data: {least_steps: 7000, least_batch_size: 32, most_epochs: 100}
+        optimizer: {name: lamb, base_rate: 6.0e-3, base_batch_size: 65536, rate_scaling: sqrt}
         schedule: {power: 0.5, warmup_steps: 2000}
 
-  # Give the first phase's run as --weights. Accumulation is for eight cards, as above.
+  # Give the first phase's run as --weights.
   phase2:
     extends: reference
     task: pretraining
     data: {max_length: 512}
     batch_size: 32768
-    accumulation_steps: 512
+    micro_batch_size: 8
     steps: 1564
-    optimizer: {base_rate: 4.0e-3}
+    small_data: {least_steps: 1500}
+    optimizer: {base_rate: 4.0e-3, base_batch_size: 32768}
     schedule: {warmup_steps: 200}
 
   quick:

@@ -9,8 +9,10 @@ recipes:
     per_class_accuracy: true
     batch_size: 16
     epochs: 30
+    small_data: {most_epochs: 300}
     optimizer: {name: adamw, base_rate: 1.0e-3, beta_1: 0.8, weight_decay: 3.0e-7, decay_vectors: true, clip_norm: 1.0}
-    schedule: {name: constant, warmup_steps: 1000}
+    # The warm-up is 1,000 steps on CIFAR-10.
+    schedule: {name: constant, warmup_epochs: 0.32}
     loss_scale: {initial: 32768, growth_steps: 500}
 
   quick:
@@ -18,8 +20,9 @@ recipes:
     data: {flip: true}
     batch_size: 64
     epochs: 15
+    small_data: null
     optimizer: {base_rate: 3.0e-3, beta_1: 0.9, weight_decay: 0.05, decay_vectors: false}
-    schedule: {name: cosine, warmup_steps: null, warmup_fraction: 0.1}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   tiny:
     model: {name: cifar_cnn}

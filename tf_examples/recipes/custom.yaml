@@ -6,11 +6,14 @@ recipes:
   reference:
     batch_size: 64
     epochs: 10
+    small_data: {least_steps: 200, least_batch_size: 64, most_epochs: 100}
     optimizer: {name: adam, base_rate: 1.0e-3}
   quick:
     extends: reference
     epochs: 3
+    small_data: null
   tiny:
     extends: reference
     batch_size: 12
     steps: 5
+    small_data: null

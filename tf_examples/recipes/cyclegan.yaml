@@ -6,6 +6,7 @@ recipes:
     model: {name: cyclegan}
     batch_size: 2
     epochs: 200
+    small_data: {least_steps: 4000, least_batch_size: 2, most_epochs: 1000}
     eval_epochs: 10
     optimizer: {name: adam, beta_1: 0.5, base_rate: 4.0e-4, base_batch_size: 2, rate_scaling: sqrt}
     schedule: &schedule {name: cosine, warmup_epochs: 25, decay_start: 100}

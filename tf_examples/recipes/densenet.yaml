@@ -4,12 +4,13 @@ tasks: {classification: image_classification}
 recipes:
   reference:
     model: {name: densenet121}
-    data: {image_size: 224, crop: resized, crop_area: [0.6, 1], flip: true}
+    data: {image_size: 224, crop: resized, crop_area: [0.08, 1], flip: true, eval_crop: 0.875}
     batch_size: 256
     epochs: 90
+    small_data: {most_epochs: 300}
     eval_epochs: 1
-    # At a batch of 1,024 the published rate is 0.28. Keras's L2 of 1e-4 is a decay of twice that.
-    optimizer: {name: sgd, nesterov: true, base_rate: 0.1, rate_scaling: sqrt, weight_decay: 2.0e-4}
+    # The exponent gives the published rate of 0.28 at a batch of 1,024. Keras's L2 of 1e-4 is a decay of twice that.
+    optimizer: {name: sgd, nesterov: true, base_rate: 0.1, rate_scaling: 0.743, weight_decay: 2.0e-4}
     schedule: {name: step, warmup_epochs: 5, boundaries: [30, 60, 80]}
 
   quick:

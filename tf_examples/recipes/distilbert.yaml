@@ -7,15 +7,17 @@ recipes:
     model: {name: distilbert}
     optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
+    small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
       question_answering: {batch_size: 32, epochs: 2, optimizer: {base_rate: 5.0e-5}}
       pretraining:
         # To distil, set distillation.teacher.
         batch_size: 4096
-        accumulation_steps: 16
+        micro_batch_size: 32
         epochs: 3
-        optimizer: {base_rate: 5.0e-4}
+        small_data: {least_steps: 2000, least_batch_size: 32, most_epochs: 100}
+        optimizer: {base_rate: 5.0e-4, base_batch_size: 4096, rate_scaling: sqrt}
 
   quick:
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}

@@ -12,6 +12,7 @@ recipes:
     batch_size: 64
     eval_batch_size: 2
     epochs: 300
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 1000}
     optimizer:
       {name: sgd, base_rate: 0.08, base_batch_size: 64, rate_scaling: linear, weight_decay: 4.0e-5, clip_norm: 10}
     schedule: {name: cosine, warmup_epochs: 1}

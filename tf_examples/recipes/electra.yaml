@@ -1,5 +1,6 @@
 presets: [electra_base]
 tasks: {pretraining: pretraining, classification: text_classification, question_answering: question_answering}
+training_arguments: [start_local]
 
 recipes:
   # To fine-tune, give --weights.
@@ -7,26 +8,30 @@ recipes:
     model: {name: electra_base}
     optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
+    small_data: {least_steps: 150, most_epochs: 20}
     by_task:
-      classification: {batch_size: 64, epochs: 3}
-      question_answering: {batch_size: 16, epochs: 2, optimizer: {base_rate: 1.0e-4}}
+      classification: {batch_size: 32, epochs: 3, optimizer: &fine_tuning {base_rate: 1.0e-4, layer_decay: 0.8}}
+      question_answering: {batch_size: 32, epochs: 2, data: {max_length: 512}, optimizer: *fine_tuning}
       pretraining:
         data: {masked_share: 0.85, random_share: 0}
         batch_size: 65536
-        accumulation_steps: 128
+        micro_batch_size: 64
         steps: 7038
-        optimizer: {name: lamb, base_rate: 6.0e-3, beta_1: 0.878, beta_2: 0.974}
+        small_data: {least_steps: 7000, least_batch_size: 32, most_epochs: 100}
+        optimizer:
+          {name: lamb, base_rate: 6.0e-3, base_batch_size: 65536, rate_scaling: sqrt, beta_1: 0.878, beta_2: 0.974}
         schedule: {power: 0.5, warmup_steps: 2000}
 
-  # Give the first phase's run as --weights. Accumulation is for eight cards, as above.
+  # Give the first phase's run as --weights.
   phase2:
     extends: reference
     task: pretraining
     data: {max_length: 512}
     batch_size: 32768
-    accumulation_steps: 512
+    micro_batch_size: 8
     steps: 1564
-    optimizer: {base_rate: 4.0e-3}
+    small_data: {least_steps: 1500}
+    optimizer: {base_rate: 4.0e-3, base_batch_size: 32768}
     schedule: {warmup_steps: 200}
 
   quick:

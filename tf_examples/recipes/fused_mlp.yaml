@@ -12,10 +12,12 @@ recipes:
         loss: relative_l2
         batch_size: 262144
         steps: 1000
+        small_data: {}
         optimizer: {name: adam, base_rate: 1.0e-2, beta_2: 0.99, epsilon: 1.0e-15}
       regression: &table
         batch_size: 256
         epochs: 30
+        small_data: {least_batch_size: 32, most_epochs: 200}
         optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.1}
         schedule: {name: cosine, warmup_fraction: 0.05}
       classification: *table
@@ -23,6 +25,7 @@ recipes:
   quick:
     extends: reference
     epochs: 10
+    small_data: null
     by_task:
       image_fitting:
         loss: l2

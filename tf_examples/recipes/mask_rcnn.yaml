@@ -10,8 +10,10 @@ recipes:
     batch_size: 32
     eval_batch_size: 1
     epochs: 12
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
     optimizer: {name: sgd, base_rate: 0.04, base_batch_size: 32, rate_scaling: linear, weight_decay: 1.0e-4}
-    schedule: {name: step, warmup_steps: 1000, boundaries: [8, 10.67]}
+    # The warm-up is 1,000 steps on COCO.
+    schedule: {name: step, warmup_epochs: 0.2705, boundaries: [8, 10.67]}
 
   # For small pictures, such as those of --dataset=synthetic.
   quick:

@@ -1,5 +1,7 @@
 presets: [mlpf_gnn_dense, mlpf_transformer]
 tasks: {particle_flow: particle_flow}
+training_arguments: [schema, heads.momentum]
+preset_arguments: {mlpf_gnn_dense: [scale_inputs, geometry]}
 
 recipes:
   # particleflow's v1.6 settings for each detector.
@@ -68,6 +70,8 @@ recipes:
     batch_size: 5
     epochs: 50
     optimizer: {base_rate: 1.0e-5}
+    # The period is in steps and the length in epochs, so the one is no share of the other.
+    as_written: true
     schedule: {name: exponential, unit: steps, period: 10000, factor: 0.99}
   transformer:
     extends: clic
@@ -77,6 +81,7 @@ recipes:
   reference:
     extends: clic
     model: {scale_inputs: true, heads: {momentum: relative}}
+    small_data: {least_steps: 2000, least_batch_size: 4, most_epochs: 1000}
 
   quick:
     model:

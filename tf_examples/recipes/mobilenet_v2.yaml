@@ -8,7 +8,10 @@ recipes:
     augment: {brightness: 0.125, saturation: 0.5}
     loss: {label_smoothing: 0.1}
     batch_size: 96
-    steps: 1000000
+    # TF-slim's 5.5 million steps of 96 images.
+    epochs: 412
+    # Batch norm's averages, at this momentum, need a few thousand steps.
+    small_data: {least_steps: 4000, most_epochs: 2000}
     eval_epochs: 1
     ema_decay: 0.9999
     optimizer: {name: rmsprop, epsilon: 1.0, base_rate: 0.045, base_batch_size: 96, rate_scaling: linear, weight_decay: 4.0e-5}

@@ -8,6 +8,7 @@ recipes:
     data: {image_size: 224, crop: resized, flip: true, eval_crop: 0.875, antialias: false}
     batch_size: 256
     epochs: 90
+    small_data: {most_epochs: 300}
     eval_epochs: 1
     optimizer: {name: sgd, base_rate: 0.1, base_batch_size: 256, rate_scaling: linear, weight_decay: 1.0e-4}
     schedule: {name: step, warmup_epochs: 5, boundaries: [30, 60, 80], factor: 0.1}

@@ -8,6 +8,7 @@ recipes:
     loss: {label_smoothing: 0.1}
     batch_size: 128
     epochs: 90
+    small_data: {most_epochs: 300}
     eval_epochs: 1
     optimizer: {name: sgd, momentum: 0.875, base_rate: 0.256, rate_scaling: linear, weight_decay: 6.103515625e-05}
     schedule: {name: cosine, warmup_epochs: 8}

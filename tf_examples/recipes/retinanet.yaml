@@ -11,8 +11,10 @@ recipes:
     batch_size: 64
     eval_batch_size: 2
     epochs: 18
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
     optimizer: {name: sgd, base_rate: 0.08, base_batch_size: 64, rate_scaling: linear, weight_decay: 1.0e-4}
-    schedule: {name: step, warmup_steps: 500, boundaries: [14.25, 16.75]}
+    # The warm-up is 500 steps on COCO.
+    schedule: {name: step, warmup_epochs: 0.2705, boundaries: [14.25, 16.75]}
 
   quick:
     model: {name: retinanet, backbone: resnet10, width: 16, top_level: 4, pyramid_width: 32, head_depth: 1, anchor_size: 2.5}

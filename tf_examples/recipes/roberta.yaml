@@ -7,19 +7,30 @@ recipes:
     model: {name: roberta_base}
     optimizer: {name: adamw, base_rate: 2.0e-5, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
+    small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
       question_answering: {batch_size: 32, epochs: 2, optimizer: {base_rate: 1.5e-5}}
       pretraining:
-        # DeepSpeed's HelloDeepSpeed.
-        model: {width: 256, depth: 6, heads: 8, hidden: 512}
-        data: {tokenizer: FacebookAI/roberta-base, max_length: 512, pack: 1}
-        batch_size: 8
-        steps: 10000
-        checkpoint_steps: 1000
-        log_steps: 10
-        optimizer: {name: adam, base_rate: 1.0e-4, weight_decay: 0, epsilon: 1.0e-8, clip_norm: null}
-        schedule: {name: constant, warmup_fraction: 0}
+        # fairseq's recipe for the base model.
+        data: {tokenizer: FacebookAI/roberta-base, max_length: 512}
+        batch_size: 2048
+        micro_batch_size: 16
+        steps: 125000
+        small_data: {least_steps: 10000, least_batch_size: 32, most_epochs: 100}
+        optimizer: {base_rate: 5.0e-4, base_batch_size: 2048, rate_scaling: sqrt, beta_2: 0.98, clip_norm: null}
+        schedule: {warmup_steps: 10000}
+
+  # DeepSpeed's HelloDeepSpeed example, which is a much smaller model.
+  hello_deepspeed:
+    task: pretraining
+    model: {name: roberta_base, width: 256, depth: 6, heads: 8, hidden: 512}
+    data: {tokenizer: FacebookAI/roberta-base, max_length: 512, pack: 1}
+    batch_size: 8
+    steps: 10000
+    checkpoint_steps: 1000
+    log_steps: 10
+    optimizer: {name: adam, base_rate: 1.0e-4}
 
   quick:
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}

@@ -10,7 +10,9 @@ recipes:
     batch_size: 16
     epochs: 125
     eval_epochs: 5
-    optimizer: {name: adam, base_rate: 1.0e-5}
+    small_data: {least_steps: 2000, least_batch_size: 4, most_epochs: 1000}
+    # The exponent gives the published rate of 2e-5 on eight cards.
+    optimizer: {name: adam, base_rate: 1.0e-5, base_batch_size: 16, rate_scaling: 0.3333}
 
   quick:
     model: {name: segnet, width: 16, stages: 3, batch_norm: true, decoder_activation: relu}

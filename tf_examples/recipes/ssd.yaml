@@ -9,7 +9,9 @@ recipes:
     loss: &loss {kind: mined, box_weight: 1, box_delta: 1}
     selection: {most: 200}
     batch_size: 128
-    epochs: 50
+    # MLPerf trains on past its second drop, until it reaches its target.
+    epochs: 60
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
     optimizer: {name: sgd, base_rate: 3.0e-3, base_batch_size: 32, rate_scaling: linear, weight_decay: 5.0e-4}
     schedule: {name: step, warmup_epochs: 5, boundaries: [40, 50]}
 

@@ -9,6 +9,7 @@ recipes:
     metric: f1
     batch_size: 16
     epochs: 1
+    small_data: {least_steps: 300, least_batch_size: 8, most_epochs: 20}
     optimizer: {name: adam, base_rate: 1.0e-3}
 
   quick:
@@ -16,6 +17,7 @@ recipes:
     model: {name: t5_small, weights: google-t5/t5-small, dropout: 0, inner_dropout: 0}
     batch_size: 8
     steps: 120
+    small_data: null
     optimizer: {base_rate: 1.0e-4, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
 

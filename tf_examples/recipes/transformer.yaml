@@ -2,17 +2,19 @@ presets: [transformer_tiny, transformer_base, transformer_big]
 tasks: {translation: text_to_text}
 
 recipes:
-  # For one card. The peak is 2 / sqrt(8000 x 1024).
+  # Each card takes 4,096 tokens. The peak is 2 / sqrt(8000 x 1024), and the exponent makes that 2.5 on eight cards.
   reference:
     model: {name: transformer_big}
     data: {vocab_size: 32768, max_length: 256, max_target_length: 256, max_batch_tokens: 4096}
     label_smoothing: 0.1
     beams: 4
     batch_size: 1024
+    batch_per_replica: true
     eval_batch_size: 32
     steps: 300000
+    small_data: {least_steps: 10000, most_epochs: 100}
     eval_steps: 10000
-    optimizer: {name: adam, base_rate: 6.988e-4, beta_2: 0.997, epsilon: 1.0e-9}
+    optimizer: {name: adam, base_rate: 6.988e-4, base_batch_size: 1024, rate_scaling: 0.1073, beta_2: 0.997, epsilon: 1.0e-9}
     schedule: {name: inverse_sqrt, warmup_steps: 8000}
 
   quick:

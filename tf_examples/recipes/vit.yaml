@@ -8,11 +8,13 @@ recipes:
     data: {image_size: 384, crop: resized, crop_area: [0.6, 1], flip: true}
     augment: {rotation: 15, brightness: 0.125, saturation: 0.5}
     batch_size: 256
-    accumulation_steps: 8
+    micro_batch_size: 32
     epochs: 10
+    small_data: {least_batch_size: 32, most_epochs: 100}
     eval_epochs: 1
     optimizer: {name: sgd, base_rate: 0.06, clip_norm: 1.0}
-    schedule: {name: cosine, warmup_steps: 1000}
+    # The warm-up is 1,000 steps on ImageNet.
+    schedule: {name: cosine, warmup_epochs: 0.19982}
 
   # For a small data set of your own.
   finetune:

@@ -2,12 +2,13 @@ presets: [wide_deep]
 tasks: {classification: click_prediction}
 
 recipes:
-  # Outbrain's settings, for any table.
+  # Outbrain's settings. A smaller table gets a smaller batch.
   reference:
     model: {name: wide_deep}
     data: {max_vocabulary: 10000, hash_buckets: 100000}
     batch_size: 131072
     epochs: 20
+    small_data: {least_steps: 2000, least_batch_size: 32, most_epochs: 100}
     eval_epochs: 1
     optimizer: {name: rmsprop, rho: 0.5, momentum: 0, epsilon: 1.0e-7, base_rate: 1.2e-4}
     # A quarter after the warm-up, and an eighth from epoch 13.

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 
+from tf_examples.config import fitting
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
@@ -14,7 +16,7 @@ from tf_examples.engine.checkpoint.resume import EarlierRun
 from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.result import describe_skipped
 from tf_examples.engine.runtime import Runtime, everywhere
-from tf_examples.engine.setup.data import load_data
+from tf_examples.engine.setup.data import LoadedData, load_data
 from tf_examples.engine.setup.division import StoredRun
 from tf_examples.engine.setup.memory import fitting_accumulation
 from tf_examples.engine.setup.model import build_for_data
@@ -44,10 +46,11 @@ def create_trainer(
         runtime: The started job.
         earlier: The stored run that is being resumed, if any.
     """
-    recipe = _with_global_batch(recipe, settings.per_device_batch_size, runtime.strategy.replicas, earlier)
     build_optimizer = _optimizer_builder(user)
     if build_optimizer:
         recipe = _with_users_optimizer(recipe, runtime.together(build_optimizer))
+    recipe = _with_global_batch(recipe, settings.per_device_batch_size, runtime.strategy.replicas, earlier)
+    batch_is_settled = bool(earlier or settings.per_device_batch_size)
     flags = recipe.model_dump(mode="json", exclude=_PATH_FIELDS)
     runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
 
@@ -56,6 +59,8 @@ def create_trainer(
         lambda: load_data(recipe, user, Context(runtime.cache_dir), run=_resumed(earlier, settings))
     )
     runtime.require_same("data", {**loaded.record.metadata, **loaded.record.identities()})
+    loaded = _with_fitted_batch(loaded, runtime.strategy.replicas, batch_is_settled)
+    recipe = loaded.recipe
 
     runtime.watchdog.expect("building the model")
     built = runtime.together(lambda: build_for_data(loaded, user.build_model, runtime, training=True))
@@ -63,6 +68,7 @@ def create_trainer(
     if settings.fit_memory:
         accumulation_steps = fitting_accumulation(built, loaded.train_split, recipe.batch_size, runtime)
     order = built.pipeline.order(loaded.train_split, recipe.batch_size, recipe.seed)
+    loaded = dataclasses.replace(loaded, recipe=fitting.fit_length_to_data(recipe, order.steps_per_epoch))
     plan = make_plan(loaded.recipe, order, accumulation_steps)
     return Trainer(loaded, built, plan, runtime, build_optimizer)
 
@@ -110,21 +116,36 @@ def _resumed(earlier: EarlierRun | None, settings: RunSettings) -> StoredRun | N
 
 
 def _with_global_batch(recipe: Recipe, per_device: int | None, replicas: int, earlier: EarlierRun | None) -> Recipe:
-    """Turn --per_device_batch_size into the global batch, and check that every replica gets an example."""
+    """Turn a batch for each replica into the global one. A resumed run keeps the batch that was worked out for it."""
+    if earlier is None:
+        return fitting.fit_to_replicas(recipe, replicas, per_device)
+    recipe = fitting.as_it_started(recipe, earlier.recipe)
     if per_device:
-        batch_size = per_device * replicas
-        if earlier and earlier.notes.get("per_device_batch_size") == per_device:
-            stored_batch_size = earlier.recipe["batch_size"]
-            if stored_batch_size != batch_size:
-                say(f"keeping this run's global batch of {stored_batch_size} on {replicas} replica(s)")
-            batch_size = stored_batch_size
-        recipe = recipe.with_changes({"batch_size": batch_size})
+        keeps_batch = earlier.notes.get("per_device_batch_size") == per_device
+    else:
+        is_worked_out = recipe.batch_per_replica or recipe.small_data is not None
+        keeps_batch = is_worked_out and "batch_size" not in recipe.user_keys
+    stored_batch_size = earlier.recipe["batch_size"]
+    grown = fitting.fit_to_replicas(recipe, replicas, per_device)
+    if grown is not recipe:
+        if keeps_batch and stored_batch_size != grown.batch_size:
+            say(f"keeping this run's global batch of {stored_batch_size} on {replicas} replica(s)")
+        recipe = fitting.with_stored_budgets(grown, earlier.recipe)
+    return recipe.with_changes({"batch_size": stored_batch_size}) if keeps_batch else recipe
+
+
+def _with_fitted_batch(loaded: LoadedData, replicas: int, batch_is_settled: bool) -> LoadedData:
+    """Fit the batch to the data and the micro-batches to the batch, and check that every replica gets an example."""
+    recipe = loaded.recipe
+    if not batch_is_settled:
+        recipe = fitting.fit_batch_to_data(recipe, len(loaded.train_split), replicas)
+    recipe = fitting.fit_accumulation(recipe, replicas)
     if recipe.batch_size < replicas * recipe.accumulation_steps:
         message = f"--batch_size={recipe.batch_size} is smaller than the {replicas} replica(s)"
         if recipe.accumulation_steps > 1:
             message += f" times --accumulation_steps={recipe.accumulation_steps}"
         raise everywhere(UsageError(message))
-    return recipe
+    return dataclasses.replace(loaded, recipe=recipe)
 
 
 def _optimizer_builder(user: UserObjects) -> Callable[[], keras.optimizers.Optimizer] | None:

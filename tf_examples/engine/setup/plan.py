@@ -9,7 +9,7 @@ from tf_examples.config.recipe import PartSection, Recipe
 from tf_examples.data.order import Order
 from tf_examples.engine.runtime import everywhere
 from tf_examples.errors import UsageError
-from tf_examples.optimizers.schedules import RunLength
+from tf_examples.optimizers.schedules import TIME_FIELDS, RunLength
 
 # Keeps a product such as 0.1 * 30 from being rounded up to the next step.
 _ROUNDING_SLACK = 1e-9
@@ -79,6 +79,8 @@ def make_plan(recipe: Recipe, order: Order, accumulation_steps: int) -> Plan:
         eval_steps = steps_in(recipe.eval_epochs)
     if recipe.patience and not eval_steps:
         raise everywhere(UsageError("patience needs periodic evaluation: set eval_steps or eval_epochs"))
+    if not recipe.as_written:
+        _check_schedules(recipe, RunLength(total_steps, order.steps_per_epoch, recipe.epochs))
     return Plan(
         order=order,
         batch_size=recipe.batch_size,
@@ -93,6 +95,23 @@ def make_plan(recipe: Recipe, order: Order, accumulation_steps: int) -> Plan:
 def evaluation_batch_size(recipe: Recipe, replicas: int, accumulation_steps: int) -> int:
     """Return each replica's evaluation batch. By default it takes as much memory as a training micro-batch."""
     return recipe.eval_batch_size or math.ceil(recipe.batch_size / (replicas * accumulation_steps))
+
+
+def _check_schedules(recipe: Recipe, length: RunLength) -> None:
+    """A named recipe's times are shares of the run by now, so a time past the end is one that the user set."""
+    for prefix, part in recipe.part_sections().items():
+        fields = part.schedule.model_dump()
+        late = part.schedule.fields_past_the_end(length)
+        if not late:
+            continue
+        name = late[0]
+        unit = f" (schedule.unit={fields['unit']})" if name in TIME_FIELDS else ""
+        epochs = f" ({length.total_steps / length.steps_per_epoch:.3g} epochs)" if length.steps_per_epoch else ""
+        message = (
+            f"{prefix}schedule.{name}={fields[name]}{unit} is not reached in this run's {length.total_steps:,} steps"
+            f"{epochs}; lower it, or raise --epochs or --steps"
+        )
+        raise everywhere(UsageError(message))
 
 
 def _default_log_steps(total_steps: int) -> int:

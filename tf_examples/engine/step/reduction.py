@@ -95,7 +95,7 @@ def _add_regularization(total: Contribution, optimized: OptimizedPart, positions
 def _penalty_gradients(variable: keras.Variable, optimized: OptimizedPart) -> list[tf.Tensor]:
     """The gradients of the recipe's L2 term and of the variable's Keras regularizer."""
     gradients = []
-    decay = optimized.settings.optimizer.decay_for(variable.shape)
+    decay = optimized.settings.optimizer.decay_for(variable)
     if decay and optimized.optimizer.decays_through_l2:
         gradients.append(decay * variable.value)
     if variable.regularizer is not None:

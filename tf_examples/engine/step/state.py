@@ -15,6 +15,7 @@ from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.errors import UsageError, listing, suggest
 from tf_examples.optimizers.base import Optimizer
 from tf_examples.optimizers.keras_optimizer import KerasOptimizer
+from tf_examples.optimizers.layer_decay import rate_factors
 from tf_examples.optimizers.settings import CustomSettings
 from tf_examples.registry import OPTIMIZERS
 from tf_examples.tasks.base import MAIN_PART, Part
@@ -72,11 +73,16 @@ class Progress:
 
 @dataclass(frozen=True)
 class OptimizedPart:
-    """A part of the model, with its section of the recipe and its optimizer."""
+    """A part of the model, with its section of the recipe and its optimizer.
+
+    Attributes:
+        rate_factors: What the rate is multiplied by, under the `id` of each variable that does not get all of it.
+    """
 
     part: Part
     settings: PartSection
     optimizer: Optimizer
+    rate_factors: Mapping[int, float]
 
 
 class State:
@@ -110,7 +116,8 @@ class State:
             for part in (part for part in parts if part.variables):
                 settings = recipe if part.name == MAIN_PART else recipe.parts.get(part.name, recipe)
                 optimizer = _create_optimizer(settings, part, build_optimizer)
-                self.parts.append(OptimizedPart(part, settings, optimizer))
+                factors = rate_factors(model, settings.optimizer.layer_decay)
+                self.parts.append(OptimizedPart(part, settings, optimizer, factors))
             if recipe.ema_decay:
                 self._averages = _copies_of_float_weights(model)
 

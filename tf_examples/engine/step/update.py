@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -47,7 +48,7 @@ def apply_update(
     def apply_optimizers(total: Contribution, controls: Controls, on_each_replica: bool) -> None:
         for optimized, rate, clip_factor in zip(state.parts, controls.rates, controls.clip_factors, strict=True):
             if optimized.optimizer.runs_on_each_replica == on_each_replica:
-                optimized.optimizer.apply(_gradients_of(optimized, total, state), rate, clip_factor)
+                _apply_optimizer(optimized, _gradients_of(optimized, total, state), rate, clip_factor)
 
     @maybe_compile
     def update_replica(total: Contribution, controls: Controls) -> None:
@@ -61,6 +62,18 @@ def apply_update(
     strategy.run(lambda total: update_replica(total, controls), totals)
     for optimized in state.parts:
         optimized.optimizer.count_step()
+
+
+def _apply_optimizer(optimized: OptimizedPart, gradients: GradientPairs, rate: Any, clip_factor: Any) -> None:
+    """Apply the optimizer once for each rate. Without layer-wise decay there is only one."""
+    if not optimized.rate_factors:
+        optimized.optimizer.apply(gradients, rate, clip_factor)
+        return
+    by_factor = collections.defaultdict(list)
+    for variable, gradient in gradients:
+        by_factor[optimized.rate_factors.get(id(variable), 1.0)].append((variable, gradient))
+    for factor, pairs in by_factor.items():
+        optimized.optimizer.apply(pairs, rate * factor, clip_factor)
 
 
 def _gradients_of(optimized: OptimizedPart, total: Contribution, state: State) -> GradientPairs:

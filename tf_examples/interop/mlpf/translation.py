@@ -52,6 +52,7 @@ def recipe_fields(file: Parameters, changes: Mapping[str, Any] | None = None) ->
         "data": {"target": file.translate("dataset.target_particles", {"gen": "truth", "cand": "baseline"}, "gen")},
         "dtype": file.translate("setup.dtype", _DTYPES, "float32"),
         "epochs": file.get("setup.num_epochs"),
+        "as_written": True,
         "seed": _SEED,
         "best_metric": "loss",
         "optimizer": _optimizer(file),

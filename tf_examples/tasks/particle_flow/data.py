@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -113,7 +114,12 @@ def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool)
     train = None
     if training or not evaluation:
         train = open_events(training_shards(data_sets), settings.train_events, metadata, settings.pad_to)
-    return EventSplits(train, evaluation, metadata, scaling_events=train)
+
+    skipped: collections.Counter[str] = collections.Counter()
+    for events in (train, evaluation):
+        if events is not None:
+            skipped += events.skipped
+    return EventSplits(train, evaluation, metadata, scaling_events=train, skipped=dict(skipped))
 
 
 def _data_paths(settings: EventData, cache_dir: Path) -> list[Path]:

@@ -7,10 +7,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from tf_examples.data.source import Source, Stream, Subset
 from tf_examples.models.physics.features import ElementFeatures
-from tf_examples.tasks.definition import TaskDefinition
+from tf_examples.tasks.definition import ClassCounts, TaskDefinition
 from tf_examples.tasks.particle_flow.config import ParticleFlowRecipe
 from tf_examples.tasks.particle_flow.data import EventMetadata, EventPipeline, EventSplits, load_data, load_metadata
+from tf_examples.tasks.particle_flow.events.source import Events
 from tf_examples.tasks.particle_flow.predict import ParticlePredictor
 from tf_examples.tasks.particle_flow.task import ParticleFlow
 
@@ -46,6 +48,19 @@ def create_task(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Mode
     return ParticleFlow(recipe, data.metadata.schema)
 
 
+def count_classes(data: EventSplits, split: Source | Stream) -> ClassCounts:
+    """Return how many elements of a split have a true particle of each class, or none."""
+    names = data.metadata.schema.classes
+    return ClassCounts(list(names), _counts_by_event(split, len(names)).sum(axis=0).tolist(), "elements")
+
+
+def _counts_by_event(split: Source | Stream, num_classes: int) -> np.ndarray:
+    if isinstance(split, Subset):
+        return _counts_by_event(split.whole, num_classes)[split.indices]
+    assert isinstance(split, Events), "`load_data` returns only events"
+    return split.class_counts(num_classes)
+
+
 DEFINITION = TaskDefinition(
     load_data=load_data,
     load_metadata=load_metadata,
@@ -54,4 +69,5 @@ DEFINITION = TaskDefinition(
     create_pipeline=create_pipeline,
     create_task=create_task,
     create_predictor=ParticlePredictor,
+    count_classes=count_classes,
 )

@@ -21,6 +21,7 @@ LEAST_MISSING_PT = 5.0
 
 # A median is best at 1. A model that is still learning misses energy, so it comes from below.
 _MODEL_LOWER_IS_BETTER = {
+    "jet_error": True,
     "jet_iqr": True,
     "jet_median": False,
     "jet_matched": False,
@@ -158,6 +159,18 @@ def median_and_spread(pairs: Pairs) -> tuple[float, float]:
     return float(median), float(spread)
 
 
+def jet_error(comparison: Comparison) -> float:
+    """Return the mean relative error in pt over all true jets. A missed jet counts as 1, and none counts for more.
+
+    The spread of the response is over matched jets only, so a model can narrow it by finding fewer. Here it cannot.
+    """
+    if not comparison.true_jets:
+        return math.nan
+    errors = np.minimum(np.abs(comparison.jet_pt.response() - 1), 1)
+    missed = comparison.true_jets - len(errors)
+    return float((errors.sum() + missed) / comparison.true_jets)
+
+
 def efficiency(classes: Pairs, particle_class: int) -> float:
     """Return the share of a class's true particles that are reconstructed as that class."""
     reconstructed = classes.reconstructed[classes.true == particle_class]
@@ -187,6 +200,7 @@ def _metrics_of(comparison: Comparison, class_names: Sequence[str]) -> dict[str,
     jet_median, jet_iqr = median_and_spread(comparison.jet_pt)
     met_median, met_iqr = median_and_spread(comparison.missing_pt.above(LEAST_MISSING_PT))
     metrics = {
+        "jet_error": jet_error(comparison),  # the first metric chooses the best checkpoint
         "jet_iqr": jet_iqr,
         "jet_median": jet_median,
         "jet_matched": len(comparison.jet_pt) / comparison.true_jets if comparison.true_jets else math.nan,

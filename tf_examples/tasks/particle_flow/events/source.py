@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tf_examples.data.order import padded_length
-from tf_examples.data.source import Arrays, Source
+from tf_examples.data.source import Arrays, Source, identity_of
 from tf_examples.errors import UsageError
 from tf_examples.models.physics.schemas import Schema
 from tf_examples.tasks.particle_flow.events.columns import Element, Particle
 
 MAX_ELEMENTS = 50_000
-_LARGEST_INPUT = 1e6
+LARGEST_INPUT = 1e6
+_READ_AT_ONCE = 256
 
 
 class Events(Source):
@@ -42,6 +43,24 @@ class Events(Source):
     def fetch(self, indices: np.ndarray) -> Arrays:
         """Return the events at `indices` as one padded batch."""
         return pad_events(self.read(indices), self.pad_to)
+
+    def identities(self) -> np.ndarray:
+        """Return a hash of each event's elements, which does not depend on the padding."""
+        return np.array([identity_of(event["X"]) for event in self._each_event()], np.uint64)
+
+    def class_counts(self, num_classes: int) -> np.ndarray:
+        """Return how many elements of each event have a true particle of each class, [events, classes]."""
+        return np.stack([count_by_class(event["truth"], num_classes) for event in self._each_event()])
+
+    def _each_event(self) -> Iterator[Arrays]:
+        for start in range(0, len(self), _READ_AT_ONCE):
+            yield from self.read(np.arange(start, min(start + _READ_AT_ONCE, len(self))))
+
+
+def count_by_class(particles: np.ndarray, num_classes: int) -> np.ndarray:
+    """Return how many of an event's particles have each class, [classes]. Class 0 is no particle."""
+    classes = finite_or_zero(particles[:, Particle.PDG]).astype(np.int64)
+    return np.bincount(classes, minlength=num_classes)
 
 
 def pad_events(events: Sequence[Arrays], pad_to: int = 1) -> Arrays:
@@ -93,4 +112,4 @@ def finite_or_zero(rows: np.ndarray) -> np.ndarray:
 
 def clean_elements(elements: np.ndarray) -> np.ndarray:
     """Return elements that are safe to give the model: finite, and not absurdly large."""
-    return finite_or_zero(elements).clip(-_LARGEST_INPUT, _LARGEST_INPUT)
+    return finite_or_zero(elements).clip(-LARGEST_INPUT, LARGEST_INPUT)

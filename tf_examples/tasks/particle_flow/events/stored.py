@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import zlib
 from collections.abc import Sequence
@@ -11,19 +12,20 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tf_examples.console import warn
 from tf_examples.data import array_records
 from tf_examples.data.cache import cached_arrays, stamp
-from tf_examples.data.source import Arrays, digest
+from tf_examples.data.source import Arrays, digest, identity_of
 from tf_examples.errors import UsageError
 from tf_examples.models.physics.schemas import Schema
 from tf_examples.tasks.particle_flow.events.columns import PARTICLE_WITHOUT_JET, exists
 from tf_examples.tasks.particle_flow.events.records import Shard, parse_event
 from tf_examples.tasks.particle_flow.events.source import (
+    LARGEST_INPUT,
     Events,
     check_elements,
     check_particles,
     clean_elements,
+    count_by_class,
     count_not_finite,
     finite_or_zero,
     schema_key,
@@ -43,8 +45,12 @@ _JET_COLUMNS = {
     14: _JetColumn(position=12, first_jet=0),
 }
 
-# A shard's index has one of these for each event that is not empty.
-_INDEX_ENTRY = np.dtype([("record", "i8"), ("length", "i8"), ("not_finite", "i8"), ("checksum", "i8")])
+
+class _IndexedShard(NamedTuple):
+    """A shard, with an entry of `_index_entry` for each event that is taken from it."""
+
+    shard: Shard
+    entries: np.ndarray
 
 
 class StoredEvents(Events):
@@ -56,38 +62,43 @@ class StoredEvents(Events):
         schema: What the events must look like.
         cache_dir: Where the shards' indexes are kept.
         pad_to: `fetch` pads to at least this many elements.
+
+    Attributes:
+        skipped: How many events were left out and how many values were changed, under the reason.
     """
 
     def __init__(
         self, data_sets: Sequence[Sequence[Shard]], limit: int | None, schema: Schema, cache_dir: Path, pad_to: int = 1
     ) -> None:
-        indexed: list[tuple[Shard, np.ndarray]] = []
+        skipped: collections.Counter[str] = collections.Counter()
+        indexed: list[_IndexedShard] = []
         for shards in data_sets:
-            indexed += _index_first_events(shards, limit, schema, cache_dir)
+            indexed += _index_first_events(shards, limit, schema, cache_dir, skipped)
         indexes = [index for _, index in indexed]
-        entries = np.concatenate([np.zeros(0, _INDEX_ENTRY), *indexes])
+        entries = np.concatenate([np.zeros(0, _index_entry(schema)), *indexes])
+        skipped["NaN or infinite values read as 0"] = int(entries["not_finite"].sum())
+        skipped[f"input values clipped to {LARGEST_INPUT:,.0f}"] = int(entries["clipped"].sum())
 
         super().__init__(entries["length"], pad_to)
         self.fingerprint = digest(entries["checksum"])
         self._shards = [shard for shard, _ in indexed]
         self._shard_numbers = np.repeat(np.arange(len(indexes)), [len(index) for index in indexes])
-        self._record_numbers = entries["record"]
+        self._entries = entries
         self._readers = array_records.Readers([shard.path for shard in self._shards])
-        self._warn_of_values_not_finite(entries["not_finite"])
+        self.skipped = +skipped  # without the zeros
 
-    def _warn_of_values_not_finite(self, counts: np.ndarray) -> None:
-        affected = np.flatnonzero(counts)
-        if len(affected):
-            first_shard = self._shards[self._shard_numbers[affected[0]]]
-            warn(
-                f"{counts.sum():,} input values in {len(affected):,} events are NaN or infinite, "
-                f"and are read as 0; the first is in {first_shard.origin}"
-            )
+    def identities(self) -> np.ndarray:
+        """Return a hash of each event's elements, from the index."""
+        return self._entries["identity"].copy()
+
+    def class_counts(self, num_classes: int) -> np.ndarray:
+        """Return how many elements of each event have a true particle of each class, from the index."""
+        return self._entries["classes"]
 
     def read(self, indices: np.ndarray) -> list[Arrays]:
         """Return the events at `indices`, without padding."""
         shard_numbers = self._shard_numbers[indices]
-        records = self._readers.read(shard_numbers, self._record_numbers[indices])
+        records = self._readers.read(shard_numbers, self._entries["record"][indices])
         events = []
         for shard_number, record in zip(shard_numbers, records, strict=True):
             event = parse_event(record, self._shards[shard_number])
@@ -112,19 +123,29 @@ def _clean_particles(stored: np.ndarray) -> np.ndarray:
     return np.column_stack([stored[:, PARTICLE_WITHOUT_JET], jets]) * exists(stored)[:, None]
 
 
+def _index_entry(schema: Schema) -> np.dtype:
+    """A shard's index has one of these for each event that is not empty."""
+    numbers = [(name, "i8") for name in ("record", "length", "not_finite", "clipped", "checksum")]
+    return np.dtype([*numbers, ("identity", "u8"), ("classes", "i4", (len(schema.classes),))])
+
+
 def _index_first_events(
-    shards: Sequence[Shard], limit: int | None, schema: Schema, cache_dir: Path
-) -> list[tuple[Shard, np.ndarray]]:
-    """Return the shards that hold the first `limit` events, each with its index entries. Later shards are not read."""
+    shards: Sequence[Shard], limit: int | None, schema: Schema, cache_dir: Path, skipped: collections.Counter[str]
+) -> list[_IndexedShard]:
+    """Return the shards that hold the first `limit` events, and count the rest in `skipped`, without reading them."""
+    past_the_limit = f"events after the first {limit} (data.train_events, data.eval_events)"
     indexed = []
     remaining = limit
     for shard in shards:
         if remaining == 0:
-            break
+            skipped[past_the_limit] += array_records.count(shard.path)
+            continue
         key = digest(stamp([shard.path]), schema_key(schema), shard.element_width, shard.particle_width)
-        cached = cached_arrays(cache_dir, f"event-index-2-{key}", functools.partial(_build_index, shard, schema))
+        cached = cached_arrays(cache_dir, f"event-index-3-{key}", functools.partial(_build_index, shard, schema))
         index = cached["entries"][:remaining]
-        indexed.append((shard, index))
+        indexed.append(_IndexedShard(shard, index))
+        skipped["events without elements"] += len(cached["empty_records"])
+        skipped[past_the_limit] += len(cached["entries"]) - len(index)
         if remaining is not None:
             remaining -= len(index)
     return indexed
@@ -133,14 +154,20 @@ def _index_first_events(
 def _build_index(shard: Shard, schema: Schema) -> Arrays:
     _check_widths(shard, schema)
     entries = []
+    empty_records = []
     for number, record in array_records.scan(shard.path):
         event = _parse_and_check(record, shard, schema, f"{shard.origin}: event {number}")
-        length = len(event["X"])
-        if length:
-            not_finite = sum(count_not_finite(rows) for rows in event.values())
-            checksum = zlib.crc32(event["X"].tobytes() + event["truth"].tobytes())
-            entries.append((number, length, not_finite, checksum))
-    return {"entries": np.array(entries, _INDEX_ENTRY)}
+        elements = event["X"]
+        if not len(elements):
+            empty_records.append(number)
+            continue
+        not_finite = sum(count_not_finite(rows) for rows in event.values())
+        clipped = np.sum(np.abs(finite_or_zero(elements)) > LARGEST_INPUT)
+        checksum = zlib.crc32(elements.tobytes() + event["truth"].tobytes())
+        identity = identity_of(clean_elements(elements))
+        classes = count_by_class(event["truth"], len(schema.classes))
+        entries.append((number, len(elements), not_finite, clipped, checksum, identity, classes))
+    return {"entries": np.array(entries, _index_entry(schema)), "empty_records": np.array(empty_records, np.int64)}
 
 
 def _check_widths(shard: Shard, schema: Schema) -> None:
