@@ -21,6 +21,8 @@ MAX_JSON_BYTES = 1 << 30
 RUN_STAMP_VARIABLE = "TF_EXAMPLES_RUN_STAMP"
 # What text without a byte-order mark may be in. Left to guess freely, a decoder takes "£12" for "ú12".
 TEXT_ENCODINGS = ("utf-8", "windows-1252")
+# The cache holds copies of data that may be private, so only its owner may enter it.
+PRIVATE_FOLDER = 0o700
 
 _MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")
 _launched_run_numbers = itertools.count(1)
@@ -114,12 +116,29 @@ def locked(cache_dir: Path, name: str) -> Iterator[None]:
 
     path = cache_dir / f"{name}.lock"
     try:
-        cache_dir.mkdir(parents=True, exist_ok=True)
+        _make_cache_folder(cache_dir)
         path.touch()
     except OSError as error:
         raise UsageError(f"cannot write to {cache_dir}: {error.strerror}; choose another --cache_dir") from error
     with filelock.FileLock(path):
         yield
+
+
+def _make_cache_folder(folder: Path) -> None:
+    if not folder.parent.exists():
+        _make_cache_folder(folder.parent)
+    folder.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
+    if folder == default_cache_dir() and folder.stat().st_uid == os.getuid():
+        folder.chmod(PRIVATE_FOLDER)  # it may have been made with the usual permissions
+
+
+def require_space(path: Path, size: int) -> None:
+    """Raise OSError unless a file of `size` bytes fits at `path`. The scratch file that shows it is removed."""
+    try:
+        with path.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, size)
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def default_cache_dir() -> Path:

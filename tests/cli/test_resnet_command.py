@@ -81,3 +81,7 @@ def test_the_horovod_line_trains_on_two_ranks():
     result = run([*mpirun(2), *COMMAND, "resnet", *shlex.split(f"{HOROVOD} {smaller}")]).result
     assert (result["strategy"], result["step"], result["examples"], result["dtype"]) == ("horovod", 2, 3, "bf16")
     assert logged("run")[-1]["learning_rate"] == pytest.approx(9.5 * 2 / 6)
+
+
+def test_without_a_model_dir_each_run_gets_a_new_folder():
+    assert not translated("--clean").model_dir

@@ -213,7 +213,7 @@ def submit(monkeypatch):
         ("--volume=a:/runs/b:ro --volume=b:/runs -- train --model_dir=/runs/b/c", "read-only volume /runs/b"),
         ("--volume=a:/runs --workdir=/runs -- train --model_dir=~/a", "home folder"),
         ("--volume=a:/runs --workdir=/runs -- train --flagfile=flags.txt", "--flagfile"),
-        ("--volume=a:/runs --workdir=/runs -- resnet", "/tmp/resnet is on no volume"),
+        ("--volume=a:/runs --workdir=/runs -- resnet -md /tmp/resnet", "/tmp/resnet is on no volume"),
         ("--volume=a:/runs --workdir=/runs -- python3 -m tf_examples resnet -md /a", " /a is on no volume"),
         ("--volume=a:/work/runs --workdir=/work -- mlpf train", "/work/experiments is on no volume"),
         ("--volume=a:/runs -- export --model_dir=/runs/a --output=/out", "/out is on no volume"),

@@ -198,8 +198,10 @@ def test_the_evaluation_loss_includes_what_layers_add(num_devices):
         return keras.Sequential([keras.Input([4]), keras.layers.Dense(3), Penalised()])
 
     result = train_dense(build, num_devices=num_devices)
-    result.model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    expected = result.model.evaluate(*points(20, 1), batch_size=20, verbose=0)
+    model = build()
+    model.set_weights(result.model.get_weights())
+    model.compile(loss=keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    expected = model.evaluate(*points(20, 1), batch_size=20, verbose=0)
     assert result["metrics"]["loss"] == pytest.approx(expected, abs=1e-4) and expected > 99
 
 

@@ -17,14 +17,16 @@ from tf_examples.files import default_cache_dir
 DEVICES = ("auto", "cpu", "gpu", "xpu", "hpu")
 STRATEGIES = ("auto", "single", "mirrored", "multi_worker", "horovod")
 
-_MUST_BE_POSITIVE = (
-    "num_devices",
-    "per_device_batch_size",
-    "world_size",
-    "connect_timeout",
-    "compile_timeout",
-    "step_timeout",
-)
+_LONGEST_TIMEOUT = 30 * 24 * 3600
+# These flags must be above 0, and at most this.
+_LIMITS = {
+    "num_devices": 64,
+    "per_device_batch_size": 2**26,
+    "world_size": 65_536,
+    "connect_timeout": _LONGEST_TIMEOUT,
+    "compile_timeout": _LONGEST_TIMEOUT,
+    "step_timeout": _LONGEST_TIMEOUT,
+}
 _ALTERNATIVES = (("batch_size", "per_device_batch_size"), ("epochs", "steps"))
 
 
@@ -88,9 +90,9 @@ class Options:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _normalized(field, getattr(self, field.name)))
         values = vars(self)
-        for name in _MUST_BE_POSITIVE:
-            if values[name] is not None and not values[name] > 0:
-                raise UsageError(f"--{name} must be above 0, not {values[name]}")
+        for name, limit in _LIMITS.items():
+            if values[name] is not None and not 0 < values[name] <= limit:
+                raise UsageError(f"--{name} must be above 0 and at most {limit:,}, not {values[name]}")
         for first, second in _ALTERNATIVES:
             if values[first] is not None and values[second] is not None:
                 raise UsageError(f"give --{first} or --{second}, not both")

@@ -24,6 +24,7 @@ from tf_examples.optimizers.settings import AdamSettings, OptimizerSettings
 from tf_examples.registry import LOGGERS, OPTIMIZERS, SCHEDULES, Registry
 
 RecipeT = TypeVar("RecipeT", bound="Recipe")
+BatchSize = Annotated[int, Field(gt=0, le=2**26)]
 
 DEFAULT_OPTIMIZER = "adam"
 DEFAULT_SCHEDULE = "constant"
@@ -154,15 +155,15 @@ class Recipe(PartSection):
     data: DataSection = Field(default_factory=DataSection)
     """The data."""
 
-    batch_size: PositiveInt = 32
+    batch_size: BatchSize = 32
     """The number of examples in one optimizer step, over all replicas."""
     batch_per_replica: bool = False
     """Whether the recipe's batch is each replica's. A run multiplies it out, and records the global batch."""
-    accumulation_steps: PositiveInt = 1
+    accumulation_steps: Annotated[int, Field(gt=0, le=2**16)] = 1
     """The number of micro-batches that each step is split into."""
     micro_batch_size: PositiveInt | None = None
     """Unless you set `accumulation_steps`, it is the fewest that give a replica at most this many examples at once."""
-    eval_batch_size: PositiveInt | None = None
+    eval_batch_size: BatchSize | None = None
     """The evaluation batch of each replica. By default it is the size of the replica's training micro-batch."""
     epochs: PositiveFloat | None = None
     """The length of the run in epochs. Give this or `steps`."""

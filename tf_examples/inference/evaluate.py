@@ -13,7 +13,7 @@ from tf_examples.engine.evaluation.evaluator import Evaluator
 from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
 from tf_examples.engine.result import counts_for_result, describe_skipped, make_result
 from tf_examples.engine.runtime import Runtime
-from tf_examples.engine.setup.memory import advice_on_memory
+from tf_examples.engine.setup.memory import CHECKING_DATA, advice_on_memory
 from tf_examples.engine.setup.model import use_fast_paths
 from tf_examples.engine.setup.plan import evaluation_batch_size
 from tf_examples.inference.loading import load_with_data
@@ -22,7 +22,7 @@ from tf_examples.inference.loading import load_with_data
 def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> dict[str, Any]:
     """Score the evaluation split, and return the result object."""
     with runtime.watched(), advice_on_memory(runtime):
-        runtime.watchdog.expect("loading the data and the model")
+        runtime.watchdog.expect(CHECKING_DATA)
         loaded = runtime.together(lambda: load_with_data(recipe, user, settings, runtime))
         recipe = loaded.data.recipe
         model = loaded.built.model

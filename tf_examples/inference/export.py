@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.config.recipe import Recipe
+from tf_examples.config.stored import CONFIG_FILE
 from tf_examples.console import held_back_stderr, say
 from tf_examples.data.source import Arrays
 from tf_examples.engine.checkpoint.run_folder import METADATA_KEY
@@ -49,6 +50,7 @@ def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], outp
     example = [tf.constant(value, spec.dtype) for value, spec in zip(serving.example, serving.signature, strict=True)]
     expected = {name: np.asarray(value) for name, value in serving.function(*example).items()}
 
+    formats = _formats_to_write(formats, output, loaded)
     written = {}
     with writing_into(output), tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as scratch:
         for name in formats:
@@ -70,6 +72,21 @@ def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], outp
         }
         write_json(output / DESCRIPTION_FILE, description)
     return {**written, "output": str(output), "step": loaded.step}
+
+
+def _formats_to_write(asked: Sequence[str], output: Path, loaded: LoadedPredictor) -> list[str]:
+    """A folder describes one model, so the formats that an earlier export left there are written again too."""
+    present = [name for name, kind in _FORMATS.items() if (output / kind.file_name).exists()]
+    if (output / DESCRIPTION_FILE).is_file():
+        return list(dict.fromkeys([*asked, *present]))
+    with tempfile.TemporaryDirectory() as scratch:
+        loaded.metadata.save_assets(Path(scratch))
+        names = [_FORMATS["onnx"].file_name, *(path.name for path in Path(scratch).iterdir())]
+    at_risk = [name for name in names if (output / name).exists()]
+    is_run_folder = (output / CONFIG_FILE).is_file() and "onnx" not in present
+    if at_risk and not is_run_folder:
+        raise UsageError(f"{output} is not an earlier export, and already has {at_risk[0]}; choose another --output")
+    return list(asked)
 
 
 def largest_difference(expected: Arrays, found: Arrays, file_name: str) -> float:
@@ -112,7 +129,10 @@ def _write_saved_model(model: keras.Model, serving: Serving, example: Sequence[t
     archive.track(model)
     archive.add_endpoint("serve", lambda *inputs: dict(serving.function(*inputs)), list(serving.signature))
     with held_back_stderr():
-        archive.write_out(str(path), verbose=False)
+        try:
+            archive.write_out(str(path), verbose=False)
+        except tf.errors.OpError as error:
+            raise OSError(error.message.splitlines()[0]) from error
         reloaded = tf.saved_model.load(str(path))
         return {name: value.numpy() for name, value in reloaded.serve(*example).items()}
 

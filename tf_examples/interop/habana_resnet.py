@@ -119,7 +119,7 @@ def _check(flags: FlagValues) -> None:
             raise UsageError(f"--{name}={flags[name].value} is not one of {', '.join(choices)}")
     if flags.use_horovod and flags.distribution_strategy != "off":
         raise UsageError("--use_horovod does not go with --distribution_strategy")
-    if flags.clean and Path(flags.model_dir).exists():
+    if flags.clean and flags.model_dir and Path(flags.model_dir).exists():
         raise UsageError(f"--clean: tf-examples deletes no run; remove {flags.model_dir} yourself, or choose another")
 
 

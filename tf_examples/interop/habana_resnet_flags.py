@@ -9,7 +9,8 @@ from tf_examples.interop.flags import Flag
 TRANSLATED_FLAGS = (
     Flag("data_dir", str, "/data/tensorflow/imagenet/tf_records/", short_name="dd"),
     Flag("jpeg_data_dir", str, short_name="jpdd"),
-    Flag("model_dir", str, "/tmp/resnet", short_name="md"),
+    # Habana's default is one folder for all users of a host, in which a run would resume someone else's.
+    Flag("model_dir", str, None, short_name="md"),
     Flag("use_synthetic_data", bool, False, short_name="synth"),
     Flag("train_epochs", int, 1, short_name="te"),
     Flag("epochs_between_evals", int, 1, short_name="ebe"),

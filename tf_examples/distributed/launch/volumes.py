@@ -17,7 +17,6 @@ SHARED_MEMORY = "/dev/shm"
 
 # These commands print their result, and leave nothing that must outlive the pod.
 _PRINTING_COMMANDS = ("evaluate", "benchmark", "prepare", "list", "doctor", "install")
-_HABANA_RESNET_FOLDER = "/tmp/resnet"
 
 
 @dataclass(frozen=True)
@@ -80,8 +79,6 @@ def output_folder(command: Sequence[str]) -> str | None:
         return None
     if name == "mlpf":
         return _mlpf_folder(arguments)
-    if name == "resnet":
-        return named_run_folder(command) or _HABANA_RESNET_FOLDER
     if name in ("predict", "export", "report"):
         return flag_value(arguments, "output") or named_run_folder(command) or "."
     # `train` makes its default folder here, and so does a script that calls `tf_examples.train`.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterable
@@ -12,6 +13,7 @@ from typing import Any
 import filelock
 import keras
 import numpy as np
+import tensorflow as tf
 
 from tf_examples.config.stored import CONFIG_FILE, read_run_notes
 from tf_examples.console import warn
@@ -19,12 +21,15 @@ from tf_examples.data.duplicates import Identities
 from tf_examples.data.source import Source, Stream
 from tf_examples.engine.checkpoint.files import CheckpointFolder
 from tf_examples.errors import UsageError
-from tf_examples.files import read_json, remove_partial_files, write_json, written_aside
+from tf_examples.files import read_json, remove_partial_files, require_space, write_json, written_aside
 from tf_examples.models.weights import RUN_WEIGHTS
+from tf_examples.private_apis import all_layers
 from tf_examples.runs import CONFUSION_FILE, METRICS_FILE, RESULT_FILE
 
 # What task.json and export.json call a task's metadata. Stored runs have this key, so it stays.
 METADATA_KEY = "facts"
+# More than HDF5 and a config need to describe one layer or one weight.
+_BYTES_FOR_EACH_ENTRY = 8 << 10
 
 
 @dataclass(frozen=True)
@@ -136,10 +141,13 @@ class RunFolder:
 
     def save_model(self, model: keras.Model) -> None:
         """Write the weights, and the whole model where Keras can serialise it."""
+        size = _largest_file_size(model)
         with written_aside(self.weights) as scratch:
+            require_space(scratch, size)
             model.save_weights(scratch)
         try:
             with written_aside(self.model) as scratch:
+                require_space(scratch, 2 * size)  # Keras may write the weights beside the archive first
                 model.save(scratch)
         except (NotImplementedError, TypeError, ValueError) as error:
             warn(f"{self.model.name} was not written, because Keras cannot serialise this model: {error}")
@@ -160,6 +168,12 @@ class RunFolder:
             return not self.config.exists() or bool(read_run_notes(self.config))
         except UsageError:
             return False
+
+
+def _largest_file_size(model: keras.Model) -> int:
+    """HDF5 crashes the process when a write fails, so the room for its file is checked first."""
+    weight_bytes = sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in model.weights)
+    return weight_bytes + _BYTES_FOR_EACH_ENTRY * (len(model.weights) + len(all_layers(model)))
 
 
 def _has_content(path: Path) -> bool:

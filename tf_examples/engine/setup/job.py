@@ -18,7 +18,7 @@ from tf_examples.engine.result import describe_skipped
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import LoadedData, load_data
 from tf_examples.engine.setup.division import StoredRun
-from tf_examples.engine.setup.memory import fitting_accumulation
+from tf_examples.engine.setup.memory import CHECKING_DATA, fitting_accumulation
 from tf_examples.engine.setup.model import build_for_data
 from tf_examples.engine.setup.plan import make_plan
 from tf_examples.engine.step.trainer import Trainer
@@ -54,7 +54,7 @@ def create_trainer(
     flags = recipe.model_dump(mode="json", exclude=_PATH_FIELDS)
     runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
 
-    runtime.watchdog.expect("checking the data")
+    runtime.watchdog.expect(CHECKING_DATA)
     loaded = runtime.together(
         lambda: load_data(recipe, user, Context(runtime.cache_dir), run=_resumed(earlier, settings))
     )

@@ -21,10 +21,12 @@ from tf_examples.errors import RunError
 from tf_examples.private_apis import session_config
 from tf_examples.tasks.base import Batch, Objective
 
+CHECKING_DATA = "checking the data"
 ADVICE = (
     "--accumulation_steps=auto, or a larger number, keeps the global batch in less memory; "
     "--dtype=bf16 and a smaller --batch_size or eval_batch_size help too"
 )
+_ADVICE_FOR_DATA = "the data is too large for this machine; use a part of it, or a machine with more memory"
 # Besides the weights: their gradients, the sum and the reduced copy of those, and two slots of the optimizer.
 _WEIGHT_COPIES = 5
 _BYTES_PER_WEIGHT = 4
@@ -89,13 +91,19 @@ def advice_on_memory(runtime: Runtime) -> Iterator[None]:
         while not finished.wait(_WATCH_SECONDS):
             own = psutil.Process().memory_info().rss
             if free_memory() < _NEARLY_FULL * min(total, own * runtime.strategy.world.local_size):
-                runtime.watchdog.tell(f"warning: memory is nearly full, with {own >> 20:,} MB in this rank; {ADVICE}")
+                problem = f"memory is nearly full, with {own >> 20:,} MB in this rank"
+                runtime.watchdog.tell(f"warning: {problem}; {_advice(runtime)}")
                 return
 
     threading.Thread(target=watch, name="memory", daemon=True).start()
     try:
         yield
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-        raise RunError(f"out of memory during {runtime.watchdog.activity}; {ADVICE}") from error
+        raise RunError(f"out of memory during {runtime.watchdog.activity}; {_advice(runtime)}") from error
     finally:
         finished.set()
+
+
+def _advice(runtime: Runtime) -> str:
+    """While the data is being read, the batch has no bearing on memory."""
+    return _ADVICE_FOR_DATA if runtime.watchdog.activity == CHECKING_DATA else ADVICE
