@@ -162,3 +162,11 @@ def test_length_order_pads_little_and_changes_each_epoch():
     second_epoch = [order.examples(step) for step in range(100, 200)]
     assert sum(50 * padded_length(lengths[batch].max()) for batch in first_epoch) < 1.04 * lengths.sum()
     assert len({frozenset(batch) for batch in first_epoch} & {frozenset(batch) for batch in second_epoch}) < 5
+
+
+def test_named_evaluation_events_leave_the_training_folder(capsys):
+    Path("data").mkdir()
+    parquet_file("data/a.parquet", [event(5, seed) for seed in range(4)])
+    parquet_file("data/b.parquet", [event(5, seed) for seed in range(4, 7)])
+    dispatch(["prepare", "--model=mlpf", "--recipe=tiny", "--data_dir=data", "--eval_data=data/b.parquet"])
+    assert json.loads(capsys.readouterr().out)["splits"] == {"train": 4, "validation": 3}

@@ -99,6 +99,10 @@ class Source(abc.ABC):
             return False
         return np.array_equal(_row_identities(rows, self.ragged), _row_identities(self.fetch(indices), self.ragged))
 
+    def example_count(self) -> int:
+        """Return how many examples `identities` and `select` count. It exceeds `len` if a row shows several."""
+        return len(self)
+
     def select(self, indices: np.ndarray) -> Source:
         """Return the examples at `indices` as a source of their own."""
         return Subset(self, indices)

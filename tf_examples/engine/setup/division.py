@@ -96,7 +96,7 @@ def divide_for_training(
         evaluation: Source | Stream = source.select(np.flatnonzero(is_held))
         eval_identities = identities.take(is_held) if identities else None
     else:
-        whole_indices = np.arange(len(source))
+        whole_indices = np.arange(source.example_count())
         evaluation = found.eval
         eval_identities = identify(evaluation) if identities else None
 
@@ -204,7 +204,7 @@ def _held_out(source: Source, copies: Identities | None, where: DataSection) -> 
 
 def _part(source: Source, indices: np.ndarray) -> Source:
     """The whole of a source keeps its own fingerprint."""
-    return source if len(indices) == len(source) else source.select(indices)
+    return source if len(indices) == source.example_count() else source.select(indices)
 
 
 def _without_equals(indices: np.ndarray, copies: Identities | None, others: Identities | None) -> np.ndarray:
@@ -235,7 +235,7 @@ def _split_off_selection(
 def _as_trained(source: Source, identities: Identities, run: StoredRun) -> np.ndarray | None:
     """The indices that the run trained on, if `source` is still the data that it took them from."""
     if describe_split(source) == run.record.train:
-        return np.arange(len(source))
+        return np.arange(source.example_count())
     if run.trained is None:
         return None
     indices = np.flatnonzero(identities.are_in(run.trained))

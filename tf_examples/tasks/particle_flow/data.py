@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +21,12 @@ from tf_examples.tasks.particle_flow.events.records import Shard
 from tf_examples.tasks.particle_flow.events.source import Events
 from tf_examples.tasks.particle_flow.events.stored import StoredEvents
 from tf_examples.tasks.particle_flow.events.synthetic import SyntheticEvents, random_lengths
-from tf_examples.tasks.particle_flow.readers.find import evaluation_shards, find_data_sets, training_shards
+from tf_examples.tasks.particle_flow.readers.find import (
+    evaluation_shards,
+    find_data_sets,
+    has_only_a_test_split,
+    training_shards,
+)
 from tf_examples.tasks.particle_flow.readers.tfds_folders import folders_named
 from tf_examples.tasks.particle_flow.simulation.data_set import write_data_set
 from tf_examples.tasks.pipeline import InputPipeline
@@ -106,20 +112,39 @@ def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool)
     data_sets = find_data_sets(_data_paths(settings, metadata.cache_dir), metadata.cache_dir)
     eval_sets = find_data_sets(matching(settings.eval), metadata.cache_dir) if settings.eval else data_sets
 
-    evaluation = open_events(evaluation_shards(eval_sets), settings.eval_events, metadata, settings.pad_to) or None
+    eval_shards = evaluation_shards(eval_sets)
+    evaluation = open_events(eval_shards, settings.eval_events, metadata, settings.pad_to) or None
     if evaluation is None and settings.eval:
         # Files that have no splits, as parquet files do not, call all their events `train`.
-        evaluation = open_events(training_shards(eval_sets), settings.eval_events, metadata, settings.pad_to)
+        eval_shards = training_shards(eval_sets)
+        evaluation = open_events(eval_shards, settings.eval_events, metadata, settings.pad_to)
 
     train = None
     if training or not evaluation:
-        train = open_events(training_shards(data_sets), settings.train_events, metadata, settings.pad_to)
+        train_shards = training_shards(data_sets)
+        if settings.separate_duplicates:
+            train_shards = _without_shards(train_shards, eval_shards)
+        train = open_events(train_shards, settings.train_events, metadata, settings.pad_to)
 
     skipped: collections.Counter[str] = collections.Counter()
     for events in (train, evaluation):
         if events is not None:
             skipped += events.skipped
-    return EventSplits(train, evaluation, metadata, scaling_events=train, skipped=dict(skipped))
+    eval_is_test = not settings.eval and any(map(has_only_a_test_split, data_sets))
+    return EventSplits(
+        train, evaluation, metadata, scaling_events=train, skipped=dict(skipped), eval_is_test=eval_is_test
+    )
+
+
+def _without_shards(train: list[list[Shard]], evaluation: list[list[Shard]]) -> list[list[Shard]]:
+    """Each data set's training shards without the evaluation's, or all of them if that would leave none."""
+    scored = {shard.origin.resolve() for shard in itertools.chain.from_iterable(evaluation)}
+    kept = []
+    for shards in train:
+        others = [shard for shard in shards if shard.origin.resolve() not in scored]
+        if others:
+            kept.append(others)
+    return kept or train
 
 
 def _data_paths(settings: EventData, cache_dir: Path) -> list[Path]:

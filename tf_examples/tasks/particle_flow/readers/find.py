@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_examples.data.readers import find_reader
-from tf_examples.data.splits import pick_splits
+from tf_examples.data.splits import TEST_NAMES, pick_splits
 from tf_examples.data.tfds import INFO_FILE
 from tf_examples.errors import UsageError
 from tf_examples.tasks.particle_flow.events.records import Shard
@@ -56,3 +56,9 @@ def evaluation_shards(data_sets: Sequence[DataSet]) -> list[list[Shard]]:
         if split:
             found.append(data_set[split])
     return found
+
+
+def has_only_a_test_split(data_set: DataSet) -> bool:
+    """Return whether a data set is evaluated on its test split, for want of a validation split."""
+    _, split = pick_splits(data_set, "the data set")
+    return split is not None and split.lower() in TEST_NAMES
