@@ -49,7 +49,7 @@ def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bo
         Whether there were any such layers.
     """
     batch_norms = [layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)]
-    chosen = [layer for layer in batch_norms if every_layer or layer.synchronized]
+    chosen = [layer for layer in batch_norms if layer.trainable and (every_layer or layer.synchronized)]
     for layer in chosen:
         call = functools.partial(_synchronised_call, layer, strategy)
         set_replacement(layer, Replacement(call, applies=_is_contributing))

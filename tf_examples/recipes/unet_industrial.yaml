@@ -8,6 +8,8 @@ recipes:
     data: {patch: [512, 512], skip_empty: true, flip_axes: [0, 1], transpose: true}
     loss: {kind: adaptive}
     batch_size: 16
+    # As published: each of eight cards normalises over its own two pictures.
+    sync_batch_norm: false
     steps: 2500
     optimizer: {name: rmsprop, centered: true, momentum: 0.8, epsilon: 1.0e-10, base_rate: 1.0e-4, weight_decay: 1.0e-5}
     schedule: {name: exponential, unit: steps, period: 500, factor: 0.8}

@@ -27,10 +27,10 @@ def model_arguments(recipe: ParticleFlowRecipe, metadata: EventMetadata) -> dict
 def adapt_model(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> None:
     """Measure the scale of the inputs on evenly spaced training events.
 
-    A stored run's weights are loaded afterwards, and bring their own scale.
+    Weights that were trained before bring their own scale, and would be wrong under another.
     """
     events = data.scaling_events
-    if not events:
+    if not events or recipe.model.weights:
         return
     sample = np.unique(np.linspace(0, len(events) - 1, _SCALING_SAMPLE_EVENTS).astype(int))
     for layer in model.layers:
