@@ -1,0 +1,1 @@
+"""Parsers for what annotation tools export: CVAT's XML, LabelMe's JSON and YOLO's text files."""
