@@ -159,8 +159,10 @@ READERS.add("csv_table", "data.tables.readers.delimited:READER", kind="table")
 
 # Text.
 READERS.add("text_json_lines", "data.text.table_readers:JSON_LINES", kind="text_table")
+READERS.add("text_shards", "data.text.table_readers:SHARDS", kind="text_table")
 READERS.add("text_delimited", "data.text.table_readers:DELIMITED", kind="text_table")
 READERS.add("bert_records", "tasks.pretraining.readers.bert_records:READER", kind="corpus")
+READERS.add("text_column", "tasks.pretraining.readers.text_column:READER", kind="corpus")
 READERS.add("plain_text", "tasks.pretraining.readers.plain_text:READER", kind="corpus")
 READERS.add("squad_pairs", "tasks.text_to_text.readers.squad:READER", kind="text_pairs")
 READERS.add("tensor2tensor", "tasks.text_to_text.readers.tensor2tensor:READER", kind="text_pairs")

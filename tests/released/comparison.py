@@ -110,7 +110,8 @@ def _read(path):
     lines = path.read_text().splitlines()
     if path.suffix == ".jsonl":
         return [json.loads(line) for line in lines]
-    return [list(map(_number_or_text, row)) for row in csv.reader(lines)]
+    # By name, so that a column may be added.
+    return [{name: _number_or_text(cell) for name, cell in row.items()} for row in csv.DictReader(lines)]
 
 
 def _number_or_text(cell):

@@ -27,6 +27,8 @@ _COMMON |= {"data.separate_duplicates": False, "data.selection_holdout": 0.0}
 # Masks.
 
 # Text.
+for _task in ("text_classification", "question_answering", "pretraining", "text_to_text"):
+    _BY_TASK[_task] = {"data.earlier_rules": True}
 
 # Tables.
 

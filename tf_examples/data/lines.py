@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,10 +24,18 @@ _END_OF_FILE_MARK = "\x1a"
 _RAW_BYTES = "latin-1"
 # The last one takes any bytes, so that one damaged line does not stop the reading of a large corpus.
 _LINE_ENCODINGS = (*TEXT_ENCODINGS, _RAW_BYTES)
+# So much of a file is read to tell which character ends its lines.
+_SAMPLE_BYTES = 1 << 18
+_LONE_RETURNS = re.compile(r"\r(?![\r\n])")
+# Lines end in a carriage return, as on old Macs, where that is so many times as common as a line feed.
+_RETURNS_PER_LINE_FEED = 4
 
 
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Read a text file in UTF-8, UTF-16 or Windows-1252, with any line ending, without holding it in memory.
+
+    Lines are what `wc -l` counts, so a carriage return inside one is read as a space. It ends a line only in a file
+    whose lines all end that way.
 
     Args:
         path: The file, which may be gzipped.
@@ -42,7 +51,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, str]]:
             is_gzipped = file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC)
             contents = gzip.GzipFile(fileobj=file) if is_gzipped else file
             for number, line in enumerate(_decoded_lines(contents), 1):
-                line = line.removesuffix("\n")
+                line = line.rstrip("\r\n").replace("\r", " ")
                 if "\0" in line:
                     raise UsageError(f"{path}, line {number}: this is not text; save it as UTF-8")
                 if len(line) > MAX_LINE_CHARACTERS:
@@ -60,9 +69,13 @@ def _decoded_lines(contents: io.BufferedReader | gzip.GzipFile) -> Iterator[str]
     """UTF-16 is known from its mark. Other files are decoded by the line, as the first accent may be anywhere."""
     from bs4.dammit import EncodingDetector, UnicodeDammit
 
-    _, marked_encoding = EncodingDetector.strip_byte_order_mark(contents.peek(_MAX_CHARACTER_BYTES))
+    sample = contents.read(_SAMPLE_BYTES)
+    contents.seek(0)
+    _, marked_encoding = EncodingDetector.strip_byte_order_mark(sample)
     is_wide = marked_encoding not in (None, "utf-8")
-    text = io.TextIOWrapper(contents, marked_encoding if is_wide else _RAW_BYTES)
+    encoding = str(marked_encoding) if is_wide else _RAW_BYTES
+    newline = None if _has_old_mac_endings(sample.decode(encoding, errors="ignore")) else "\n"
+    text = io.TextIOWrapper(contents, encoding, newline=newline)
     # A line that is cut here is over the limit in any encoding, and is refused.
     read_line = functools.partial(text.readline, _MAX_CHARACTER_BYTES * (MAX_LINE_CHARACTERS + 1))
     for line in iter(read_line, ""):
@@ -70,6 +83,17 @@ def _decoded_lines(contents: io.BufferedReader | gzip.GzipFile) -> Iterator[str]
             yield line
         else:
             yield UnicodeDammit(line.encode(_RAW_BYTES), user_encodings=_LINE_ENCODINGS).unicode_markup or ""
+
+
+def _has_old_mac_endings(sample: str) -> bool:
+    """Such a file may still have line feeds: in a spreadsheet's cells, or at its very end."""
+    line_feeds = sample.rstrip("\n").count("\n")
+    returns = len(_LONE_RETURNS.findall(sample))
+    if sample.endswith("\r"):
+        return returns > line_feeds
+    if sample.endswith("\n") and not line_feeds:
+        return returns > 1
+    return returns > _RETURNS_PER_LINE_FEED * line_feeds
 
 
 def plain_suffix(path: Path) -> str:

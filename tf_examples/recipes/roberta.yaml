@@ -56,9 +56,9 @@ recipes:
 
   tiny:
     model: {name: roberta, width: 12, depth: 2, heads: 3, dropout: 0, attention_dropout: 0}
-    data: {vocab_size: 64, max_length: 32}
+    data: {vocab_size: 64}
     batch_size: 7
     steps: 5
     optimizer: {name: adamw, base_rate: 1.0e-3, clip_norm: 1.0}
     by_task:
-      question_answering: {data: {stride: 12}}
+      pretraining: {data: {max_length: 32}}

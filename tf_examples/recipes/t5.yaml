@@ -5,7 +5,7 @@ recipes:
   # Give --weights=google-t5/t5-base.
   reference:
     model: {name: t5_base}
-    data: {vocab_size: 32128, max_length: 250, max_target_length: 54}
+    data: {vocab_size: 32128}
     metric: f1
     batch_size: 16
     epochs: 1
@@ -23,7 +23,7 @@ recipes:
 
   tiny:
     model: {name: t5_small, width: 16, depth: 1, heads: 2, hidden: 32, dropout: 0, inner_dropout: 0}
-    data: {vocab_size: 100, max_length: 24, max_target_length: 12}
+    data: {vocab_size: 100}
     metric: f1
     batch_size: 7
     steps: 5

@@ -5,7 +5,7 @@ recipes:
   # Each card takes 4,096 tokens. The peak is 2 / sqrt(8000 x 1024), and the exponent makes that 2.5 on eight cards.
   reference:
     model: {name: transformer_big}
-    data: {vocab_size: 32768, max_length: 256, max_target_length: 256, max_batch_tokens: 4096}
+    data: {vocab_size: 32768, max_batch_tokens: 4096}
     label_smoothing: 0.1
     beams: 4
     batch_size: 1024
@@ -19,7 +19,7 @@ recipes:
 
   quick:
     model: {name: transformer_tiny, inner_dropout: 0}
-    data: {vocab_size: 4000, max_length: 100, max_target_length: 100, max_batch_tokens: 1536}
+    data: {vocab_size: 4000, max_batch_tokens: 1536}
     label_smoothing: 0.1
     beams: 4
     batch_size: 256
@@ -30,7 +30,7 @@ recipes:
 
   tiny:
     model: {name: transformer_tiny, width: 16, depth: 1, heads: 2, hidden: 32, dropout: 0, inner_dropout: 0}
-    data: {vocab_size: 100, max_length: 24, max_target_length: 12}
+    data: {vocab_size: 100}
     label_smoothing: 0.1
     beams: 2
     batch_size: 7

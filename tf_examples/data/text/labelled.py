@@ -2,19 +2,39 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tf_examples.data import hugging_face
 from tf_examples.data.delimited import column_key
 from tf_examples.data.lines import plain_suffix, read_lines
-from tf_examples.data.readers import Reader, find_reader
-from tf_examples.data.text.table_readers import DELIMITED, JSON_LINES, TEXT_TABLE, NumberedRow
-from tf_examples.errors import UsageError, suggest
+from tf_examples.data.readers import find_reader
+from tf_examples.data.text.rows import Skipped
+from tf_examples.data.text.table_readers import TEXT_TABLE, UNLABELLED
+from tf_examples.data.text.tables import Columns, TextTable, cell_in, open_text_table, text_in
+from tf_examples.errors import UsageError
+
+# The reason under which such rows are counted.
+WITHOUT_LABEL = "texts without a label"
 
 # The usual names, in the order in which they are looked for.
-_LABEL_COLUMNS = ("label", "gold_label", "quality", "is_duplicate", "target", "class", "sentiment", "category", "score")
+_LABEL_COLUMNS = (
+    "label",
+    "gold_label",
+    "quality",
+    "is_duplicate",
+    "target",
+    "class",
+    "sentiment",
+    "category",
+    "score",
+    "labels",
+    "tags",
+)
 _TEXT_COLUMNS = (
     ("sentence1", "sentence2"),
     ("question1", "question2"),
@@ -28,20 +48,20 @@ _TEXT_COLUMNS = (
     ("review",),
 )
 _MISSING_LABELS = ("", "?", "-")
-# The columns are chosen from this many rows.
-_SAMPLE_ROWS = 200
+# A list as a data frame writes it into a CSV cell: ['a', 'b'], ["a","b"] or [1 2].
+_LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,]*)""")
+_NUMBERS = re.compile(r"[-\d.,\s]*")
 
-# Some cells of each column, by the column's key.
-Columns = Mapping[str, Sequence[str]]
+Label = str | tuple[str, ...]
 
 
 class LabelledText(NamedTuple):
-    """One row of a table: where it is, its one or two texts, and its label, which is empty if none was asked for."""
+    """One row of a table: where it is, its one or two texts, and its label or labels, if those were asked for."""
 
     path: Path
     line: int
     texts: tuple[str, ...]
-    label: str
+    label: Label
 
 
 def is_text_table(path: Path) -> bool:
@@ -50,25 +70,94 @@ def is_text_table(path: Path) -> bool:
 
 
 def read_labelled(
-    paths: Sequence[Path], text_columns: Sequence[str], label_column: str | None, with_labels: bool = True
+    paths: Sequence[Path],
+    text_columns: Sequence[str],
+    label_column: str | None,
+    skipped: Skipped | None = None,
+    *,
+    verbatim: bool = False,
 ) -> Iterator[LabelledText]:
-    """Read the rows of some tables.
+    """Read the labelled rows of some tables.
 
     Args:
         paths: The files.
         text_columns: The one or two columns with the text. If empty, see `find_text_columns`.
         label_column: The column with the label. If None, the usual names are looked for.
-        with_labels: If false, no label is needed, and a `.txt` file has one text on each line.
+        skipped: Counts the rows that are not examples.
+        verbatim: Whether every row is an example, and a list is one label, as in runs of format 1.
 
     Example:
         >>> next(read_labelled([Path("SST-2/dev.tsv")], [], None)).label
         '1'
     """
+    skipped = collections.Counter() if skipped is None else skipped
     for path in paths:
-        if not with_labels and plain_suffix(path) == ".txt":
-            yield from _read_plain_lines(path)
-        else:
-            yield from _read_table(path, text_columns, label_column, with_labels)
+        table = _open(path, text_columns, label_column)
+        text_keys = find_text_columns(table.columns, text_columns, label_column)
+        label_key = _label_key(path, table.columns, text_keys, label_column)
+        has_named_classes = bool(_class_names(path, label_key))
+        rows = table.rows if verbatim else table.rows_without_totals(skipped)
+        for line, cells in rows:
+            location = f"{path}, line {line}"
+            texts = tuple(text_in(cells, key, location) for key in text_keys)
+            label = cell_in(cells, label_key, location)
+            if verbatim and isinstance(label, tuple):
+                label = str(list(label))
+            if has_named_classes and label in (UNLABELLED, ""):
+                skipped[WITHOUT_LABEL] += 1
+            elif label in _MISSING_LABELS:
+                raise UsageError(f"{location}: the label is missing")
+            else:
+                yield LabelledText(path, line, texts, label if verbatim else _as_list_if_one(label))
+
+
+def read_texts(path: Path, text_columns: Sequence[str], label_column: str | None) -> Iterator[LabelledText]:
+    """Read every row of a table without its label. A `.txt` file has one text on each line."""
+    if plain_suffix(path) == ".txt":
+        for line, text in read_lines(path):
+            if text.strip():
+                yield LabelledText(path, line, (text.strip(),), "")
+        return
+    table = _open(path, text_columns, label_column)
+    text_keys = find_text_columns(table.columns, text_columns, label_column)
+    for line, cells in table.rows:
+        texts = tuple(text_in(cells, key, f"{path}, line {line}") for key in text_keys)
+        yield LabelledText(path, line, texts, "")
+
+
+def declared_classes(path: Path, text_columns: Sequence[str], label_column: str | None) -> list[str]:
+    """Return the class names that a Hugging Face shard states for its labels, in their order. Other files have none."""
+    if not hugging_face.is_shard(path):
+        return []
+    columns = _open(path, text_columns, label_column).columns
+    text_keys = find_text_columns(columns, text_columns, label_column)
+    return _class_names(path, _label_key(path, columns, text_keys, label_column))
+
+
+def count_if_unlabelled(
+    paths: Sequence[Path], labelled: Path, text_columns: Sequence[str], label_column: str | None
+) -> int:
+    """Return the number of rows of a split that has no labels, as a challenge's test split does, and otherwise 0.
+
+    Args:
+        paths: The split's files.
+        labelled: A file of the training split, which shows what the label's column is.
+        text_columns: As for `read_labelled`.
+        label_column: As for `read_labelled`.
+    """
+    training_columns = _open(labelled, text_columns, label_column).columns
+    text_keys = find_text_columns(training_columns, text_columns, label_column)
+    label_key = _label_key(labelled, training_columns, text_keys, label_column)
+    count = 0
+    for path in paths:
+        table = _open(path, text_columns, label_column)
+        if label_key not in table.columns and _find_label_column(table.columns, None):
+            return 0
+        for _, cells in table.rows:
+            if cells.get(label_key, "") not in (UNLABELLED, f"{UNLABELLED}.0", *_MISSING_LABELS):
+                return 0
+            count += 1
+    return count
 
 
 def find_text_columns(columns: Columns, named: Sequence[str], label_column: str | None) -> list[str]:
@@ -76,58 +165,32 @@ def find_text_columns(columns: Columns, named: Sequence[str], label_column: str 
     if named:
         return [column_key(name) for name in named]
     label = _find_label_column(columns, label_column)
-    lengths = {key: sum(map(len, cells)) for key, cells in columns.items() if key != label}
+    lengths = {key: sum(len(cell or "") for cell in cells) for key, cells in columns.items() if key != label}
     for usual in _TEXT_COLUMNS:
         if set(usual).issubset(lengths):
             return list(usual)
     return [max(lengths, key=lengths.__getitem__, default="text")]
 
 
-def _read_plain_lines(path: Path) -> Iterator[LabelledText]:
-    for line, text in read_lines(path):
-        if text.strip():
-            yield LabelledText(path, line, (text.strip(),), "")
-
-
-def _read_table(
-    path: Path, text_columns: Sequence[str], label_column: str | None, with_labels: bool
-) -> Iterator[LabelledText]:
+def _open(path: Path, text_columns: Sequence[str], label_column: str | None) -> TextTable:
     known_columns = [*text_columns, *_LABEL_COLUMNS, *itertools.chain.from_iterable(_TEXT_COLUMNS)]
     if label_column:
         known_columns.append(label_column)
-    rows: Iterator[NumberedRow] = iter(_reader_of(path).read(path, known_columns))
-    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
-    if not sample:
-        raise UsageError(f"{path} has no rows")
-
-    columns = _by_column([cells for _, cells in sample])
-    text_keys = find_text_columns(columns, text_columns, label_column)
-    label_key = None
-    if with_labels:
-        label_key = _find_label_column(columns, label_column) or _only_other_column(path, columns, text_keys)
-
-    for line, cells in itertools.chain(sample, rows):
-        texts = tuple(_cell(cells, key, path, line) for key in text_keys)
-        label = ""
-        if label_key is not None:
-            label = _cell(cells, label_key, path, line)
-            if label in _MISSING_LABELS:
-                raise UsageError(f"{path}, line {line}: the label is missing")
-        yield LabelledText(path, line, texts, label)
+    return open_text_table(path, known_columns)
 
 
-def _reader_of(path: Path) -> Reader:
-    """A file that the user named outright may have any suffix."""
-    fallback = JSON_LINES if plain_suffix(path) == ".json" else DELIMITED
-    return find_reader(TEXT_TABLE, path) or fallback
+def _class_names(path: Path, key: str) -> list[str]:
+    names = hugging_face.class_names(path) if hugging_face.is_shard(path) else {}
+    return next((found for column, found in names.items() if column_key(column) == key), [])
 
 
-def _by_column(rows: Sequence[Mapping[str, str]]) -> Columns:
-    columns = {}
-    for key in rows[0]:
-        if key:
-            columns[key] = [cells.get(key, "") for cells in rows]
-    return columns
+def _as_list_if_one(label: Label) -> Label:
+    if isinstance(label, tuple) or not (label.startswith("[") and label.endswith("]")):
+        return label
+    inside = label[1:-1]
+    if _NUMBERS.fullmatch(inside):
+        return tuple(inside.replace(",", " ").split())
+    return tuple("".join(groups).strip() for groups in _LIST_ITEM.findall(inside))
 
 
 def _find_label_column(columns: Columns, named: str | None) -> str | None:
@@ -136,18 +199,16 @@ def _find_label_column(columns: Columns, named: str | None) -> str | None:
     return next((key for key in _LABEL_COLUMNS if key in columns), None)
 
 
-def _only_other_column(path: Path, columns: Columns, text_keys: Sequence[str]) -> str:
-    """Where no column has a usual name, the label is in the only one that is not text."""
+def _label_key(path: Path, columns: Columns, text_keys: Sequence[str], named: str | None) -> str:
+    """Where no column has a usual name, the label is in the only one that names classes, or that is not text."""
+    usual = _find_label_column(columns, named)
+    if usual:
+        return usual
     others = [key for key in columns if key not in text_keys]
+    others = [key for key in others if _class_names(path, key)] or others
     if len(others) == 1:
         return others[0]
     # CoLA has no header. Its columns are a source, the label, the author's own mark and the text.
     if len(others) == 3 and "column_2" in columns and set(columns["column_2"]) <= {"0", "1"}:
         return others[1]
     raise UsageError(f"{path}: name the label with --set data.label=NAME; the columns are {', '.join(columns)}")
-
-
-def _cell(cells: Mapping[str, str], key: str, path: Path, line: int) -> str:
-    if key not in cells:
-        raise UsageError(f"{path}, line {line}: there is no {key}; {suggest(key, cells)}")
-    return cells[key]

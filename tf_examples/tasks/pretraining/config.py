@@ -13,6 +13,8 @@ from tf_examples.tasks.shared.text.config import EncoderRecipe, TextData
 class CorpusData(TextData):
     """A corpus of plain text or of BERT's records, and how its tokens are masked."""
 
+    max_length: Annotated[int, Field(ge=8)] = 128
+    """The most tokens in one row, special tokens included. A longer text goes on in the next row."""
     pack: PositiveInt = 3
     """The most sequences that are packed into one row."""
     chosen_share: Annotated[float, Field(gt=0, lt=1)] = 0.15

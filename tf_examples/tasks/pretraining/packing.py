@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from tf_examples.data.text.tokenizer import EncoderInput
 from tf_examples.models.language import names
+from tf_examples.tasks.pretraining.readers.corpus import SENTENCE_STARTS
 
 # Two tokens between a start mark and an end mark. A row with less room than this is full.
 _SHORTEST_SEQUENCE = 4
@@ -13,7 +15,17 @@ _SHORTEST_SEQUENCE = 4
 PackedRow = dict[str, list[int]]
 
 
-def pack_sequences(sequences: Iterable[EncoderInput], max_length: int, max_sequences: int) -> list[PackedRow]:
+class MarkedSequence(NamedTuple):
+    """An `EncoderInput` with its `SENTENCE_STARTS`."""
+
+    token_ids: list[int]
+    token_types: list[int]
+    sentence_starts: list[int]
+
+
+def pack_sequences(
+    sequences: Iterable[EncoderInput | MarkedSequence], max_length: int, max_sequences: int
+) -> list[PackedRow]:
     """Put each sequence, longest first, into the first row that has room for it.
 
     Args:
@@ -22,11 +34,13 @@ def pack_sequences(sequences: Iterable[EncoderInput], max_length: int, max_seque
         max_sequences: The most sequences in a row.
 
     Returns:
-        Rows of `token_ids`, `token_types` and a `mask` that numbers the row's sequences from 1.
+        Rows of `token_ids`, `token_types` and a `mask` that numbers the row's sequences from 1. Marked
+        sequences add their `SENTENCE_STARTS`.
     """
     rows: list[PackedRow] = []
     open_rows: list[PackedRow] = []
-    for token_ids, token_types in sorted(sequences, key=lambda sequence: -len(sequence.token_ids)):
+    for sequence in sorted(sequences, key=lambda sequence: -len(sequence.token_ids)):
+        token_ids = sequence.token_ids
         row = _first_with_room(open_rows, max_length - len(token_ids))
         if row is None:
             row = {names.TOKEN_IDS: [], names.TOKEN_TYPES: [], names.MASK: []}
@@ -34,7 +48,9 @@ def pack_sequences(sequences: Iterable[EncoderInput], max_length: int, max_seque
             open_rows.append(row)
         sequence_number = max(row[names.MASK], default=0) + 1
         row[names.TOKEN_IDS] += token_ids
-        row[names.TOKEN_TYPES] += token_types
+        row[names.TOKEN_TYPES] += sequence.token_types
+        if isinstance(sequence, MarkedSequence):
+            row.setdefault(SENTENCE_STARTS, []).extend(sequence.sentence_starts)
         row[names.MASK] += [sequence_number] * len(token_ids)
         if sequence_number == max_sequences or len(row[names.MASK]) + _SHORTEST_SEQUENCE > max_length:
             open_rows = [other for other in open_rows if other is not row]

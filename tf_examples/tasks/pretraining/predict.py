@@ -20,6 +20,7 @@ from tf_examples.tasks.base import Batch
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
 from tf_examples.tasks.pretraining.data import CorpusMetadata, is_corpus_file
+from tf_examples.tasks.pretraining.readers.text_column import is_text_column_file, texts_in
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.encoder import (
@@ -82,7 +83,8 @@ class MaskFiller(Predictor):
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         for path in files_in(paths, is_corpus_file, "text file"):
-            for line, text in read_lines(path):
+            texts = enumerate(texts_in(path), 1) if is_text_column_file(path) else read_lines(path)
+            for line, text in texts:
                 if not text.strip():
                     continue
                 for mask in self._fill(self._encode(text, f"{path}, line {line}")):

@@ -17,7 +17,13 @@ from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
 from tf_examples.tasks.question_answering.data import QuestionMetadata
 from tf_examples.tasks.question_answering.spans import AnswerFinder, Span, span_logits
-from tf_examples.tasks.question_answering.windows import CHARACTER_ENDS, CHARACTER_STARTS, QUESTION, make_windows
+from tf_examples.tasks.question_answering.windows import (
+    CHARACTER_ENDS,
+    CHARACTER_STARTS,
+    QUESTION,
+    make_windows,
+    question_limit,
+)
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.encoder import (
@@ -29,6 +35,7 @@ from tf_examples.tasks.shared.text.encoder import (
     traced_once,
 )
 from tf_examples.tasks.shared.text.inputs import as_question, bad_input
+from tf_examples.tasks.shared.text.lengths import TRUNCATED
 
 _WINDOW_KEYS = (*ENCODER_INPUTS, CHARACTER_STARTS, CHARACTER_ENDS)
 
@@ -41,7 +48,8 @@ class QuestionAnswerer(Predictor):
         check_encoder(model, recipe, metadata.tokenizer)
         self.recipe = recipe
         self.tokenizer = metadata.tokenizer
-        self.finder = AnswerFinder(recipe.max_answer, metadata.may_lack_answers, recipe.null_threshold)
+        max_answer = recipe.max_answer or metadata.max_answer
+        self.finder = AnswerFinder(max_answer, metadata.may_lack_answers, recipe.null_threshold)
         self._traced_best_spans = traced_once(self._best_spans, _WINDOW_KEYS)
 
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
@@ -52,6 +60,7 @@ class QuestionAnswerer(Predictor):
 
         Returns:
             For each input its `id`, its `question` and the `answer`, which is empty if the model finds none.
+            `truncated` says whether the question was cut.
 
         Example:
             >>> predictor.predict([("Who sings?", "The bird sings.")])[0]["answer"]
@@ -74,8 +83,10 @@ class QuestionAnswerer(Predictor):
 
     def _answer(self, questions: Sequence[Question]) -> list[dict[str, Any]]:
         answers = self.finder.answers(self._spans_of(questions), questions)
+        limit = question_limit(self.tokenizer, self.recipe.data)
+        are_cut = [len(ids) > limit for ids in self.tokenizer.encode([question.text for question in questions])]
         return [
-            {"id": question.id, "question": question.text, "answer": answers[number]}
+            {"id": question.id, "question": question.text, "answer": answers[number], TRUNCATED: are_cut[number]}
             for number, question in enumerate(questions)
         ]
 

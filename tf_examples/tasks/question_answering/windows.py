@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from collections.abc import Iterator, Sequence
 
-from tf_examples.data.text.rows import GROUP, Row
+from tf_examples.data.text.rows import GROUP, IDENTITY, NOTE, Row, text_identity
 from tf_examples.data.text.squad import Question
 from tf_examples.data.text.tokenizer import Encoding, Tokenizer
 from tf_examples.errors import UsageError
@@ -21,6 +21,13 @@ ANSWER_START = "first"
 ANSWER_END = "last"
 # The question's number in its split.
 QUESTION = "question"
+# Whether the question was cut.
+IS_CUT = f"{NOTE}is_cut"
+# The number of tokens in the question's answer, whether or not the window holds it.
+ANSWER_LENGTH = f"{NOTE}answer_length"
+
+# A question leaves the passage at least one token in so many of the window.
+_PASSAGE_PARTS = 4
 
 
 def make_windows(questions: Sequence[Question], tokenizer: Tokenizer, settings: QuestionData) -> Iterator[Row]:
@@ -31,15 +38,23 @@ def make_windows(questions: Sequence[Question], tokenizer: Tokenizer, settings: 
         if question.context != context:
             context = question.context
             passage = tokenizer.encode_with_offsets([context])[0]
-        for window in _windows_of(question, passage, tokenizer, settings):
-            yield {**window, QUESTION: number, GROUP: question.article}
+        for place, window in enumerate(_windows_of(question, passage, tokenizer, settings)):
+            identity = text_identity(question.text, question.context, str(place))
+            yield {**window, QUESTION: number, GROUP: question.article, IDENTITY: identity}
+
+
+def question_limit(tokenizer: Tokenizer, settings: QuestionData) -> int:
+    """Return the number of tokens that a longer question is cut to."""
+    room = settings.length_limit - len(tokenizer.join([], []).token_ids)
+    return settings.max_question or max(1, room - settings.length_limit // _PASSAGE_PARTS)
 
 
 def _windows_of(question: Question, passage: Encoding, tokenizer: Tokenizer, settings: QuestionData) -> Iterator[Row]:
-    question_ids = tokenizer.encode([question.text])[0][: settings.max_question]
+    whole_question = tokenizer.encode([question.text])[0]
+    question_ids = whole_question[: question_limit(tokenizer, settings)]
     # A window is the question with its special tokens, then a part of the passage, then one end mark.
     prefix_length = len(tokenizer.join(question_ids, []).token_ids) - 1
-    room = settings.max_length - prefix_length - 1
+    room = settings.length_limit - prefix_length - 1
     if room < 1:
         raise UsageError(f"data.max_length={settings.max_length} leaves no room after the question {question.id}")
 
@@ -62,6 +77,8 @@ def _windows_of(question: Question, passage: Encoding, tokenizer: Tokenizer, set
             CHARACTER_ENDS: [*prefix_zeros, *ends[begin:end], 0],
             ANSWER_START: answer_start,
             ANSWER_END: answer_end,
+            IS_CUT: len(question_ids) < len(whole_question),
+            ANSWER_LENGTH: len(answer),
         }
 
 

@@ -13,7 +13,7 @@ class LabelledTextData(TextData):
     text: list[str] = Field(default_factory=list, max_length=2)
     """The one or two columns that hold the text; by default those with a usual name, or else the longest."""
     label: str | None = None
-    """The column that holds the label; by default the one with a usual name."""
+    """The column that holds the label, or a list of labels; by default the one with a usual name."""
 
 
 class TextClassificationRecipe(EncoderRecipe):

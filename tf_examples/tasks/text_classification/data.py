@@ -4,42 +4,42 @@ from __future__ import annotations
 
 import functools
 import itertools
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tf_examples.data.classification.labelled import names_by_index
-from tf_examples.data.classification.labels_file import read_labels
-from tf_examples.data.tables.schema import MAX_CLASSES, class_name
-from tf_examples.data.text.labelled import LabelledText, is_text_table, read_labelled
-from tf_examples.data.text.rows import Row, in_blocks
+import numpy as np
+
+from tf_examples.data.source import Source, Stream
+from tf_examples.data.text.labelled import WITHOUT_LABEL, count_if_unlabelled, declared_classes, is_text_table
+from tf_examples.data.text.rows import IDENTITY, NOTE, Row, Skipped, in_blocks, stored_rows, text_identity
+from tf_examples.data.text.table_readers import UNLABELLED
 from tf_examples.data.text.tokenizer import Tokenizer
-from tf_examples.errors import UsageError, suggest
-from tf_examples.models.convert.locate import locate
-from tf_examples.models.convert.tensors import read_settings
-from tf_examples.tasks.definition import Context
-from tf_examples.tasks.shared.text.data import TextCache, TextMetadata, find_files
+from tf_examples.errors import UsageError
+from tf_examples.tasks.definition import ClassCounts, Context
+from tf_examples.tasks.shared.text.data import SplitFiles, TextCache, TextMetadata, find_files, skipped_in
 from tf_examples.tasks.shared.text.encoder import EncoderData, encoder_row
 from tf_examples.tasks.shared.text.find_tokenizer import find_tokenizer, require_tokenizer
 from tf_examples.tasks.text_classification.config import LabelledTextData, TextClassificationRecipe
+from tf_examples.tasks.text_classification.labels import Classes, checkpoint_classes, find_classes, read_examples
 
-# The key of a row's class index, or of its score.
+# The key of a row's class index or score. With several labels it is a list, of 1 + the index of each and then a 0.
 LABEL = "y"
-# Token rows hold whole numbers, so a score is stored in these units.
-SCORE_UNIT = 1e-4
-
-# Labels are scores if they are numbers, not all whole, and there are more different ones than this.
-_MAX_NUMERIC_CLASSES = 20
-_NUMBER = re.compile(r"-?\d{1,5}([.,]\d+)?")
+# The key that says whether a row's text was cut.
+IS_CUT = f"{NOTE}is_cut"
 
 
 @dataclass(frozen=True)
 class ClassificationMetadata(TextMetadata):
-    """The tokenizer, and the name of each class. There are no classes where the labels are scores."""
+    """The tokenizer, and the classes."""
 
-    class_names: list[str]
+    classes: Classes
+
+    @property
+    def class_names(self) -> list[str]:
+        """The name of each class. There are none where the labels are scores."""
+        return self.classes.names
 
     @property
     def is_regression(self) -> bool:
@@ -47,7 +47,7 @@ class ClassificationMetadata(TextMetadata):
         return not self.class_names
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "class_names": self.class_names}
+        return {**super().to_json(), "class_names": self.class_names, "multi_label": self.classes.multi_label}
 
 
 def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData[ClassificationMetadata]:
@@ -55,36 +55,58 @@ def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData
     settings = recipe.data
     cache = TextCache("TextClassification", settings, context.cache_dir)
     files = find_files(settings, context, "labelled", is_text_table)
+    unlabelled = 0
+    if files.eval_is_test and files.train:
+        unlabelled = count_if_unlabelled(files.eval, files.train[0], settings.text, settings.label)
+    if unlabelled:
+        files = SplitFiles(files.train, [])
     tokenizer = find_tokenizer(recipe, context)
     if tokenizer is None:
         tokenizer = cache.learned_tokenizer(files.learned_from, functools.partial(_all_texts, settings))
 
     files = files.needed(context)
-    class_names = context.stored_metadata.get("class_names")
-    if class_names is None:
-        class_names = _find_classes(recipe, files.learned_from, context.training)
-    metadata = ClassificationMetadata(tokenizer, class_names)
+    classes = _stored_classes(context) or find_classes(recipe, files.learned_from, context.training)
+    metadata = ClassificationMetadata(tokenizer, classes)
+    _refuse_unused_teacher(recipe, metadata, context)
 
     make_rows = functools.partial(_labelled_rows, settings, metadata)
+    # The names of a shard's classes may be in another file.
+    depends_on = (classes, declared_classes(files.scored[0], settings.text, settings.label))
+    train = cache.token_rows(files.train, make_rows, tokenizer, depends_on)
+    evaluation = cache.token_rows(files.eval, make_rows, tokenizer, depends_on)
+    skipped = skipped_in(train, evaluation)
+    skipped[WITHOUT_LABEL] += unlabelled
     return EncoderData(
-        train=cache.token_rows(files.train, make_rows, tokenizer, depends_on=(class_names,)),
-        eval=cache.token_rows(files.eval, make_rows, tokenizer, depends_on=(class_names,)),
-        metadata=metadata,
-        for_training=context.training,
+        train, evaluation, metadata, for_training=context.training, skipped=+skipped, eval_is_test=files.eval_is_test
     )
 
 
 def load_metadata(recipe: TextClassificationRecipe, context: Context) -> ClassificationMetadata:
     """Take the tokenizer and the classes from a stored run, or else from the checkpoint."""
     tokenizer = require_tokenizer(recipe, context)
-    class_names = context.stored_metadata.get("class_names")
-    if class_names is None:
-        class_names = _checkpoint_classes(recipe) or ["0", "1"]
-    return ClassificationMetadata(tokenizer, class_names)
+    classes = _stored_classes(context)
+    if classes is None:
+        classes = checkpoint_classes(recipe)
+        classes = classes if classes.names else Classes(["0", "1"])
+    return ClassificationMetadata(tokenizer, classes)
+
+
+def count_classes(data: EncoderData[ClassificationMetadata], split: Source | Stream) -> ClassCounts:
+    """Count the texts of each class in a split."""
+    classes = data.metadata.classes
+    if not classes.names:
+        return ClassCounts()
+    rows, indices = stored_rows(split)
+    if classes.multi_label:
+        is_in_split = np.repeat(np.isin(np.arange(len(rows)), indices), rows.sizes(LABEL))
+        labels = rows.values(LABEL)[is_in_split] - 1
+    else:
+        labels = rows.values(LABEL)[indices]
+    return ClassCounts(classes.names, np.bincount(labels[labels >= 0], minlength=len(classes.names)).tolist())
 
 
 def encode_examples(examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max_length: int) -> list[dict[str, Any]]:
-    """Tokenize examples of one or two texts each into the model's inputs, cut to `max_length` tokens."""
+    """Tokenize examples of one or two texts each into the model's inputs and `IS_CUT`, cut to `max_length` tokens."""
     room_for_one = max_length - len(tokenizer.join([]).token_ids)
     room_for_two = max_length - len(tokenizer.join([], []).token_ids)
     encoded = iter(tokenizer.encode(list(itertools.chain.from_iterable(examples))))
@@ -92,90 +114,48 @@ def encode_examples(examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max
     for texts in examples:
         first = next(encoded)
         if len(texts) == 1:
+            is_cut = len(first) > room_for_one
             joined = tokenizer.join(first[:room_for_one])
         else:
+            second = next(encoded)
+            is_cut = len(first) + len(second) > room_for_two
             # The longer of the two is cut first.
-            second = next(encoded)[: max(room_for_two // 2, room_for_two - len(first))]
+            second = second[: max(room_for_two // 2, room_for_two - len(first))]
             joined = tokenizer.join(first[: room_for_two - len(second)], second)
-        rows.append(encoder_row(joined))
+        rows.append({**encoder_row(joined), IS_CUT: is_cut})
     return rows
 
 
+def _stored_classes(context: Context) -> Classes | None:
+    names = context.stored_metadata.get("class_names")
+    return None if names is None else Classes(names, context.stored_metadata.get("multi_label", False))
+
+
+def _refuse_unused_teacher(
+    recipe: TextClassificationRecipe, metadata: ClassificationMetadata, context: Context
+) -> None:
+    if metadata.is_regression and recipe.distillation.teacher and context.training and not recipe.data.earlier_rules:
+        raise UsageError("distillation.teacher needs classes, and the labels of this data are scores; leave it out")
+
+
 def _all_texts(settings: LabelledTextData, paths: list[Path]) -> Iterator[str]:
-    for example in read_labelled(paths, settings.text, settings.label):
+    for example in read_examples(settings, paths):
         yield from example.texts
 
 
-def _find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: bool) -> list[str]:
-    """Return the class names in the order of their indices, or none if the labels are scores."""
-    if recipe.data.labels:
-        return names_by_index(read_labels(Path(recipe.data.labels)))
-    labels = _distinct_labels(recipe.data, paths)
-    if _are_scores(list(labels)):
-        return []
-
-    # A fine-tuned checkpoint keeps its own order, for labels that are its names or its indices.
-    stored = _checkpoint_classes(recipe)
-    stored_spellings = {name.casefold() for name in stored} | {str(index) for index in range(len(stored))}
-    if stored_spellings.issuperset(labels) and (len(labels) == len(stored) or not training):
-        return stored
-
-    if len(labels) < 2:
-        raise UsageError(f"{paths[0]} has only one label; see data.label")
-    return sorted(labels.values(), key=_class_order)
-
-
-def _distinct_labels(settings: LabelledTextData, paths: list[Path]) -> dict[str, str]:
-    """Return the first spelling of each label, by its case-folded form."""
-    labels: dict[str, str] = {}
-    for example in read_labelled(paths, settings.text, settings.label):
-        name = class_name(example.label)
-        labels.setdefault(name.casefold(), name)
-        if len(labels) > MAX_CLASSES:
-            raise UsageError(f"{example.path} has over {MAX_CLASSES:,} different labels; see data.label")
-    return labels
-
-
-def _are_scores(labels: list[str]) -> bool:
-    are_numbers = all(_NUMBER.fullmatch(label) for label in labels)
-    are_indices = all(label.isdecimal() for label in labels)
-    return len(labels) > _MAX_NUMERIC_CLASSES and are_numbers and not are_indices
-
-
-def _class_order(name: str) -> tuple[int, str]:
-    """Words sort alphabetically. Whole numbers follow them, with 9 before 10."""
-    digits = len(name) if name.isdecimal() else 0
-    return digits, name
-
-
-def _checkpoint_classes(recipe: TextClassificationRecipe) -> list[str]:
-    if not recipe.model.weights:
-        return []
-    names = read_settings(locate(recipe.model.weights)).get("id2label", {})
-    return [str(names.get(str(index), index)) for index in range(len(names))]
-
-
-def _labelled_rows(settings: LabelledTextData, metadata: ClassificationMetadata, paths: list[Path]) -> Iterator[Row]:
-    indices = _class_indices(metadata.class_names)
-    for block in in_blocks(read_labelled(paths, settings.text, settings.label)):
-        rows = encode_examples([example.texts for example in block], metadata.tokenizer, settings.max_length)
+def _labelled_rows(
+    settings: LabelledTextData, metadata: ClassificationMetadata, paths: list[Path], skipped: Skipped
+) -> Iterator[Row]:
+    classes = metadata.classes
+    marks_unlabelled = bool(classes.names) and UNLABELLED not in classes.names
+    for block in in_blocks(read_examples(settings, paths, skipped)):
+        rows = encode_examples([example.texts for example in block], metadata.tokenizer, settings.length_limit)
         for example, row in zip(block, rows, strict=True):
-            yield {**row, LABEL: _encode_label(example, metadata, indices)}
-
-
-def _class_indices(class_names: list[str]) -> dict[str, int]:
-    """A label is a class's name in any letter case. It may also be its index, unless the names are numbers too."""
-    indices = {}
-    if not all(name.isdecimal() for name in class_names):
-        indices = {str(index): index for index in range(len(class_names))}
-    return indices | {name.casefold(): index for index, name in enumerate(class_names)}
-
-
-def _encode_label(example: LabelledText, metadata: ClassificationMetadata, indices: Mapping[str, int]) -> int:
-    try:
-        if metadata.is_regression:
-            return round(float(example.label.replace(",", ".")) / SCORE_UNIT)
-        return indices[class_name(example.label).casefold()]
-    except (KeyError, ValueError, OverflowError):
-        hint = suggest(example.label, metadata.class_names or ["a number"])
-        raise UsageError(f"{example.path}, line {example.line}: unknown label {example.label!r}; {hint}") from None
+            if marks_unlabelled and example.label == UNLABELLED:
+                skipped[WITHOUT_LABEL] += 1
+                continue
+            skipped[f"texts cut at {settings.length_limit:,} tokens"] += row[IS_CUT]
+            label = classes.encode(example)
+            if isinstance(label, list):
+                label = [*(index + 1 for index in label), 0]
+            yield {**row, LABEL: label, IDENTITY: text_identity(*example.texts)}

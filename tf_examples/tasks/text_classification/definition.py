@@ -6,16 +6,15 @@ from typing import Any
 
 import keras
 
-from tf_examples.console import warn
 from tf_examples.tasks.base import Task
 from tf_examples.tasks.definition import TaskDefinition
 from tf_examples.tasks.shared.text.data import create_text_pipeline
 from tf_examples.tasks.shared.text.distillation import load_teacher
 from tf_examples.tasks.shared.text.encoder import EncoderData, check_encoder, complete_encoder_recipe, encoder_arguments
 from tf_examples.tasks.text_classification.config import TextClassificationRecipe
-from tf_examples.tasks.text_classification.data import ClassificationMetadata, load_data, load_metadata
+from tf_examples.tasks.text_classification.data import ClassificationMetadata, count_classes, load_data, load_metadata
 from tf_examples.tasks.text_classification.predict import TextClassifier
-from tf_examples.tasks.text_classification.task import TextClassification, TextRegression
+from tf_examples.tasks.text_classification.task import MultiLabelClassification, TextClassification, TextRegression
 
 
 def model_arguments(recipe: TextClassificationRecipe, metadata: ClassificationMetadata) -> dict[str, Any]:
@@ -31,10 +30,10 @@ def create_task(
     metadata = data.metadata
     check_encoder(model, recipe, metadata.tokenizer)
     if metadata.is_regression:
-        if recipe.distillation.teacher and data.for_training:
-            warn("distillation.teacher is not used: it needs classes, and the labels of this data are scores")
         return TextRegression()
     teacher = load_teacher(recipe, data, model_arguments(recipe, metadata))
+    if metadata.classes.multi_label:
+        return MultiLabelClassification(teacher)
     return TextClassification(metadata.class_names, teacher)
 
 
@@ -46,4 +45,5 @@ DEFINITION = TaskDefinition(
     create_pipeline=create_text_pipeline,
     create_task=create_task,
     create_predictor=TextClassifier,
+    count_classes=count_classes,
 )

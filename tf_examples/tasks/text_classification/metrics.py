@@ -15,6 +15,23 @@ def classification_metrics(labels: np.ndarray, predicted: np.ndarray, num_classe
     return metrics
 
 
+def multi_label_metrics(hits: np.ndarray, true: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
+    """Return the `f1` over all labels, and as `macro_f1` the mean over the classes that occur, both in 0..100.
+
+    Args:
+        hits: For each class, how many texts have it and were given it.
+        true: How many have it.
+        predicted: How many were given it.
+    """
+    positives = true + predicted
+    occurs = positives > 0
+    by_class = 2 * hits[occurs] / positives[occurs]
+    return {
+        "f1": float(100 * 2 * hits.sum() / max(1, positives.sum())),
+        "macro_f1": float(100 * by_class.sum() / max(1, occurs.sum())),
+    }
+
+
 def regression_metrics(scores: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
     """Return Pearson's correlation between the true and the predicted scores."""
     return {"pearson": float(np.corrcoef(predicted, scores)[0, 1])}

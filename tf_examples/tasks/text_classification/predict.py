@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.delimited import column_key
 from tf_examples.data.splits import files_in
-from tf_examples.data.text.labelled import find_text_columns, is_text_table, read_labelled
+from tf_examples.data.text.labelled import find_text_columns, is_text_table, read_texts
 from tf_examples.data.text.rows import in_blocks
-from tf_examples.data.text.table_readers import cell_text
+from tf_examples.data.text.table_readers import cells_of
+from tf_examples.data.text.tables import text_in
 from tf_examples.errors import UsageError, suggest
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.predictor import Predictor, Serving
@@ -21,10 +22,13 @@ from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import top_classes, write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
 from tf_examples.tasks.shared.text.inputs import bad_input, is_text_pair
+from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_classification.config import TextClassificationRecipe
-from tf_examples.tasks.text_classification.data import ClassificationMetadata, encode_examples
+from tf_examples.tasks.text_classification.data import IS_CUT, ClassificationMetadata, encode_examples
 
 _TOP_CLASSES = 5
+# Of several labels, a text is given those whose probability is above this.
+_THRESHOLD = 0.5
 
 
 class TextClassifier(Predictor):
@@ -45,6 +49,8 @@ class TextClassifier(Predictor):
 
         Returns:
             For each input its `text`, and the `label`, `index`, `probability` and `top` classes, or else a `score`.
+            With several labels it has the `labels` that are likelier than not, which `label` joins, and `top`.
+            `truncated` says whether the text was cut.
 
         Example:
             >>> predictor.predict(["A fine film.", ("Is it red?", "It is red.")])[0]["label"]
@@ -66,22 +72,34 @@ class TextClassifier(Predictor):
         logits = run_encoder(self.model, batch, training=False)
         if self.metadata.is_regression:
             return {"score": logits[:, 0]}
+        if self.metadata.classes.multi_label:
+            return {"logits": logits, "probabilities": tf.sigmoid(logits)}
         return {"logits": logits, "probabilities": tf.nn.softmax(logits)}
 
     def _predict_batch(self, examples: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
-        rows = encode_examples(examples, self.metadata.tokenizer, self.recipe.data.max_length)
+        rows = encode_examples(examples, self.metadata.tokenizer, self.recipe.data.length_limit)
         outputs = self._traced_outputs(stack_rows(rows))
         if self.metadata.is_regression:
             results = [{"score": score} for score in outputs["score"].numpy().tolist()]
         else:
-            class_names = self.metadata.class_names
-            results = [top_classes(row, class_names, _TOP_CLASSES) for row in outputs["probabilities"].numpy()]
-        return [{"text": "\t".join(texts), **result} for texts, result in zip(examples, results, strict=True)]
+            results = [self._describe(row) for row in outputs["probabilities"].numpy()]
+        return [
+            {"text": "\t".join(texts), **result, TRUNCATED: row[IS_CUT]}
+            for texts, result, row in zip(examples, results, rows, strict=True)
+        ]
+
+    def _describe(self, probabilities: np.ndarray) -> dict[str, Any]:
+        class_names = self.metadata.class_names
+        if not self.metadata.classes.multi_label:
+            return top_classes(probabilities, class_names, _TOP_CLASSES)
+        labels = [class_names[index] for index in np.flatnonzero(probabilities > _THRESHOLD)]
+        top = top_classes(probabilities, class_names, max(_TOP_CLASSES, len(labels)))["top"]
+        return {"label": "; ".join(labels), "labels": labels, "top": top}
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         settings = self.recipe.data
         for path in files_in(paths, is_text_table, "text file"):
-            examples = read_labelled([path], settings.text, settings.label, with_labels=False)
+            examples = read_texts(path, settings.text, settings.label)
             for block in in_blocks(examples, self.recipe.batch_size):
                 results = self._predict_batch([example.texts for example in block])
                 for example, result in zip(block, results, strict=True):
@@ -97,10 +115,10 @@ class TextClassifier(Predictor):
         raise bad_input(position, value, "a text, a pair of texts or a dictionary of columns")
 
     def _texts_of_row(self, row: Mapping[Any, Any], position: int) -> list[str]:
-        cells = {column_key(str(name)): cell_text(value) for name, value in row.items()}
+        cells = cells_of(row)
         columns = {key: [cell] for key, cell in cells.items()}
         keys = find_text_columns(columns, self.recipe.data.text, self.recipe.data.label)
         missing = [key for key in keys if key not in cells]
         if missing:
             raise UsageError(f"input {position} has no {missing[0]}; {suggest(missing[0], cells)}")
-        return [cells[key] for key in keys]
+        return [text_in(cells, key, f"input {position}") for key in keys]

@@ -12,8 +12,14 @@ from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.shared.prediction import write_confusion
 from tf_examples.tasks.shared.text.distillation import TEACHER_TERM, Teacher
 from tf_examples.tasks.shared.text.encoder import run_encoder
-from tf_examples.tasks.text_classification.data import LABEL, SCORE_UNIT
-from tf_examples.tasks.text_classification.metrics import classification_metrics, confusion_matrix, regression_metrics
+from tf_examples.tasks.text_classification.data import LABEL
+from tf_examples.tasks.text_classification.labels import SCORE_UNIT
+from tf_examples.tasks.text_classification.metrics import (
+    classification_metrics,
+    confusion_matrix,
+    multi_label_metrics,
+    regression_metrics,
+)
 
 _MAX_CONFUSION_CLASSES = 100
 
@@ -56,6 +62,55 @@ class TextClassification(Task):
     def _label_losses(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
         cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(batch[LABEL], logits)
         return {"labels": weighted_sum(cross_entropy, batch)}
+
+
+class MultiLabelClassification(Task):
+    """Binary cross-entropy for each class, so that a text may have any number of them."""
+
+    lower_is_better: Mapping[str, bool] = {"f1": False, "macro_f1": False, "accuracy": False}
+
+    def __init__(self, teacher: Teacher | None = None) -> None:
+        self.teacher = teacher
+
+    def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
+        logits = run_encoder(model, batch, training)
+        losses = self._label_losses(logits, batch)
+        if self.teacher and training:
+            divergences = self.teacher.loss(_yes_or_no(logits), _yes_or_no(self.teacher.outputs(batch)))
+            losses[TEACHER_TERM] = weighted_sum(tf.reduce_mean(divergences, axis=1), batch)
+        return losses
+
+    def score(self, model: keras.Model, batch: Batch) -> Scores:
+        logits = run_encoder(model, batch, training=False)
+        targets = _multi_hot(batch, logits)
+        predicted = tf.cast(logits > 0, tf.float32)
+        weights = batch["weight"][:, None]
+        sums = {
+            "hits": tf.reduce_sum(weights * targets * predicted, axis=0),
+            "true": tf.reduce_sum(weights * targets, axis=0),
+            "predicted": tf.reduce_sum(weights * predicted, axis=0),
+            "all_right": weighted_sum(tf.reduce_all(targets == predicted, axis=1), batch),
+        }
+        return Scores(self._label_losses(logits, batch), sums, targets=targets, predictions=tf.sigmoid(logits))
+
+    def metrics(self, totals: Totals) -> dict[str, float]:
+        sums = totals.sums
+        metrics = multi_label_metrics(sums["hits"], sums["true"], sums["predicted"])
+        return {**metrics, "accuracy": float(sums["all_right"] / totals.examples)}
+
+    def _label_losses(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+        cross_entropies = tf.nn.sigmoid_cross_entropy_with_logits(_multi_hot(batch, logits), logits)
+        return {"labels": weighted_sum(tf.reduce_mean(cross_entropies, axis=1), batch)}
+
+
+def _multi_hot(batch: Batch, logits: tf.Tensor) -> tf.Tensor:
+    """Return 1 for each class that a text has, [batch, classes]."""
+    return tf.reduce_max(tf.one_hot(batch[LABEL] - 1, logits.shape[-1]), axis=1)
+
+
+def _yes_or_no(logits: tf.Tensor) -> tf.Tensor:
+    """Return two logits for each class, whose softmax is its sigmoid."""
+    return tf.stack([logits, tf.zeros_like(logits)], axis=-1)
 
 
 class TextRegression(Task):

@@ -17,10 +17,16 @@ class PairData(TextData):
     """The suffix of the source's parallel file (by default `en`), or its column in a table (by default `source`)."""
     target: str | None = None
     """The suffix of the target's parallel file (by default `de`), or its column in a table (by default `target`)."""
-    max_target_length: PositiveInt = 128
-    """The most tokens in a target, and in a generated text."""
+    max_target_length: PositiveInt | None = None
+    """The most tokens in a target, and in a generated text; by default 2,048, as for `max_length`."""
     prefix: str = ""
     """A text that is put before each source, such as T5's `translate English to German: `."""
+
+    @property
+    def target_limit(self) -> int:
+        """`max_target_length`, which is filled in before any data is read."""
+        assert self.max_target_length is not None
+        return self.max_target_length
 
 
 class TextToTextRecipe(Recipe):

@@ -10,15 +10,22 @@ import keras
 from tf_examples.data.splits import entries
 from tf_examples.data.text.subwords import SUBWORDS_SUFFIX
 from tf_examples.tasks.definition import Context, TaskDefinition
-from tf_examples.tasks.shared.text.data import TextMetadata, create_text_pipeline
+from tf_examples.tasks.shared.text.data import create_text_pipeline
+from tf_examples.tasks.shared.text.lengths import with_lengths
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
-from tf_examples.tasks.text_to_text.data import TextToTextData, load_data, load_metadata
+from tf_examples.tasks.text_to_text.data import PairMetadata, TextToTextData, load_data, load_metadata
 from tf_examples.tasks.text_to_text.predict import TextWriter
 from tf_examples.tasks.text_to_text.task import TextToText
 
+# These models have no last position. The limit is there because attention's memory grows with the length squared.
+_LENGTHS = {"max_length": 2048, "max_target_length": 2048}
+# Made-up data is for trying things out, and an untrained model generates up to the limit.
+_SYNTHETIC_LENGTHS = {"max_length": 24, "max_target_length": 12}
+
 
 def complete_recipe(recipe: TextToTextRecipe, context: Context) -> TextToTextRecipe:
-    """Use a Tensor2Tensor vocabulary that lies in the data folder, unless a tokenizer is named."""
+    """Settle the lengths, and use a Tensor2Tensor vocabulary in the data folder unless a tokenizer is named."""
+    recipe = with_lengths(recipe, _SYNTHETIC_LENGTHS if recipe.data.dataset == "synthetic" else _LENGTHS)
     settings = recipe.data
     if settings.tokenizer or not settings.dir or not Path(settings.dir).is_dir():
         return recipe
@@ -28,7 +35,7 @@ def complete_recipe(recipe: TextToTextRecipe, context: Context) -> TextToTextRec
     return recipe.with_changes({"data.tokenizer": str(vocabularies[0])})
 
 
-def model_arguments(recipe: TextToTextRecipe, metadata: TextMetadata) -> dict[str, Any]:
+def model_arguments(recipe: TextToTextRecipe, metadata: PairMetadata) -> dict[str, Any]:
     """Ask for as many tokens as the tokenizer has."""
     return {"vocab_size": metadata.tokenizer.size}
 

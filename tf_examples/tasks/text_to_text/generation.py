@@ -8,13 +8,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.text.tokenizer import Tokenizer
 from tf_examples.models.language import names
 from tf_examples.tasks.shared.text.search import beam_search
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
-
-# A generated text may be this many tokens longer than its source.
-_EXTRA_LENGTH = 50
+from tf_examples.tasks.text_to_text.data import PairMetadata
 
 
 @dataclass(frozen=True)
@@ -22,7 +19,7 @@ class TextGenerator:
     """The search that a recipe asks for, and the tokenizer that turns its result into text."""
 
     recipe: TextToTextRecipe
-    tokenizer: Tokenizer
+    metadata: PairMetadata
 
     def generate(self, model: keras.Model, source_ids: tf.Tensor, source_mask: tf.Tensor) -> tf.Tensor:
         """Return the generated ids, [batch, steps], for sources of [batch, length]. This is traced."""
@@ -31,15 +28,22 @@ class TextGenerator:
             model.get_layer(names.ENCODER_DECODER),
             source_ids,
             source_mask,
-            max_lengths=tf.minimum(self.recipe.data.max_target_length, source_lengths + _EXTRA_LENGTH),
-            end_id=self.tokenizer.end_id,
+            max_lengths=tf.minimum(self.recipe.data.target_limit, source_lengths + self.metadata.extra_length),
+            end_id=self.metadata.tokenizer.end_id,
             beams=self.recipe.beams,
             length_penalty=self.recipe.length_penalty,
         )
 
     def decode(self, generated_ids: np.ndarray) -> str:
         """Return the text of one row of `generate`, up to its first end mark."""
+        return self.metadata.tokenizer.decode(self._before_end(generated_ids))
+
+    def reached_limit(self, generated_ids: np.ndarray, source_length: int) -> bool:
+        """Return whether one row of `generate` was stopped before the model had ended it."""
+        limit = min(self.recipe.data.target_limit, source_length + self.metadata.extra_length)
+        return len(self._before_end(generated_ids)) >= limit
+
+    def _before_end(self, generated_ids: np.ndarray) -> list[int]:
         token_ids = generated_ids.tolist()
-        if self.tokenizer.end_id in token_ids:
-            token_ids = token_ids[: token_ids.index(self.tokenizer.end_id)]
-        return self.tokenizer.decode(token_ids)
+        end_id = self.metadata.tokenizer.end_id
+        return token_ids[: token_ids.index(end_id)] if end_id in token_ids else token_ids

@@ -17,10 +17,10 @@ from tf_examples.models.language import names
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
-from tf_examples.tasks.shared.text.data import TextMetadata
 from tf_examples.tasks.shared.text.inputs import as_question, bad_input
+from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
-from tf_examples.tasks.text_to_text.data import encode_sources, is_pair_file, read_pairs
+from tf_examples.tasks.text_to_text.data import PairMetadata, encode_sources, is_pair_file, read_pairs
 from tf_examples.tasks.text_to_text.generation import TextGenerator
 from tf_examples.tasks.text_to_text.readers.pairs import PairOptions
 from tf_examples.tasks.text_to_text.readers.squad import question_prompt
@@ -35,11 +35,11 @@ _SIGNATURE = (
 class TextWriter(Predictor):
     """Generates a text for each source."""
 
-    def __init__(self, recipe: TextToTextRecipe, metadata: TextMetadata, model: keras.Model) -> None:
+    def __init__(self, recipe: TextToTextRecipe, metadata: PairMetadata, model: keras.Model) -> None:
         super().__init__(model)
         self.settings = recipe.data
         self.tokenizer = metadata.tokenizer
-        self.generator = TextGenerator(recipe, self.tokenizer)
+        self.generator = TextGenerator(recipe, metadata)
         self._traced_generate = tf.function(self._generate, input_signature=_SIGNATURE, autograph=False)
 
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
@@ -51,6 +51,7 @@ class TextWriter(Predictor):
 
         Returns:
             For each input its `source` and the generated `text`. An empty source gives an empty text.
+            `truncated` says whether the source was cut, and `unfinished` whether the text was stopped at its limit.
 
         Example:
             >>> predictor.predict(["A dog runs."])[0]["text"]
@@ -74,11 +75,16 @@ class TextWriter(Predictor):
 
     def _results(self, sources: Iterable[str]) -> Iterator[dict[str, Any]]:
         for block in in_blocks(sources, _BATCH_SIZE):
-            encoded = encode_sources(block, self.tokenizer, self.settings)
+            encoded, are_cut = encode_sources(block, self.tokenizer, self.settings)
             masks = [[1] * len(token_ids) for token_ids in encoded]
             generated = self._traced_generate(padded(encoded), padded(masks))["ids"].numpy()
-            for source, generated_ids in zip(block, generated, strict=True):
-                yield {"source": source, "text": self.generator.decode(generated_ids) if source else ""}
+            for row, source in enumerate(block):
+                yield {
+                    "source": source,
+                    "text": self.generator.decode(generated[row]) if source else "",
+                    TRUNCATED: are_cut[row],
+                    "unfinished": bool(source) and self.generator.reached_limit(generated[row], len(encoded[row])),
+                }
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         options = PairOptions(self.settings, self.tokenizer, with_targets=False)

@@ -30,7 +30,7 @@ class TextToText(Task):
         self.recipe = recipe
         self.tokenizer = data.metadata.tokenizer
         self.scored_files = data.scored_files
-        self.generator = TextGenerator(recipe, self.tokenizer)
+        self.generator = TextGenerator(recipe, data.metadata)
 
     def counts(self, batch: Batch) -> dict[str, tf.Tensor]:
         return {TOKEN_TERM: weighted_sum(tf.reduce_sum(batch[TARGET_MASK], axis=1), batch)}

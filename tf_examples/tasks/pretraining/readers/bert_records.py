@@ -12,7 +12,7 @@ from tf_examples.data import tfrecords
 from tf_examples.data.readers import Reader
 from tf_examples.data.source import Arrays
 from tf_examples.data.text.records import integer_records
-from tf_examples.data.text.rows import Row
+from tf_examples.data.text.rows import Row, Skipped
 from tf_examples.data.text.tokenizer import Tokenizer
 from tf_examples.errors import UsageError
 from tf_examples.models.language import names
@@ -30,7 +30,7 @@ class BertRecords:
         """Refuse, since the records hold no text."""
         raise UsageError(f"{self.paths[0]} holds ids; name their vocabulary with --set data.tokenizer=vocab.txt")
 
-    def rows(self, tokenizer: Tokenizer, recipe: PretrainingRecipe) -> Iterator[Row]:
+    def rows(self, tokenizer: Tokenizer, recipe: PretrainingRecipe, skipped: Skipped) -> Iterator[Row]:
         """Return a row for each record."""
         return record_rows(self.paths, tokenizer.size)
 

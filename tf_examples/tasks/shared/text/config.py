@@ -16,14 +16,22 @@ class TextData(DataSection):
     """A tokenizer's hub name, folder or file; by default that of `--weights`, or else one learned from the data."""
     vocab_size: Annotated[int, Field(ge=32)] = 30_522
     """The most tokens that a vocabulary learned from the data may have."""
-    max_length: Annotated[int, Field(ge=8)] = 128
-    """The most tokens in one row of the model's input, special tokens included."""
+    max_length: Annotated[int, Field(ge=8)] | None = None
+    """The most tokens in one row of the model's input, special tokens included; by default all that the model takes."""
     max_batch_tokens: PositiveInt | None = None
     """The most tokens in a batch, padding included, so that a batch of long rows has fewer of them."""
     pad_to: PositiveInt = 1
     """The least length that a batch is padded to, for devices that compile each shape anew."""
     skip_bad: bool = False
     """Whether a SQuAD question whose answer is not at its offset is left out, instead of being an error."""
+    earlier_rules: bool = False
+    """Whether labels, lengths and unused settings are treated as in release 0.1. It is set for that release's runs."""
+
+    @property
+    def length_limit(self) -> int:
+        """`max_length`, which is filled in before any data is read."""
+        assert self.max_length is not None
+        return self.max_length
 
 
 class Distillation(Section):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,11 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from tf_examples.console import say
+from tf_examples.data import hugging_face
 from tf_examples.data.cache import cached_folder, stamp
 from tf_examples.data.order import LengthOrder, Order
 from tf_examples.data.source import Source, Stream, digest
-from tf_examples.data.splits import split_files
-from tf_examples.data.text.rows import Row, TokenRows
+from tf_examples.data.splits import (
+    TEST_NAMES,
+    TRAIN_NAMES,
+    VALIDATION_NAMES,
+    entries,
+    pick_splits,
+    split_files,
+    split_word,
+    without_evaluation_files,
+)
+from tf_examples.data.text.rows import Row, Skipped, TokenRows
 from tf_examples.data.text.synthetic import synthetic_folder
 from tf_examples.data.text.tokenizer import Tokenizer, load_tokenizer, train_tokenizer
 from tf_examples.errors import UsageError
@@ -22,7 +33,19 @@ from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.shared.text.config import TextData
 
 # The fields of `data` that change neither the vocabulary nor the token rows.
-_NOT_IN_CACHE_KEY = {"holdout", "split_seed", "fold", "max_batch_tokens", "pad_to"}
+_NOT_IN_CACHE_KEY = {
+    "holdout",
+    "split_seed",
+    "fold",
+    "folds",
+    "selection_holdout",
+    "separate_duplicates",
+    "score_trained",
+    "max_batch_tokens",
+    "pad_to",
+}
+# What Hugging Face keeps beside its data.
+_DESCRIPTIONS = ("dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json")
 
 
 @dataclass(frozen=True)
@@ -40,15 +63,16 @@ class TextMetadata(Metadata):
 
 @dataclass(frozen=True)
 class SplitFiles:
-    """The files of each split. Either list may be empty."""
+    """The files of each split. Either list may be empty. `eval_is_test` is as in `TaskData`."""
 
     train: list[Path]
     eval: list[Path]
+    eval_is_test: bool = False
 
     def needed(self, context: Context) -> SplitFiles:
         """Return the files to read. A run that only evaluates leaves out a training split that it does not score."""
         if self.eval and not context.training:
-            return SplitFiles([], self.eval)
+            return SplitFiles([], self.eval, self.eval_is_test)
         return self
 
     @property
@@ -78,8 +102,69 @@ def find_files(
     if settings.dataset:
         folder = synthetic_folder(synthetic_format, context.cache_dir)
         settings = settings.model_copy(update={"dir": str(folder)})
-    train, evaluation = split_files(settings, accept, "text file of this task")
-    return SplitFiles(train, evaluation)
+
+    def is_data(path: Path) -> bool:
+        is_scratch = path.suffix == ".arrow" and path.name.startswith("cache-")
+        return path.name not in _DESCRIPTIONS and not is_scratch and accept(path)
+
+    found = _hugging_face_files(settings, is_data)
+    if found:
+        return found
+    train, evaluation = split_files(settings, is_data, "text file of this task")
+    if settings.eval or not evaluation:
+        return SplitFiles(train, evaluation)
+    is_in_split_folder = evaluation[0].parent != Path(str(settings.dir))
+    split = split_word(evaluation[0].parent.name if is_in_split_folder else evaluation[0].name)
+    return SplitFiles(train, evaluation, eval_is_test=split in TEST_NAMES)
+
+
+def _hugging_face_files(settings: TextData, is_data: Callable[[Path], bool]) -> SplitFiles | None:
+    """The Parquet or Arrow shards in `--data_dir`, unless that has data files of another kind."""
+    if not settings.dir or not Path(settings.dir).is_dir() or (settings.train and settings.eval):
+        return None
+    folder = Path(settings.dir)
+    if any(path.is_file() and is_data(path) and not hugging_face.is_shard(path) for path in entries(folder)):
+        return None
+    shards = hugging_face.find_splits(folder)
+    if not shards:
+        return None
+    train_name, eval_name = pick_splits(shards, folder)
+    train_name = train_name or _split_called(TRAIN_NAMES, shards, folder)
+    if eval_name is None or eval_name.lower() in TEST_NAMES:
+        eval_name = _split_called(VALIDATION_NAMES, shards, folder) or eval_name
+    eval_name = eval_name or _split_called(TEST_NAMES, shards, folder)
+    if train_name is None and not settings.train:
+        if eval_name is None and len(shards) > 1:
+            raise UsageError(f"{folder} has the splits {', '.join(shards)}; choose with --train_data and --eval_data")
+        # With nothing else to train on, an evaluation split is data without a split.
+        train_name = eval_name or next(iter(shards))
+        eval_name = None
+
+    named_train, named_eval = split_files(settings.model_copy(update={"dir": None}), is_data, "text file of this task")
+    train = named_train or without_evaluation_files(shards[str(train_name)], settings)
+    if named_eval or eval_name is None:
+        return SplitFiles(train, named_eval)
+    evaluation = [path for path in shards[eval_name] if path not in named_train]
+    return SplitFiles(train, evaluation, eval_is_test=bool(evaluation) and split_word(eval_name) in TEST_NAMES)
+
+
+def _split_called(words: Sequence[str], names: Iterable[str], folder: Path) -> str | None:
+    """The split whose name has one of `words` in it, as `train_sft` has. Of MNLI's two, the matched one is usual."""
+    found = [name for name in names if split_word(name) in words and not name.endswith("mismatched")]
+    if len(found) > 1:
+        raise UsageError(f"{folder} has the splits {', '.join(found)}; choose with --train_data and --eval_data")
+    return found[0] if found else None
+
+
+def refuse_labels_file(settings: TextData, task: str) -> None:
+    """Refuse `data.labels` in a task that has no classes."""
+    if settings.labels and not settings.earlier_rules:
+        raise UsageError(f"--labels (data.labels) names classes, and {task} has none; leave it out")
+
+
+def skipped_in(*splits: TokenRows | None) -> Skipped:
+    """Add up what was left out of the splits, or cut."""
+    return sum((split.skipped for split in splits if split is not None), collections.Counter())
 
 
 @dataclass(frozen=True)
@@ -103,7 +188,7 @@ class TextCache:
             say(f"learning a vocabulary of up to {self.settings.vocab_size:,} pieces")
             train_tokenizer(read_texts(paths), self.settings.vocab_size).save(folder)
 
-        folder = cached_folder(self.folder, f"vocabulary-1-{self._key(paths)}", learn)
+        folder = cached_folder(self.folder, f"vocabulary-2-{self._key(paths)}", learn)
         tokenizer = load_tokenizer(folder)
         if tokenizer is None:
             raise UsageError(f"the cached vocabulary in {folder} is damaged; delete that folder")
@@ -112,15 +197,15 @@ class TextCache:
     def token_rows(
         self,
         paths: list[Path],
-        make_rows: Callable[[list[Path]], Iterable[Row]],
+        make_rows: Callable[[list[Path], Skipped], Iterable[Row]],
         tokenizer: Tokenizer,
         depends_on: tuple[object, ...] = (),
     ) -> TokenRows | None:
-        """Return the rows of `make_rows(paths)`, or None if there are no paths.
+        """Return the rows of `make_rows(paths, skipped)`, or None if there are no paths.
 
         Args:
             paths: The files of one split.
-            make_rows: Reads and tokenizes them.
+            make_rows: Reads and tokenizes them, and counts what it leaves out or cuts.
             tokenizer: The tokenizer that it uses.
             depends_on: Whatever else the rows depend on, besides the files and the recipe's `data`.
         """

@@ -21,6 +21,7 @@ from tf_examples.tasks.predictor import Serving
 from tf_examples.tasks.shared.text.config import EncoderRecipe
 from tf_examples.tasks.shared.text.data import TextMetadata
 from tf_examples.tasks.shared.text.find_tokenizer import with_converted_weights
+from tf_examples.tasks.shared.text.lengths import with_encoder_limit
 
 ENCODER_INPUTS = (names.TOKEN_IDS, names.MASK, names.TOKEN_TYPES)
 
@@ -39,11 +40,11 @@ class EncoderData(TaskData[MetadataT]):
 
 
 def complete_encoder_recipe(recipe: EncoderRecipeT, context: Context) -> EncoderRecipeT:
-    """Convert Google's BERT bundle, and let a student that starts from scratch use its teacher's tokenizer."""
+    """Convert Google's BERT bundle, settle the length, and give a student from scratch its teacher's tokenizer."""
     teacher = recipe.distillation.teacher
     if teacher and not recipe.data.tokenizer and not recipe.model.weights:
         recipe = recipe.with_changes({"data.tokenizer": teacher})
-    return with_converted_weights(recipe, context)
+    return with_encoder_limit(with_converted_weights(recipe, context))
 
 
 def encoder_arguments(recipe: EncoderRecipe, metadata: TextMetadata) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def encoder_arguments(recipe: EncoderRecipe, metadata: TextMetadata) -> dict[str
 def check_encoder(model: keras.Model, recipe: EncoderRecipe, tokenizer: Tokenizer) -> None:
     """Refuse a model that has too few positions or tokens for the data."""
     embeddings = model.get_layer(names.EMBEDDINGS)
-    max_length = recipe.data.max_length
+    max_length = recipe.data.length_limit
     if max_length > embeddings.max_length:
         raise UsageError(f"data.max_length={max_length}, but the model has {embeddings.max_length} positions")
     if tokenizer.size > embeddings.vocab_size:

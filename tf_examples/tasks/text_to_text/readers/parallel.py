@@ -11,9 +11,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tf_examples.data.lines import plain_suffix, read_lines
+from tf_examples.data.text.rows import Skipped
 from tf_examples.errors import UsageError
 from tf_examples.tasks.text_to_text.config import PairData
-from tf_examples.tasks.text_to_text.readers.pairs import Pair, PairOptions
+from tf_examples.tasks.text_to_text.readers.pairs import ONE_SIDE_EMPTY, Pair, PairOptions
 
 _DEFAULT_SOURCE = "en"
 _DEFAULT_TARGET = "de"
@@ -28,15 +29,17 @@ def is_source_file(path: Path, settings: PairData) -> bool:
 def read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
     """Yield the pairs of the source files `paths`. Without targets every line is one, even an empty line."""
     if options.with_targets:
-        texts = read_parallel(paths, options.settings.target or _DEFAULT_TARGET)
+        texts = read_parallel(paths, options.settings.target or _DEFAULT_TARGET, options.skipped)
     else:
         texts = _sources_alone(paths)
     for number, (source, target) in enumerate(texts):
         yield Pair(source, [target], group=number)
 
 
-def read_parallel(source_files: Sequence[Path], target_language: str) -> Iterator[tuple[str, str]]:
-    """Yield each sentence with its translation. A pair with an empty side is passed over."""
+def read_parallel(
+    source_files: Sequence[Path], target_language: str, skipped: Skipped | None = None
+) -> Iterator[tuple[str, str]]:
+    """Yield each sentence with its translation. A pair with an empty side is passed over, and counted."""
     for source_file in source_files:
         target_file = _target_file(source_file, target_language)
         for source, target in itertools.zip_longest(_stripped_lines(source_file), _stripped_lines(target_file)):
@@ -48,6 +51,8 @@ def read_parallel(source_files: Sequence[Path], target_language: str) -> Iterato
                     f"{source_file} has {_count_lines(source_file):,} lines and {target_file} has "
                     f"{_count_lines(target_file):,}; they should be equal"
                 )
+            elif (source or target) and skipped is not None:
+                skipped[ONE_SIDE_EMPTY] += 1
 
 
 def _sources_alone(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:

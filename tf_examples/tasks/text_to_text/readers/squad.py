@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tf_examples.data.readers import Reader
-from tf_examples.data.text.squad import Question, is_squad_file, read_squad
+from tf_examples.data.text.squad import Question, read_squad
 from tf_examples.tasks.text_to_text.readers.pairs import Pair, PairOptions
 
 
@@ -15,9 +15,14 @@ def question_prompt(question: Question) -> str:
     return f"answer_me: {question.text} context: {question.context}"
 
 
-def _read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
-    for question in read_squad(paths, options.settings.skip_bad):
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def read_question_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
+    """Yield a pair for each question."""
+    for question in read_squad(paths, options.settings.skip_bad, options.skipped):
         yield Pair(question_prompt(question), question.answers or [""], group=question.article)
 
 
-READER = Reader(recognizes=is_squad_file, read=_read_pairs)
+READER = Reader(recognizes=_is_json, read=read_question_pairs)

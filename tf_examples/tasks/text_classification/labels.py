@@ -1,0 +1,179 @@
+"""Finds what kind of labels a table of texts has, and turns each into numbers."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tf_examples.data.classification.labelled import names_by_index
+from tf_examples.data.classification.labels_file import read_labels
+from tf_examples.data.spelling import spelling_key, tidy_spelling
+from tf_examples.data.tables.schema import MAX_CLASSES, class_name
+from tf_examples.data.text.labelled import Label, LabelledText, declared_classes, read_labelled
+from tf_examples.data.text.rows import Skipped
+from tf_examples.errors import UsageError, suggest
+from tf_examples.models.convert.locate import locate
+from tf_examples.models.convert.tensors import read_settings
+from tf_examples.tasks.text_classification.config import LabelledTextData, TextClassificationRecipe
+
+# Token rows hold whole numbers, so a score is stored in these units.
+SCORE_UNIT = 1e-4
+
+# Labels are scores if they are numbers, not all whole, and there are more different ones than this.
+_MAX_NUMERIC_CLASSES = 20
+_NUMBER = re.compile(r"-?\d{1,5}([.,]\d+)?(e-\d+)?")
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What the labels of the data mean.
+
+    Attributes:
+        names: The classes, in the order of their indices. There are none where the labels are scores.
+        multi_label: Whether a text has any number of them, and not exactly one.
+    """
+
+    names: list[str]
+    multi_label: bool = False
+
+    def encode(self, example: LabelledText) -> int | list[int]:
+        """Return an example's score in `SCORE_UNIT`s, its class's index, or the indices of its several classes."""
+        label = example.label
+        location = f"{example.path}, line {example.line}"
+        labels = _as_tuple(label)
+        if self.multi_label and _are_flags(label) and len(labels) == len(self.names) and self._takes_flags(labels):
+            return [index for index, flag in enumerate(labels) if _FLAGS[_key(flag)]]
+        if self.multi_label:
+            return sorted({self._index(name, location) for name in labels})
+        if len(labels) != 1:
+            raise UsageError(f"{location}: there are {len(labels)} labels, but the model gives each text exactly one")
+        if self.names:
+            return self._index(labels[0], location)
+        try:
+            return round(float(labels[0].replace(",", ".")) / SCORE_UNIT)
+        except (ValueError, OverflowError):
+            raise UsageError(f"{location}: unknown label {labels[0]!r}; expected a number") from None
+
+    def _takes_flags(self, labels: tuple[str, ...]) -> bool:
+        """With two classes, [0, 1] could also list them both. Classes that were found from flags say so by name."""
+        return len(labels) > 2 or self.names != ["0", "1"]
+
+    def _index(self, label: str, location: str) -> int:
+        for spelling in (class_name(label).casefold(), _key(label)):
+            if spelling in self._indices:
+                return self._indices[spelling]
+        raise UsageError(f"{location}: unknown label {label!r}; {suggest(label, self.names)}")
+
+    @functools.cached_property
+    def _indices(self) -> dict[str, int]:
+        """A label is a class's name in any spelling. It may also be its index, unless the names are numbers too."""
+        indices = {}
+        if not all(name.lstrip("+-").isdecimal() for name in self.names):
+            indices = {str(index): index for index in range(len(self.names))}
+        indices |= {_key(name): index for index, name in enumerate(self.names)}
+        return indices | {name.casefold(): index for index, name in enumerate(self.names)}
+
+
+def read_examples(
+    settings: LabelledTextData, paths: list[Path], skipped: Skipped | None = None
+) -> Iterator[LabelledText]:
+    """Read the labelled texts of one split."""
+    return read_labelled(paths, settings.text, settings.label, skipped, verbatim=settings.earlier_rules)
+
+
+def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: bool) -> Classes:
+    """Decide from one split's labels whether they are scores, classes or sets of classes, and name the classes."""
+    settings = recipe.data
+    survey = _survey(settings, paths)
+    if settings.labels:
+        return Classes(names_by_index(read_labels(Path(settings.labels))), survey.multi_label)
+    declared = declared_classes(paths[0], settings.text, settings.label)
+    stored = checkpoint_classes(recipe).names
+    if survey.flag_count and not declared:
+        numbered = [f"label_{index}" for index in range(survey.flag_count)]
+        return Classes(stored if len(stored) == survey.flag_count else numbered, multi_label=True)
+    labels = {_key(name): name for name in declared} or survey.spellings
+    if not (survey.multi_label or declared) and _are_scores(list(labels)):
+        return Classes([])
+
+    # A fine-tuned checkpoint keeps its own order, for labels that are its names or its indices.
+    stored_spellings = {_key(name) for name in stored} | {str(index) for index in range(len(stored))}
+    if labels and stored_spellings.issuperset(labels) and (len(labels) == len(stored) or not training):
+        return Classes(stored, survey.multi_label)
+
+    if not labels:
+        raise UsageError(f"{paths[0]} has no labels; see data.label")
+    if len(labels) < 2 and not survey.multi_label:
+        raise UsageError(f"{paths[0]} has only one label; see data.label")
+    return Classes(declared or sorted(labels.values(), key=_class_order), survey.multi_label)
+
+
+def checkpoint_classes(recipe: TextClassificationRecipe) -> Classes:
+    """Return the classes that a Hugging Face checkpoint in `--weights` was fine-tuned on. There may be none."""
+    config = read_settings(locate(recipe.model.weights)) if recipe.model.weights else {}
+    by_index = config.get("id2label", {})
+    names = [str(by_index.get(str(index), index)) for index in range(len(by_index))]
+    return Classes(names, multi_label=config.get("problem_type") == "multi_label_classification")
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """All the labels of a split.
+
+    Attributes:
+        spellings: The first spelling of each label, by what all its spellings have in common.
+        multi_label: Whether some text has no label, or several.
+        flag_count: If each text has a 0 or a 1 for every class, the number of classes. Otherwise 0.
+    """
+
+    spellings: dict[str, str]
+    multi_label: bool
+    flag_count: int
+
+
+def _survey(settings: LabelledTextData, paths: list[Path]) -> _Survey:
+    spellings: dict[str, str] = {}
+    sizes = set()
+    all_flags = True
+    for example in read_examples(settings, paths):
+        labels = _as_tuple(example.label)
+        sizes.add(len(labels))
+        all_flags = all_flags and _are_flags(example.label)
+        for name in map(class_name, labels):
+            if settings.earlier_rules:
+                spellings.setdefault(name.casefold(), name)
+            else:
+                spellings.setdefault(_key(name), tidy_spelling(name))
+        if len(spellings) > MAX_CLASSES:
+            raise UsageError(f"{example.path} has over {MAX_CLASSES:,} different labels; see data.label")
+    flag_count = max(sizes) if all_flags and len(sizes) == 1 else 0
+    return _Survey(spellings, multi_label=bool(sizes - {1}), flag_count=flag_count)
+
+
+def _key(label: str) -> str:
+    """What a label's spellings have in common, in any letter case and any Unicode form."""
+    return spelling_key(class_name(label))
+
+
+def _as_tuple(label: Label) -> tuple[str, ...]:
+    return (label,) if isinstance(label, str) else label
+
+
+def _are_flags(label: Label) -> bool:
+    return isinstance(label, tuple) and len(label) > 1 and all(_key(item) in _FLAGS for item in label)
+
+
+def _are_scores(labels: list[str]) -> bool:
+    are_numbers = all(_NUMBER.fullmatch(label) for label in labels)
+    are_indices = all(label.isdecimal() for label in labels)
+    return len(labels) > _MAX_NUMERIC_CLASSES and are_numbers and not are_indices
+
+
+def _class_order(name: str) -> tuple[int, str]:
+    """Words sort alphabetically. Whole numbers follow them, with 9 before 10."""
+    digits = len(name) if name.isdecimal() else 0
+    return digits, name
