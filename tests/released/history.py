@@ -7,6 +7,8 @@ from pathlib import Path
 RELEASED = "dd7b332"
 HERE = Path(__file__).absolute().parent
 GOLDEN = HERE / "golden.json"
+# What stored runs score, and how they go on, where a fault in the making of their examples has been corrected since.
+CORRECTED = HERE / "corrected.json"
 ARCHIVES = HERE / "archives"
 
 

@@ -4,6 +4,8 @@
 
 An archive holds `run/` as training left it, and what the same code then did with that run: `outputs.npz` from
 `model.keras`, `predictions/` from `predict`, and `resumed.json` from training on.
+
+With --corrected the archives stay as they are, and corrected.json gets what that commit's code makes of them.
 """
 
 import argparse
@@ -42,17 +44,30 @@ def store_run(case):
             archive.add(path, path.name, filter=without_owner)
 
 
-def store_curve(name, outcome):
+def corrected_results(case):
+    """Score the checkpoints of the released code's run, and train on."""
+    from released import cases
+
+    import tf_examples
+
+    history.unpack_run(case.name, "stored")
+    results = [tf_examples.evaluate(model_dir="stored/run", checkpoint=which) for which in ("best", "last")]
+    evaluations = [{"step": result["step"], **result["metrics"]} for result in results]
+    return {"evaluations": evaluations, "resumed": cases.resume(case, "stored/run")}
+
+
+def store_line(path, name, outcome):
     """One case a line, so that a diff shows which cases changed."""
-    golden = json.loads(history.GOLDEN.read_text()) if history.GOLDEN.exists() else {}
+    golden = json.loads(path.read_text()) if path.exists() else {}
     golden[name] = outcome
     lines = [f"{json.dumps(key)}: {json.dumps(golden[key])}" for key in sorted(golden)]
-    history.GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--commit", default=history.RELEASED)
+    parser.add_argument("--corrected", action="store_true", help="The commit corrects the examples of these cases.")
     parser.add_argument("names", nargs="*", default=[""], help="Record the cases whose name holds one of these.")
     arguments = parser.parse_args()
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
@@ -66,8 +81,10 @@ def main():
         for case in cases.CASES:
             if any(name in case.name for name in arguments.names):
                 os.chdir(tempfile.mkdtemp(dir=scratch))
-                store_curve(case.name, cases.train(case, "run"))
-                if case.stored:
+                store_line(history.GOLDEN, case.name, cases.train(case, "run"))
+                if case.stored and arguments.corrected:
+                    store_line(history.CORRECTED, case.name, corrected_results(case))
+                elif case.stored:
                     store_run(case)
                 print(f"recorded {case.name}", flush=True)
 

@@ -35,6 +35,7 @@ USUAL = {
     "engine-ema",
 }
 STORED = [case for case in cases.CASES if case.stored]
+CORRECTED = json.loads(history.CORRECTED.read_text())
 
 
 def each_of(chosen):
@@ -66,8 +67,15 @@ def evaluate(case, **flags):
     return tf_examples.evaluate(case.model, data=case.data, model_dir="run", **flags)
 
 
-def assert_scores_as_stored(result):
+def stored_evaluations(case):
+    records = CORRECTED[case.name]["evaluations"] if case.name in CORRECTED else cases.logged("run", "eval")
+    return {record["step"]: {name: record[name] for name in record if name != "step"} for record in records}
+
+
+def assert_scores_as_stored(result, case):
     stored = read_json("run/result.json")
+    if case.name in CORRECTED:
+        stored["metrics"] = stored_evaluations(case)[cases.STEPS]
     assert result["examples"] == stored["examples"]
     comparison.assert_same_metrics(result["metrics"], stored["metrics"], FORWARD)
 
@@ -76,7 +84,7 @@ def assert_scores_as_stored(result):
 def test_evaluate(case):
     result = evaluate(case)
     assert result["step"] == cases.STEPS
-    assert_scores_as_stored(result)
+    assert_scores_as_stored(result, case)
 
 
 @each_of(STORED)
@@ -85,8 +93,7 @@ def test_checkpoint(case, checkpoint):
     Path("run/model.weights.h5").unlink()
     result = evaluate(case, checkpoint=checkpoint)
     assert result["step"] == (best_step() if checkpoint == "best" else cases.STEPS)
-    evaluations = {record.pop("step"): record for record in cases.logged("run", "eval")}
-    comparison.assert_same_metrics(result["metrics"], evaluations[result["step"]], FORWARD)
+    comparison.assert_same_metrics(result["metrics"], stored_evaluations(case)[result["step"]], FORWARD)
 
 
 @each_of(STORED)
@@ -98,12 +105,13 @@ def test_model_file(case):
 
 @each_of(STORED)
 def test_resume(case):
-    comparison.assert_same_outcome(cases.resume(case, "run"), read_json("resumed.json"), case)
+    expected = CORRECTED[case.name]["resumed"] if case.name in CORRECTED else read_json("resumed.json")
+    comparison.assert_same_outcome(cases.resume(case, "run"), expected, case)
 
 
 @each_of(STORED)
 def test_as_weights(case):
-    assert_scores_as_stored(tf_examples.evaluate(case.model, **case.flags(weights="run")))
+    assert_scores_as_stored(tf_examples.evaluate(case.model, **case.flags(weights="run")), case)
 
 
 @each_of(case for case in STORED if case.inputs)

@@ -16,6 +16,7 @@ from tf_examples.data.text.tokenizer import Tokenizer
 from tf_examples.models.language import names
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
 from tf_examples.tasks.pretraining.readers.corpus import STORED_MLM_LABELS, STORED_PAIR_LABELS
+from tf_examples.tasks.pretraining.sentence_pairs import Pair, PairMaker
 from tf_examples.tasks.shared.text.data import TextPipeline
 from tf_examples.tasks.shared.text.encoder import ENCODER_INPUTS
 
@@ -28,7 +29,6 @@ PAIR_LABELS = "pair_labels"
 NO_LABEL = -1
 
 _LABEL_KEYS = (names.MASKED_POSITIONS, MLM_LABELS, names.SEQUENCE_STARTS, PAIR_LABELS)
-_ALTERED_PAIR_SHARE = 0.5
 
 
 class _Masked(NamedTuple):
@@ -45,18 +45,21 @@ class MaskingPipeline(TextPipeline):
         self.settings = recipe.data
         self.pairs = recipe.pairs
         self.tokenizer = tokenizer
+        self._pair_makers: dict[str, PairMaker] = {}
 
     def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
         return (*ENCODER_INPUTS, *_LABEL_KEYS, names.UNIFORM_DRAWS)
 
     def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
         rows = source.fetch(indices)
-        # In next-sentence prediction, a random other row supplies the parts that do not follow.
-        partners = source.fetch(seeds[:, 0] % len(source)) if self.pairs == "next_sentence" else rows
-        examples = [
-            self._make_example(_unpadded(rows, number), _unpadded(partners, number), np.random.default_rng(seed))
-            for number, seed in enumerate(seeds)
-        ]
+        examples = []
+        for number, seed in enumerate(seeds):
+            random = np.random.default_rng(seed)
+            if self.pairs == "none" or STORED_PAIR_LABELS in rows:
+                row = _unpadded(rows, number)
+            else:
+                row = self._joined(self._pair_maker(source).pairs_of(indices[number], random))
+            examples.append(self._make_example(row, random))
 
         batch = {}
         length = rows[names.MASK].shape[1]
@@ -69,10 +72,13 @@ class MaskingPipeline(TextPipeline):
         batch[names.UNIFORM_DRAWS] = np.array(draws)
         return batch
 
-    def _make_example(self, row: Arrays, partner: Arrays, random: np.random.Generator) -> Arrays:
+    def _pair_maker(self, source: Source) -> PairMaker:
+        if source.fingerprint not in self._pair_makers:
+            self._pair_makers[source.fingerprint] = PairMaker(source, self.tokenizer, self.pairs)
+        return self._pair_makers[source.fingerprint]
+
+    def _make_example(self, row: Arrays, random: np.random.Generator) -> Arrays:
         stored_mlm_labels = row.get(STORED_MLM_LABELS)
-        if self.pairs != "none" and STORED_PAIR_LABELS not in row:
-            row = self._with_altered_pairs(row, partner, random)
         pair_labels = row.get(STORED_PAIR_LABELS, np.zeros(0, int))
         sequence_starts = np.flatnonzero(pair_labels)
 
@@ -91,27 +97,14 @@ class MaskingPipeline(TextPipeline):
             PAIR_LABELS: pair_labels[sequence_starts] - 1,
         }
 
-    def _with_altered_pairs(self, row: Arrays, partner: Arrays, random: np.random.Generator) -> Arrays:
-        """Give half of the row's sequences another text as their second part, or swap their two parts."""
-        stored_ids = row[names.TOKEN_IDS]
-        is_text = self._is_text(stored_ids)
+    def _joined(self, pairs: list[Pair]) -> Arrays:
+        """Pack pairs into a row again, with their labels."""
         token_ids: list[int] = []
         token_types: list[int] = []
         mask: list[int] = []
         labels: list[int] = []
-        for number in np.unique(row[names.MASK]):
-            in_sequence = is_text & (row[names.MASK] == number)
-            first = stored_ids[in_sequence & (row[names.TOKEN_TYPES] == 0)].tolist()
-            second = stored_ids[in_sequence & (row[names.TOKEN_TYPES] == 1)].tolist()
-            is_altered = random.random() < _ALTERED_PAIR_SHARE
-            if not is_altered:
-                joined = self.tokenizer.join(first, second)
-            elif self.pairs == "sentence_order":
-                joined = self.tokenizer.join(second, first)
-            else:
-                partner_ids = partner[names.TOKEN_IDS]
-                other_text = partner_ids[self._is_text(partner_ids)]
-                joined = self.tokenizer.join(first, other_text[-len(second) :].tolist())
+        for number, (first, second, is_altered) in enumerate(pairs, 1):
+            joined = self.tokenizer.join(first.tolist(), second.tolist())
             length = len(joined.token_ids)
             token_ids += joined.token_ids
             token_types += joined.token_types
