@@ -7,7 +7,7 @@ none depends on an earlier call having left something behind.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -76,6 +76,10 @@ class TaskData(Generic[MetadataT]):
     metadata: MetadataT
     skipped: Mapping[str, int] = field(default_factory=dict, kw_only=True)
     eval_is_test: bool = field(default=False, kw_only=True)
+
+    def scoring_part_of_train(self, part: Source) -> TaskData[MetadataT]:
+        """Return the same data with a part of the training split in the place of `eval`."""
+        return replace(self, eval=part)
 
 
 @dataclass(frozen=True)

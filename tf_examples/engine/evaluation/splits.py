@@ -43,6 +43,6 @@ def create_evaluators(trainer: Trainer, keras_metrics: KerasMetrics) -> Evaluato
         # A run of format 1 has no part to choose on, and goes on as it was set up.
         chooses_anyway = bool(trainer.recipe.patience or trainer.recipe.best_metric)
         return Evaluators(final, final, may_choose=chooses_anyway or not loaded.data.eval_is_test)
-    on_selection = dataclasses.replace(loaded, data=dataclasses.replace(loaded.data, eval=loaded.selection_split))
+    on_selection = dataclasses.replace(loaded, data=loaded.data.scoring_part_of_train(loaded.selection_split))
     built = runtime.together(lambda: build_for_other_split(on_selection, trainer.model, runtime))
     return Evaluators(evaluator_of(built, loaded.selection_split), final, may_choose=True)

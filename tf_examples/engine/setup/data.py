@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from tf_examples.config.families import family_named
@@ -251,6 +252,6 @@ def _as_it_was(source: Source | Stream | None, record: DataRecord) -> Source | S
     if not isinstance(source, Columns) or description is None or len(source) <= described_size(description):
         return source
     size = described_size(description)
-    first_rows = Columns({key: column[:size] for key, column in source.columns.items()})
-    first_rows.groups = None if source.groups is None else source.groups[:size]
+    first_rows = source.select(np.arange(size))
+    first_rows.fingerprint = Columns({key: column[:size] for key, column in source.columns.items()}).fingerprint
     return first_rows
