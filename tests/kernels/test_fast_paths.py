@@ -13,7 +13,7 @@ import tf_examples
 from tf_examples.engine.step import trainer
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
-from tf_examples.kernels.overrides import fast_path_in_use
+from tf_examples.kernels.overrides import fast_path_in_use, only_weight_gradients
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
 from tf_examples.models.layers.attention import Attention, Nonlinearity
@@ -160,8 +160,9 @@ def test_batch_norm_takes_over_the_relu_and_the_shortcut(activation, shortcut):
     y = keras.layers.BatchNormalization(gamma_initializer=keras.initializers.Constant(4))(x)
     model = keras.Model(x, keras.layers.Activation(activation)(keras.layers.Add()([x, y]) if shortcut else y))
     values = np.random.default_rng(0).normal(size=(7, 5, 19)).astype("float32")
-    assert_same_with_fast_path(model, values, "ReLU inside batch norm", 2e-4, second_order=True)
-    graph = tf.function(lambda: model(values, training=True)).get_concrete_function().graph
+    with only_weight_gradients():
+        assert_same_with_fast_path(model, values, "ReLU inside batch norm", 2e-4, second_order=True)
+        graph = tf.function(lambda: model(values, training=True)).get_concrete_function().graph
     assert not {"Relu", "Relu6"} & {op.type for op in graph.get_operations()}
 
 

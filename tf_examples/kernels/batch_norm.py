@@ -17,7 +17,7 @@ import tensorflow as tf
 from tf_examples.kernels import native
 from tf_examples.kernels.derivatives import second_gradients
 from tf_examples.kernels.native import Ops, Target
-from tf_examples.kernels.overrides import FastPath, plain_call
+from tf_examples.kernels.overrides import FastPath, plain_call, takes_only_weight_gradients
 from tf_examples.models.layers.normalization import InstanceNorm
 
 # The op `ExamplesNormalize` clips its outputs to 0..cap, unless the cap is 0.
@@ -54,7 +54,7 @@ def fast_batch_norm(layer: keras.layers.BatchNormalization, target: Target) -> F
         return None
     ops = native.load("convnet", target)
     if ops:
-        return _batch_norm_path("native batch norm", layer, functools.partial(_normalize_natively, ops))
+        return _batch_norm_path("native batch norm", layer, functools.partial(_normalize_any_batch, ops))
     if rank == 4:
         return _batch_norm_path("fused batch norm", layer, _normalize_with_tensorflow)
     return None
@@ -72,6 +72,20 @@ def _batch_norm_path(
         return tf.cast(normalized.outputs, layer.compute_dtype)
 
     return FastPath(name, call)
+
+
+def _normalize_any_batch(ops: Ops, x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> _Normalized:
+    """The native ops refuse an empty batch. Where the batch's size is not known yet, the graph has to look."""
+    x = tf.cast(x, tf.float32)
+    natively = functools.partial(_normalize_natively, ops, x, scale, offset, epsilon)
+    if x.shape.is_fully_defined() or takes_only_weight_gradients():
+        return natively()
+
+    def plainly() -> _Normalized:
+        mean, variance = tf.nn.moments(x, list(range(x.shape.rank - 1)))
+        return _Normalized(tf.nn.batch_normalization(x, mean, variance, offset, scale, epsilon), mean, variance)
+
+    return tf.cond(tf.size(x, tf.int64) > 0, natively, plainly)
 
 
 def _normalize_natively(ops: Ops, x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor, epsilon: float) -> _Normalized:
@@ -114,6 +128,7 @@ def fast_activation(layer: keras.layers.Activation, target: Target) -> FastPath 
 
     While a graph is traced, the path looks at the ops that made its input. If it finds `batch_norm(x)` or
     `batch_norm(x) + shortcut`, it computes all of that again in one op. TensorFlow prunes the unused first version.
+    No gradient then arrives at the batch norm's output, so this is done only inside `only_weight_gradients`.
     """
     cap = _RELU_CAPS.get(layer.activation)
     if cap is None:
@@ -123,6 +138,8 @@ def fast_activation(layer: keras.layers.Activation, target: Target) -> FastPath 
         return None
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
+        if not takes_only_weight_gradients():
+            return plain_call(layer)(inputs)
         found = _find_batch_norm(inputs, allow_shortcut=cap == math.inf)
         if found is None:
             return plain_call(layer)(inputs)

@@ -28,6 +28,7 @@ from tf_examples import private_apis
 Call = Callable[..., Any]
 
 _wants_portable_graph = contextvars.ContextVar("wants_portable_graph", default=False)
+_takes_only_weight_gradients = contextvars.ContextVar("takes_only_weight_gradients", default=False)
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class _Overrides:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if self.replacement and self.replacement.applies():
             return self.replacement.call(*arguments, **keywords)
-        if self.fast_path and not _graph_must_be_portable():
+        if self.fast_path and not _graph_must_be_portable() and not _is_empty_batch(arguments):
             return self.fast_path.call(*arguments, **keywords)
         return self.plain(*arguments, **keywords)
 
@@ -114,6 +115,25 @@ def without_fast_paths() -> Iterator[None]:
         _wants_portable_graph.reset(token)
 
 
+@contextlib.contextmanager
+def only_weight_gradients() -> Iterator[None]:
+    """Return a context for the forward pass of the engine's training step.
+
+    It promises that one tape records the whole pass, that only the weights' gradients are taken, and that the batch is
+    not empty. A fast path may then go round the outputs of earlier layers, at which no gradient would arrive any more.
+    """
+    token = _takes_only_weight_gradients.set(True)
+    try:
+        yield
+    finally:
+        _takes_only_weight_gradients.reset(token)
+
+
+def takes_only_weight_gradients() -> bool:
+    """Return whether the caller is inside `only_weight_gradients`."""
+    return _takes_only_weight_gradients.get()
+
+
 def keep_exports_plain(model: keras.Model) -> None:
     """Make `model.export` trace no fast path.
 
@@ -131,6 +151,13 @@ def _overrides_of(layer: keras.Layer) -> _Overrides:
     if not isinstance(layer.call, _Overrides):
         layer.call = _Overrides(layer)
     return layer.call
+
+
+def _is_empty_batch(arguments: tuple[Any, ...]) -> bool:
+    if not (arguments and isinstance(arguments[0], tf.Tensor)):
+        return False
+    shape = arguments[0].shape
+    return shape.rank is not None and 0 in shape.as_list()
 
 
 def _graph_must_be_portable() -> bool:

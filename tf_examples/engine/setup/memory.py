@@ -18,6 +18,7 @@ from tf_examples.engine.feed import one_example
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.model import BuiltModel
 from tf_examples.errors import RunError
+from tf_examples.kernels.overrides import only_weight_gradients
 from tf_examples.private_apis import session_config
 from tf_examples.tasks.base import Batch, Objective
 
@@ -57,7 +58,7 @@ def _activation_bytes(model: keras.Model, objective: Objective, batch: Batch) ->
 
     def step() -> None:
         constants = {key: tf.constant(value.numpy()) for key, value in batch.items()}
-        with tf.GradientTape() as tape, keras.StatelessScope(collect_losses=True):
+        with tf.GradientTape() as tape, keras.StatelessScope(collect_losses=True), only_weight_gradients():
             losses = objective.losses(model, constants, True)
         forward_ops.update(tf.compat.v1.get_default_graph().get_operations())
         tape.gradient(list(losses.values()), [variable.value for variable in model.trainable_variables])

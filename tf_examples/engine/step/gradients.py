@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from tf_examples.engine.sync_batch_norm import contributing
+from tf_examples.kernels.overrides import only_weight_gradients
 from tf_examples.models.layers.additive_state import AdditiveStateLayer
 from tf_examples.private_apis import all_layers, set_global_seed_generator
 from tf_examples.tasks.base import Batch, Objective, Part
@@ -90,7 +91,7 @@ class GradientFunction:
 
         set_global_seed_generator(self._shared_generator)
         try:
-            with tf.GradientTape(persistent=len(self._variables_by_terms) > 1) as tape:
+            with tf.GradientTape(persistent=len(self._variables_by_terms) > 1) as tape, only_weight_gradients():
                 # The scope records what layers assign, and leaves the variables as they are.
                 with keras.StatelessScope(seeded_states, collect_losses=True) as scope, contributing(has_real_rows):
                     loss_sums = self._objective.losses(self._model, batch, True)
