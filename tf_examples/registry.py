@@ -155,6 +155,7 @@ READERS.add("unpaired_folders", "tasks.image_translation.readers.folders:READER"
 # Tables.
 READERS.add("tfrecord_table", "data.tables.readers.records:READER", kind="table")
 READERS.add("parquet_table", "data.tables.readers.parquet:READER", kind="table")
+READERS.add("arrow_table", "data.tables.readers.arrow:READER", kind="table")
 READERS.add("csv_table", "data.tables.readers.delimited:READER", kind="table")
 
 # Text.

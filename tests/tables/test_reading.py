@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ def read(path, **fields):
     settings = TableData(**fields)
     table = table_of_files([Path(path)], ColumnHints(settings.columns, LABEL_NAMES))
     schema = learn_schema(table, settings, classify=True)
-    (arrays,) = encoded_examples(table, schema, settings.decimal)
+    (arrays,) = encoded_examples(table, schema, settings.decimal, Counter())
     return schema, arrays
 
 
@@ -84,7 +85,8 @@ def test_kinds_can_be_overridden_and_many_values_are_hashed():
     [
         ("", "table.csv is empty"),
         (CLEAN + "3,Bo", "line 6: 2 fields, not 3"),
-        (CLEAN + "3,Bonn,\n", "line 6: the label label is missing"),
+        ("size,label\n1,\n2,\n", "the label label is missing in every row"),
+        ("size,label\n$1,a\n2 €,b\n", "size has amounts in both"),
         (CLEAN + "1,a,no\n2,a,no\n3O,a,no\n", "line 8: '3O' in size is not a finite number"),
         ("size;label\n1,200;a\n3;b\n", "line 2: 1,200 in size could be a fraction or thousands"),
         ("size,Size,label\n1,2,a\n", "two columns called size"),

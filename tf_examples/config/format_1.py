@@ -31,6 +31,9 @@ for _task in ("text_classification", "question_answering", "pretraining", "text_
     _BY_TASK[_task] = {"data.earlier_rules": True}
 
 # Tables.
+_BY_TASK["table_classification"] = {"data.tidy": False}
+_BY_TASK["table_regression"] = {"data.tidy": False}
+_BY_TASK["click_prediction"] = {"data.tidy": False}
 
 
 def with_format_1_behaviour(tree: Tree) -> Tree:

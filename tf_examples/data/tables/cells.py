@@ -3,28 +3,23 @@
 from __future__ import annotations
 
 import math
-import re
-import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from tf_examples.data.delimited import MISSING
+from tf_examples.data.numbers import fitting_marks, parse_number, split_unit
 from tf_examples.data.tables.chunks import Chunk, Column, Table
 from tf_examples.errors import UsageError
 
-_DECIMAL_MARKS = ".,"
+# The reason under which a result counts them.
+INFINITE_CELLS = "infinite numbers read as missing"
+
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-_PLAIN_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,3})?")
-# By thousands mark: digits in groups of three, and perhaps a fraction.
-_GROUPED_NUMBER = {
-    ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:[^,\d]\d*)?"),
-    ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+(?:[^.\d]\d*)?"),
-}
-# Accounts write a negative number in brackets, or with the minus last.
-_ACCOUNTING_NEGATIVE = re.compile(r"^\((.+)\)$|^(.+)-$")
-_SPACE_BEFORE_THOUSANDS = re.compile(r"(?<=\d) (?=\d{3})")
-_TYPOGRAPHIC_MINUS = "\u2212"
+_WITHOUT_DIGITS = dict.fromkeys(map(ord, "0123456789"))
+# Two ways to write one currency.
+_SAME_UNIT = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£"}
 
 # A column is still numeric with this many words in it, as shares of its filled cells.
 _MAX_SHARE_OF_DISTINCT_WORDS = 0.05
@@ -51,41 +46,7 @@ def number_as_text(value: float) -> str:
     return "" if math.isnan(value) else str(value).removesuffix(".0")
 
 
-def parse_number(cell: str, decimal: str) -> float | None:
-    """Read a number as people and spreadsheets write it.
-
-    Args:
-        cell: The text, such as `1,200.5`, `1 200,5` or `(12)`.
-        decimal: The decimal mark, `.` or `,`. The other one may stand between thousands.
-
-    Returns:
-        The number, NaN for an empty cell, or None if the cell is no number with that decimal mark.
-    """
-    if not cell:
-        return math.nan
-    if decimal == "." and _PLAIN_NUMBER.fullmatch(cell):
-        return float(cell)
-
-    # This turns full-width digits and no-break spaces into plain ones.
-    cell = unicodedata.normalize("NFKC", cell)
-    cell = _ACCOUNTING_NEGATIVE.sub(r"-\1\2", cell)
-    if cell.lower().lstrip("+-") in ("inf", "infinity"):
-        return math.inf
-    cell = cell.replace(_TYPOGRAPHIC_MINUS, "-").replace("'", "")
-    cell = _SPACE_BEFORE_THOUSANDS.sub("", cell)
-
-    thousands = "," if decimal == "." else "."
-    if thousands in cell and not _GROUPED_NUMBER[thousands].fullmatch(cell):
-        return None
-    cell = cell.replace(thousands, "").replace(decimal, ".")
-    return float(cell) if _PLAIN_NUMBER.fullmatch(cell) else None
-
-
-def _fitting_marks(cell: str) -> list[str]:
-    return [mark for mark in _DECIMAL_MARKS if parse_number(cell, mark) is not None]
-
-
-def is_numeric(column: Column) -> bool:
+def is_numeric(column: Column, allow_units: bool = True) -> bool:
     """Return whether a column holds numbers.
 
     Mostly numbers is enough, so that a typing slip is reported later and does not turn them all into categories.
@@ -93,11 +54,17 @@ def is_numeric(column: Column) -> bool:
     if isinstance(column, np.ndarray):
         return True
     cells, inverse = distinct(column)
-    is_word = np.array([not _fitting_marks(cell) for cell in cells])
+    is_word = np.array([not fitting_marks(cell) for cell in cells])
+    if not allow_units:
+        is_word |= np.array([_has_unit(cell) for cell in cells])
     is_filled = np.array([bool(cell) for cell in cells])
     has_few_distinct_words = is_word.sum() <= max(1, _MAX_SHARE_OF_DISTINCT_WORDS * is_filled.sum())
     has_few_words = is_word[inverse].sum() <= _MAX_SHARE_OF_WORDS * is_filled[inverse].sum()
     return bool(has_few_distinct_words and has_few_words)
+
+
+def _has_unit(cell: str) -> bool:
+    return bool(split_unit(cell)[1])
 
 
 def decimal_mark(chunk: Chunk, names: Sequence[str]) -> str:
@@ -107,6 +74,7 @@ def decimal_mark(chunk: Chunk, names: Sequence[str]) -> str:
         UsageError: No cell decides it, and some cell could be read either way.
     """
     first_ambiguity = None
+    mark_of_prices = None
     for name in names:
         column = chunk.column(name)
         if isinstance(column, np.ndarray):
@@ -114,11 +82,16 @@ def decimal_mark(chunk: Chunk, names: Sequence[str]) -> str:
         for cell in dict.fromkeys(column):
             if "," not in cell and "." not in cell:
                 continue
-            marks = _fitting_marks(cell)
-            if len(marks) == 1:
+            marks = fitting_marks(cell)
+            if len(marks) == 1 and not _has_unit(cell):
                 return marks[0]
+            if len(marks) == 1:
+                mark_of_prices = mark_of_prices or marks[0]
+                break
             if marks and first_ambiguity is None and _may_have_decimal_comma(cell, chunk.separator):
                 first_ambiguity = f"{chunk.where(column.index(cell))}: {cell} in {name}"
+    if mark_of_prices:
+        return mark_of_prices
     if first_ambiguity:
         raise UsageError(
             f"{first_ambiguity} could be a fraction or thousands; give the mark with --set data.decimal=, or ."
@@ -144,18 +117,30 @@ def with_decimal_marks(table: Table, names: Sequence[str], decimal: str | None) 
         yield chunk, mark
 
 
-def numbers_of(chunk: Chunk, name: str, decimal: str) -> np.ndarray:
-    """Return a column as float64, with NaN for missing. A cell that is no finite number is a `UsageError`."""
+def numbers_of(chunk: Chunk, name: str, decimal: str, skipped: Counter[str] | None = None) -> np.ndarray:
+    """Return a column as float64, with NaN for missing. A cell that is no number is a `UsageError`.
+
+    Args:
+        chunk: The rows.
+        name: The column.
+        decimal: The file's decimal mark.
+        skipped: Counts the cells such as `inf`, which become missing. Without it, they are refused too.
+    """
     column = chunk.column(name)
     if isinstance(column, np.ndarray):
         values = column.astype(np.float64)
+        is_word = np.zeros(len(values), bool)
     else:
         cells, inverse = distinct(column)
-        parsed = [parse_number(cell, decimal) for cell in cells]
-        # A word becomes infinite, so that the one check below finds it too.
-        values = np.array([math.inf if value is None else value for value in parsed])[inverse]
+        parsed = _parse_cells(cells, decimal, f"{chunk.origin}: {name}")
+        is_word = np.array([value is None for value in parsed])[inverse]
+        values = np.array([math.nan if value is None else value for value in parsed])[inverse]
 
-    bad_rows = np.flatnonzero(np.abs(values) > _LARGEST_FLOAT32)
+    is_infinite = np.isinf(values)
+    if skipped is not None and is_infinite.any():
+        skipped[INFINITE_CELLS] += int(is_infinite.sum())
+        values[is_infinite] = math.nan
+    bad_rows = np.flatnonzero(is_word | (np.abs(values) > _LARGEST_FLOAT32))
     if len(bad_rows):
         row = bad_rows[0]
         raise UsageError(
@@ -163,3 +148,22 @@ def numbers_of(chunk: Chunk, name: str, decimal: str) -> np.ndarray:
             "name the column in data.categorical or data.ignore"
         )
     return values
+
+
+def _parse_cells(cells: list[str], decimal: str, subject: str) -> list[float | None]:
+    parsed = [parse_number(cell, decimal) for cell in cells]
+    # One search of all cells together is quick, and most columns have no unit.
+    if not _has_unit("\n".join(cells).translate(_WITHOUT_DIGITS)):
+        return parsed
+    found = {split_unit(cell)[1] for cell in cells if fitting_marks(cell)}
+    units = sorted({_SAME_UNIT.get(unit, unit) for unit in found if unit})
+    if len(units) > 1:
+        raise UsageError(
+            f"{subject} has amounts in both {units[0]} and {units[1]}; convert them, or name the column in data.ignore"
+        )
+    if None in parsed:
+        # Prices are often written as in their own country, whatever the file's other numbers are like.
+        with_other_mark = [parse_number(cell, "," if decimal == "." else ".") for cell in cells]
+        if None not in with_other_mark:
+            return with_other_mark
+    return parsed

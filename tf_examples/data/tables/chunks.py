@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,7 @@ class Chunk:
         row_numbers: The number by which messages and predictions name each row.
         unit: What those numbers count, such as `line` or `row`.
         separator: The character between cells, if the rows are from a text file.
+        skipped: How many rows the reader left out, by reason.
     """
 
     columns: dict[str, Column]
@@ -34,6 +35,7 @@ class Chunk:
     row_numbers: Sequence[int]
     unit: str = "row"
     separator: str = ""
+    skipped: Mapping[str, int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -43,6 +45,13 @@ class Chunk:
         if name not in self.columns:
             raise UsageError(f"{self.origin} has no column {name}; {suggest(name, self.columns)}")
         return self.columns[name]
+
+    def take(self, rows: np.ndarray) -> Chunk:
+        """Return the rows at the indices `rows`."""
+        columns: dict[str, Column] = {}
+        for name, column in self.columns.items():
+            columns[name] = column[rows] if isinstance(column, np.ndarray) else [column[row] for row in rows]
+        return replace(self, columns=columns, row_numbers=[self.row_numbers[row] for row in rows])
 
     def where(self, row: int) -> str:
         """Return the start of a message about a row, such as `train.csv, line 7`."""
@@ -64,15 +73,17 @@ class Table:
 
 @dataclass(frozen=True)
 class ColumnHints:
-    """What is known about the columns before a file is read. Formats that name their columns need none of it.
+    """What is known about the columns before a file is read.
 
     Attributes:
         names: The names of all columns, for a file without a header.
         label_names: Names that the label may have, by which a header can be recognised.
+        tidy: The recipe's `data.tidy`: whether rows of totals are left out, and numbered classes get their names.
     """
 
     names: Sequence[str] | None = None
     label_names: Collection[str] = ()
+    tidy: bool = True
 
 
 def unique_keys(names: Sequence[str], origin: Path | str) -> list[str]:

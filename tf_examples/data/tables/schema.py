@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pydantic import BaseModel
 
+from tf_examples.data.spelling import spelling_key
+
 # The usual names of the column to predict, the likelier first.
 LABEL_NAMES = ("label", "target", "class", "y", "income", "clicked", "click")
 MAX_CLASSES = 10_000
@@ -30,7 +32,8 @@ class Categorical(BaseModel):
 
     Attributes:
         vocabulary: The known values, whose ids count from 1.
-        buckets: If not 0, the column is hashed instead: a value's id is 1 + its CRC-32 modulo `buckets`.
+        buckets: If not 0, the column is hashed instead. A value's id is then 1 + the CRC-32 of its
+            `Schema.category_key`, modulo `buckets`.
     """
 
     vocabulary: list[str] = []
@@ -53,6 +56,8 @@ class Schema(BaseModel):
         group: The column that groups rows, if any.
         numeric: The numeric features, in the order in which the model gets them.
         categorical: The categorical features, in the order in which the model gets them.
+        numbering: The columns that are left out because they only number the rows.
+        tidy: The recipe's `data.tidy` when this was learned.
     """
 
     columns: list[str]
@@ -62,6 +67,17 @@ class Schema(BaseModel):
     group: str | None
     numeric: dict[str, Numeric]
     categorical: dict[str, Categorical]
+    numbering: list[str] = []
+    tidy: bool = False
+
+    def category_key(self, cell: str) -> str:
+        """Return what all cells of one category have in common."""
+        return spelling_key(cell) if self.tidy else cell
+
+
+def class_key(name: str, tidy: bool) -> str:
+    """Return what all spellings of one class's name have in common."""
+    return spelling_key(name) if tidy else name.casefold()
 
 
 def class_name(cell: str) -> str:

@@ -15,7 +15,7 @@ class TableData(DataSection):
     columns: list[str] | None = None
     """The names of the columns in a file without a header, which are otherwise `column_1`, `column_2` and so on."""
     label: str | None = None
-    """The column to predict, which is by default one with a usual name such as `label` or `target`, else the last."""
+    """The column to predict, which is by default one called `label` or `target`, else usually the last."""
     group: str | None = None
     """A column whose rows are ranked together, and held out together, where they have the same value."""
     numeric: list[str] = Field(default_factory=list)
@@ -28,6 +28,8 @@ class TableData(DataSection):
     """Columns that the model does not see."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, which is by default inferred for each file."""
+    tidy: bool = True
+    """Whether ids and rows of totals are left out, prices are numbers, and two spellings of a category are one."""
 
     max_vocabulary: PositiveInt = 100
     """A categorical column with more different values than this is hashed."""

@@ -10,15 +10,16 @@ import numpy as np
 from tf_examples.data.cache import cached_folder
 from tf_examples.data.delimited import column_key
 from tf_examples.data.source import digest
+from tf_examples.data.spelling import spelling_key, tidy_spelling
 from tf_examples.data.tables.cells import distinct, is_numeric, numbers_of, with_decimal_marks
 from tf_examples.data.tables.chunks import Chunk, Column, Table
-from tf_examples.data.tables.schema import LABEL_NAMES, MAX_CLASSES, Categorical, Numeric, Schema, class_name
+from tf_examples.data.tables.roles import first_rows, is_row_number_name, label_column, numbering_columns
+from tf_examples.data.tables.schema import MAX_CLASSES, Categorical, Numeric, Schema, class_key, class_name
 from tf_examples.data.tables.settings import TableData
 from tf_examples.errors import UsageError
 
 _SCHEMA_FILE = "schema.json"
 _MAX_SAMPLE_ROWS = 100_000
-_CRITEO_COLUMNS = 40
 # A column has a long tail if some value is more standard deviations from the mean than this.
 _LONG_TAIL_DEVIATIONS = 8
 
@@ -30,7 +31,7 @@ def cached_schema(table: Table, settings: TableData, classify: bool, cache_dir: 
         schema = learn_schema(table, settings, classify)
         (folder / _SCHEMA_FILE).write_text(schema.model_dump_json(), encoding="utf-8")
 
-    name = f"schema-1-{digest(table.identity, settings.model_dump_json(), classify)}"
+    name = f"schema-2-{digest(table.identity, settings.model_dump_json(), classify)}"
     folder = cached_folder(cache_dir, name, build)
     return Schema.model_validate_json((folder / _SCHEMA_FILE).read_bytes())
 
@@ -43,12 +44,13 @@ def learn_schema(table: Table, settings: TableData, classify: bool) -> Schema:
         settings: The recipe's `data`, which overrides what is inferred.
         classify: Whether the label is a class, and not a number.
     """
-    first = next(table.chunks(), None)
+    first = first_rows(table) if settings.tidy else next(table.chunks(), None)
     if first is None:
         raise UsageError(f"{settings.train or settings.dir} has no rows")
-    label = _label_column(first, settings)
+    label = label_column(first, settings, classify)
     group = settings.group and column_key(settings.group)
-    numeric, categorical = _feature_columns(first, settings, label, group)
+    numbering = _numbering_columns(first, settings, label, group)
+    numeric, categorical = _feature_columns(first, settings, [label, *filter(None, [group]), *numbering])
 
     sample = _NumberSample(numeric if classify else [*numeric, label])
     categories = _CategoryCounts(categorical, settings)
@@ -64,7 +66,9 @@ def learn_schema(table: Table, settings: TableData, classify: bool) -> Schema:
     classes = None
     target = None
     if classify:
-        classes = _class_names(label_counts)
+        classes = _class_names(label_counts, settings.tidy)
+        if not classes:
+            raise UsageError(f"{first.origin}: the label {label} is missing in every row; see data.label")
         if len(classes) < 2:
             raise UsageError(f"{first.origin}: the label {label} has only one class; see data.label")
     else:
@@ -77,27 +81,26 @@ def learn_schema(table: Table, settings: TableData, classify: bool) -> Schema:
         group=group,
         numeric={name: _describe_numbers(sample.values(name), settings.quantiles) for name in numeric},
         categorical={name: categories.describe(name) for name in categorical},
+        numbering=numbering,
+        tidy=settings.tidy,
     )
 
 
-def _label_column(chunk: Chunk, settings: TableData) -> str:
-    if settings.label:
-        return column_key(settings.label)
-    for name in LABEL_NAMES:
-        if name in chunk.columns:
-            return name
-    names = list(chunk.columns)
-    # Criteo's click logs have no header, and the label comes first.
-    is_criteo = len(names) == _CRITEO_COLUMNS and names[0] == "column_1" and chunk.separator == "\t"
-    return names[0] if is_criteo else names[-1]
+def _numbering_columns(chunk: Chunk, settings: TableData, label: str, group: str | None) -> list[str]:
+    """Return the columns that only number the rows, unless the recipe wants them or there are no other inputs."""
+    if not settings.tidy:
+        return []
+    wanted = {column_key(name) for name in (*settings.numeric, *settings.categorical, *settings.hashed)}
+    numbering = numbering_columns(chunk, {label, group or label, *wanted})
+    other_inputs = set(chunk.columns) - {label, group, *numbering, *map(column_key, settings.ignore)}
+    return numbering if other_inputs else [name for name in numbering if is_row_number_name(name)]
 
 
-def _feature_columns(chunk: Chunk, settings: TableData, label: str, group: str | None) -> tuple[list[str], list[str]]:
-    """Return the numeric columns and the categorical ones."""
+def _feature_columns(chunk: Chunk, settings: TableData, left_out: list[str]) -> tuple[list[str], list[str]]:
+    """Return the numeric columns and the categorical ones. Those in `left_out` are neither."""
     named_numeric = [column_key(name) for name in settings.numeric]
     named_categorical = [column_key(name) for name in (*settings.categorical, *settings.hashed)]
-    not_features = [label, group] if group else [label]
-    not_features += [column_key(name) for name in settings.ignore]
+    not_features = left_out + [column_key(name) for name in settings.ignore]
     for name in (*named_numeric, *named_categorical, *not_features):
         chunk.column(name)  # This refuses a name that the table lacks.
 
@@ -106,12 +109,12 @@ def _feature_columns(chunk: Chunk, settings: TableData, label: str, group: str |
     for name, column in chunk.columns.items():
         if name in not_features:
             continue
-        if name not in named_categorical and (name in named_numeric or is_numeric(column)):
+        if name not in named_categorical and (name in named_numeric or is_numeric(column, settings.tidy)):
             numeric.append(name)
         else:
             categorical.append(name)
     if not numeric and not categorical:
-        raise UsageError(f"{chunk.origin} has no column besides the label {label}")
+        raise UsageError(f"{chunk.origin} has no column to learn from besides {', '.join(not_features)}")
     return numeric, categorical
 
 
@@ -127,7 +130,8 @@ class _NumberSample:
     def add(self, chunk: Chunk, decimal: str) -> None:
         rows = np.empty((len(chunk), len(self.names)))
         for index, name in enumerate(self.names):
-            rows[:, index] = numbers_of(chunk, name, decimal)
+            # Infinite cells are counted later, when the rows are encoded.
+            rows[:, index] = numbers_of(chunk, name, decimal, skipped=Counter())
         first_kept = -self._rows_seen % self._stride
         self._rows = np.concatenate([self._rows, rows[first_kept :: self._stride]])
         self._rows_seen += len(rows)
@@ -148,13 +152,21 @@ class _CategoryCounts:
         self._settings = settings
         self._buckets = {column_key(name): count for name, count in settings.hashed.items()}
         self._counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in self._buckets}
+        # For each column, the first spelling of each category, under its `spelling_key`.
+        self._spellings: dict[str, dict[str, str]] = {name: {} for name in self._counts}
 
     def add(self, chunk: Chunk) -> None:
         for name, counts in list(self._counts.items()):
-            counts.update(_count_cells(chunk.column(name)))
+            for cell, count in _count_cells(chunk.column(name)).items():
+                counts[self._spelling(name, cell)] += count
             if len(counts) > self._settings.max_vocabulary:
                 self._buckets[name] = self._settings.hash_buckets
                 del self._counts[name]
+
+    def _spelling(self, name: str, cell: str) -> str:
+        if not self._settings.tidy:
+            return cell
+        return self._spellings[name].setdefault(spelling_key(cell), tidy_spelling(cell))
 
     def describe(self, name: str) -> Categorical:
         if name in self._buckets:
@@ -170,12 +182,12 @@ def _count_cells(column: Column) -> dict[str, int]:
     return {cell: count for cell, count in zip(cells, counts, strict=True) if cell}
 
 
-def _class_names(label_counts: Counter[str]) -> list[str]:
-    """Return the classes in order. Labels that differ only in letter case are one class, spelt as it first was."""
+def _class_names(label_counts: Counter[str], tidy: bool) -> list[str]:
+    """Return the classes in order. Labels that differ only in spelling are one class, spelt as it first was."""
     spellings: dict[str, str] = {}
     for cell in label_counts:
-        name = class_name(cell)
-        spellings.setdefault(name.casefold(), name)
+        name = class_name(tidy_spelling(cell) if tidy else cell)
+        spellings.setdefault(class_key(name, tidy), name)
     words = sorted(name for name in spellings.values() if not name.isdecimal())
     numbers = [name for name in spellings.values() if name.isdecimal()]
     # By length first, so that 9 comes before 10.

@@ -10,7 +10,7 @@ from tf_examples.tasks.click_prediction.config import ClickPredictionRecipe
 from tf_examples.tasks.click_prediction.features import WideDeepFeatures
 from tf_examples.tasks.click_prediction.task import ClickPrediction
 from tf_examples.tasks.definition import TaskData, TaskDefinition
-from tf_examples.tasks.shared.tables.data import TableMetadata, load_metadata
+from tf_examples.tasks.shared.tables.data import TableMetadata, count_classes, load_metadata
 from tf_examples.tasks.table_classification.data import load_data
 from tf_examples.tasks.table_classification.predict import TableClassifier
 
@@ -47,4 +47,5 @@ DEFINITION = TaskDefinition(
     model_arguments=model_arguments,
     create_task=create_task,
     create_predictor=create_predictor,
+    count_classes=count_classes,
 )

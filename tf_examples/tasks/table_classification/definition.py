@@ -7,7 +7,7 @@ from typing import Any
 import keras
 
 from tf_examples.tasks.definition import TaskData, TaskDefinition
-from tf_examples.tasks.shared.tables.data import TableMetadata, load_metadata
+from tf_examples.tasks.shared.tables.data import TableMetadata, count_classes, load_metadata
 from tf_examples.tasks.shared.tables.features import DenseFeatures
 from tf_examples.tasks.table_classification.config import TableClassificationRecipe
 from tf_examples.tasks.table_classification.data import load_data
@@ -39,4 +39,5 @@ DEFINITION = TaskDefinition(
     model_arguments=model_arguments,
     create_task=create_task,
     create_predictor=create_predictor,
+    count_classes=count_classes,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tf_examples.data.delimited import open_delimited
 from tf_examples.data.lines import plain_suffix
 from tf_examples.data.readers import Reader
 from tf_examples.data.tables.chunks import CHUNK_ROWS, Chunk, Column, ColumnHints, default_column_names, unique_keys
+from tf_examples.data.totals import without_totals
 from tf_examples.errors import UsageError
 
 # The last two are those of the UCI repository, as in `adult.data` and `adult.test`.
@@ -26,16 +28,19 @@ def _read(path: Path, hints: ColumnHints) -> Iterator[Chunk]:
     if len(keys) != file.width:
         raise UsageError(f"{path} has no header and {file.width} columns, where {len(keys)} are expected")
 
-    remaining_rows = file.rows()
-    while True:
-        rows = list(itertools.islice(remaining_rows, CHUNK_ROWS))
-        if not rows:
-            return
+    skipped: Counter[str] = Counter()
+    remaining_rows = without_totals(file.rows(), skipped) if hints.tidy else file.rows()
+    # Reading one row ahead lets the last chunk count the totals below it.
+    next_rows = list(itertools.islice(remaining_rows, 1))
+    while next_rows:
+        rows = [*next_rows, *itertools.islice(remaining_rows, CHUNK_ROWS - 1)]
+        next_rows = list(itertools.islice(remaining_rows, 1))
         transposed = zip(*(row.cells for row in rows), strict=True)
         columns: dict[str, Column] = dict(zip(keys, transposed, strict=True))
         # A column without a name is the index of a data frame.
         columns.pop("", None)
-        yield Chunk(columns, str(path), [row.line for row in rows], unit="line", separator=file.separator)
+        yield Chunk(columns, str(path), [row.line for row in rows], "line", file.separator, dict(skipped))
+        skipped.clear()
 
 
 READER = Reader(_recognizes, _read)

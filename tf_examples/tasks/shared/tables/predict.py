@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -75,21 +76,24 @@ class TablePredictor(Predictor):
         predictions: list[dict[str, Any]] = []
         for chunk in chunks_of_rows(rows, self.schema, decimal):
             mark = decimal or decimal_mark(chunk, list(self.schema.numeric))
-            predictions.extend(self._predict_chunk(chunk, mark))
+            predictions.extend(self._predict_chunk(chunk, mark, skipped=None))
         return predictions
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
         """Write a prediction for each row of the tables in `paths`, with its file and its line or row number."""
         table = open_files(files_in(paths, is_table_file, "table"), self._settings, self.schema)
-        return write_rows(self._predict_table(table), output)
+        skipped: Counter[str] = Counter()
+        result = write_rows(self._predict_table(table, skipped), output)
+        return {**result, "skipped": dict(skipped)} if skipped else result
 
-    def _predict_table(self, table: Table) -> Iterator[dict[str, Any]]:
+    def _predict_table(self, table: Table, skipped: Counter[str]) -> Iterator[dict[str, Any]]:
         for chunk, mark in with_decimal_marks(table, list(self.schema.numeric), self._settings.decimal):
-            for number, prediction in zip(chunk.row_numbers, self._predict_chunk(chunk, mark), strict=True):
+            skipped.update(chunk.skipped)
+            for number, prediction in zip(chunk.row_numbers, self._predict_chunk(chunk, mark, skipped), strict=True):
                 yield {"file": chunk.origin, chunk.unit: number, **prediction}
 
-    def _predict_chunk(self, chunk: Chunk, decimal: str) -> Iterator[dict[str, Any]]:
-        tensors = self._traced_outputs(self._encoder.features(chunk, decimal))
+    def _predict_chunk(self, chunk: Chunk, decimal: str, skipped: Counter[str] | None) -> Iterator[dict[str, Any]]:
+        tensors = self._traced_outputs(self._encoder.features(chunk, decimal, skipped))
         outputs = {name: tensor.numpy() for name, tensor in tensors.items()}
         for row in range(len(chunk)):
             yield self.describe(outputs, row)
