@@ -76,7 +76,8 @@ def test_an_empty_batch_runs(is_traced):
                 outputs = model(x, training=True)
             return [outputs, *tape.gradient(outputs, model.trainable_variables)]
 
-        if is_traced:
+        # TensorFlow's own fused gradient of a convolution with a bias may fail on an empty batch.
+        if is_traced and accelerated:
             step = tf.function(step, input_signature=[tf.TensorSpec([None, *SHAPE])], autograph=False)
         return [*step(tf.zeros((0, *SHAPE))), stack[1].moving_mean]
 

@@ -87,7 +87,7 @@ def test_noise_that_is_sorted_by_label_scores_as_noise():
     count = 1000
     write({"id": range(count), "noise": np.random.default_rng(0).normal(size=count), "label": np.arange(count) // 500})
     result = tf_examples.train("wide_deep", recipe="quick", data="table.csv", model_dir="run")
-    assert abs(result.metrics["auc"] - 0.5) < 0.15
+    assert abs(result["metrics"]["auc"] - 0.5) < 0.15
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_a_sign_alone_makes_no_number(cell):
 
 @pytest.mark.parametrize("fields", [{}, {"hashed": {"town": 1000}}])
 def test_spellings_of_one_category_or_label_are_one(fields):
-    spellings = ["São Paulo", unicodedata.normalize("NFD", "São Paulo"), "SÃO  PAULO", "são\u00a0paulo\u200b", "Bonn"]
+    spellings = ["São Paulo", unicodedata.normalize("NFD", "São Paulo"), "SÃO  PAULO.", "são\u00a0paulo\u200b", "Bonn"]
     data = load(write({"town": spellings, "label": spellings}), **fields)
     assert data.metadata.schema.classes == ["Bonn", "São Paulo"]
     assert data.train.columns["y"].tolist() == [1, 1, 1, 1, 0]
@@ -121,7 +121,13 @@ def test_spellings_of_one_category_or_label_are_one(fields):
 
 @pytest.mark.parametrize(
     ("last_rows", "totals"),
-    [("Total,60,6", 1), ("TOTAL:,60,", 1), ("Subtotal,60,6\nGrand Total,60,6", 2), ("Total,25,2", 0)],
+    [
+        ("Total,60,6", 1),
+        ("TOTAL:,60,", 1),
+        ("Subtotal,60,6\nGrand Total,60,6", 2),
+        ("Total,25,2", 0),
+        ("Average,60,6", 0),
+    ],
 )
 def test_a_row_of_totals_is_not_data_but_a_firm_of_that_name_is(last_rows, totals):
     data = load_text(f"firm,size,price\nShell,10,1\nEsso,20,2\nAral,30,3\n{last_rows}\n", classify=False)
@@ -136,6 +142,12 @@ def test_what_is_left_out_is_counted_on_every_run(classify):
         data = load(path, classify)
         assert data.skipped == {"rows without a label": 2, "infinite numbers read as missing": 2}
         np.testing.assert_array_equal(data.train.columns["numbers"][:, 0], [1, np.nan, np.nan])
+
+
+def test_an_unnamed_index_is_named_as_left_out_and_a_minus_may_be_a_class():
+    data = load_text(",size,label\n0,1.5,+\n1,2.5,-\n")
+    assert (data.metadata.schema.numbering, data.metadata.schema.classes) == (["the unnamed index"], ["+", "-"])
+    assert data.train.columns["y"].tolist() == [0, 1]
 
 
 def test_a_run_of_format_1_reads_its_table_as_it_did():

@@ -20,6 +20,8 @@ _TOTAL = re.compile(
     r"|average|mean",
     re.IGNORECASE,
 )
+# These are common categories, and have no sum to be known by.
+_AVERAGES = ("average", "mean")
 _LONGEST_NAME = 40
 _ROWS_COMPARED = 1000
 # The cells may be rounded, and their sum not.
@@ -71,6 +73,8 @@ def _sums_up(cells: list[str], above: Sequence[list[str]]) -> bool:
         are_numbers = bool(values) and all(fitting_marks(value) for value in values)
         if index == position:
             is_unlike = are_numbers
+        elif name.lower() in _AVERAGES:
+            is_unlike = False
         elif cells[index].lower() in MISSING:
             is_unlike = len(values) == len(column)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -26,7 +26,7 @@ _MAX_SHARE_OF_DISTINCT_WORDS = 0.05
 _MAX_SHARE_OF_WORDS = 0.2
 
 
-def distinct(column: Column) -> tuple[list[str], np.ndarray]:
+def distinct(column: Column, missing: Collection[str] = MISSING) -> tuple[list[str], np.ndarray]:
     """Return the different cells of a column as text, with "" for missing, and each row's index into them.
 
     Example:
@@ -38,7 +38,12 @@ def distinct(column: Column) -> tuple[list[str], np.ndarray]:
         return [number_as_text(value) for value in values.tolist()], inverse
     indices = {cell: index for index, cell in enumerate(dict.fromkeys(column))}
     inverse = np.fromiter(map(indices.__getitem__, column), np.int64, len(column))
-    return ["" if cell.lower() in MISSING else cell for cell in indices], inverse
+    return ["" if cell.lower() in missing else cell for cell in indices], inverse
+
+
+def missing_labels(some_classes: Collection[str]) -> Collection[str]:
+    """Return the cells that stand for no label. Beside the class `+`, a `-` is a class too."""
+    return MISSING - {"-"} if "+" in some_classes else MISSING
 
 
 def number_as_text(value: float) -> str:

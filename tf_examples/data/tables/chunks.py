@@ -28,6 +28,7 @@ class Chunk:
         unit: What those numbers count, such as `line` or `row`.
         separator: The character between cells, if the rows are from a text file.
         skipped: How many rows the reader left out, by reason.
+        had_index: Whether the reader left out a column without a name, which is a data frame's index.
     """
 
     columns: dict[str, Column]
@@ -36,6 +37,7 @@ class Chunk:
     unit: str = "row"
     separator: str = ""
     skipped: Mapping[str, int] = field(default_factory=dict)
+    had_index: bool = False
 
     def __len__(self) -> int:
         return len(self.row_numbers)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tf_examples.data.cache import cached_folder
 from tf_examples.data.source import Arrays, Columns, digest
-from tf_examples.data.tables.cells import distinct, numbers_of, with_decimal_marks
+from tf_examples.data.tables.cells import distinct, missing_labels, numbers_of, with_decimal_marks
 from tf_examples.data.tables.chunks import Chunk, Column, Table
 from tf_examples.data.tables.identities import row_identities
 from tf_examples.data.tables.schema import Schema, class_key, class_name
@@ -108,7 +108,7 @@ class Encoder:
 
 def _class_indices(chunk: Chunk, schema: Schema, classes: list[str]) -> np.ndarray:
     index_of = {class_key(name, schema.tidy): index for index, name in enumerate(classes)}
-    cells, inverse = distinct(chunk.column(schema.label))
+    cells, inverse = distinct(chunk.column(schema.label), missing_labels(classes))
     keys = [class_key(class_name(cell), schema.tidy) for cell in cells]
     cell_indices = [index_of.get(key, _UNKNOWN_CLASS if key else _NO_CLASS) for key in keys]
     indices = np.array(cell_indices, np.int32)[inverse]

@@ -9,10 +9,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from tf_examples.data.order import mix
-from tf_examples.data.spelling import spelling_key
 from tf_examples.data.tables.cells import distinct
 from tf_examples.data.tables.chunks import Chunk, Column
-from tf_examples.data.tables.schema import Schema, class_name
+from tf_examples.data.tables.schema import Schema, tidy_key
 
 # Longer runs of digits are ids, which a float would round.
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,15}(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]{1,2})?")
@@ -33,10 +32,7 @@ def row_identities(chunk: Chunk, schema: Schema, numbers: Mapping[str, np.ndarra
     for name in schema.columns:
         if name in schema.numbering or name not in chunk.columns:
             continue
-        if name in numbers:
-            hashes = _number_hashes(numbers[name])
-        else:
-            hashes = _cell_hashes(chunk.columns[name], is_label=name == schema.label)
+        hashes = _number_hashes(numbers[name]) if name in numbers else _cell_hashes(chunk.columns[name])
         identities += mix(np.array(_text_hash(name), np.uint64), hashes)
     return identities
 
@@ -49,9 +45,9 @@ def _number_hashes(values: np.ndarray) -> np.ndarray:
     return rounded.view(np.uint64)
 
 
-def _cell_hashes(column: Column, is_label: bool) -> np.ndarray:
+def _cell_hashes(column: Column) -> np.ndarray:
     cells, inverse = distinct(column)
-    keys = [spelling_key(class_name(cell) if is_label else cell) for cell in cells]
+    keys = list(map(tidy_key, cells))
     numbers = np.array([float(key) if _NUMBER.fullmatch(key) else np.nan for key in keys])
     hashes = _number_hashes(numbers)
     words = [index for index in np.flatnonzero(np.isnan(numbers)).tolist() if keys[index]]

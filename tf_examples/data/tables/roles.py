@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections.abc import Collection, Sequence
 
@@ -45,7 +46,7 @@ def first_rows(table: Table) -> Chunk | None:
     if not row_count:
         return None
     columns = {name: _joined([chunk.columns[name] for chunk in chunks]) for name in chunks[0].columns}
-    return Chunk(columns, chunks[0].origin, range(1, row_count + 1), separator=chunks[0].separator)
+    return dataclasses.replace(chunks[0], columns=columns, row_numbers=range(1, row_count + 1))
 
 
 def _joined(parts: list[Column]) -> Column:
@@ -53,7 +54,7 @@ def _joined(parts: list[Column]) -> Column:
         return np.concatenate(parts)
     joined: list[str] = []
     for part in parts:
-        cells, inverse = distinct(part)
+        cells, inverse = distinct(part, missing=())
         joined += [cells[index] for index in inverse]
     return joined
 
@@ -87,10 +88,10 @@ def label_column(chunk: Chunk, settings: TableData, classify: bool) -> str:
 
     named_suits = _suits(chunk.column(named), classify) or (classify and named == "class")
     last_suits = _suits(chunk.column(last), classify)
-    if last_suits and (not named_suits or last in usual):
-        return last
     # Beside an `x`, a `y` is a coordinate. And an income stands first as often as any other input does.
     leads = named == names[0] and named != "income" and not (named == "y" and "x" in names)
+    if last_suits and not leads and (not named_suits or last in usual):
+        return last
     if named_suits and (leads or not last_suits):
         return named
     raise UsageError(

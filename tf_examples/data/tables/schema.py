@@ -72,7 +72,12 @@ class Schema(BaseModel):
 
     def category_key(self, cell: str) -> str:
         """Return what all cells of one category have in common."""
-        return spelling_key(cell) if self.tidy else cell
+        return tidy_key(cell) if self.tidy else cell
+
+
+def tidy_key(cell: str) -> str:
+    """Return a category's `spelling_key`, without a full stop or a `.0` at its end."""
+    return class_name(spelling_key(cell))
 
 
 def class_key(name: str, tidy: bool) -> str:

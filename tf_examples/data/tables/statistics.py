@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
 from tf_examples.data.cache import cached_folder
-from tf_examples.data.delimited import column_key
+from tf_examples.data.delimited import MISSING, column_key
 from tf_examples.data.source import digest
-from tf_examples.data.spelling import spelling_key, tidy_spelling
-from tf_examples.data.tables.cells import distinct, is_numeric, numbers_of, with_decimal_marks
+from tf_examples.data.spelling import tidy_spelling
+from tf_examples.data.tables.cells import distinct, is_numeric, missing_labels, numbers_of, with_decimal_marks
 from tf_examples.data.tables.chunks import Chunk, Column, Table
 from tf_examples.data.tables.roles import first_rows, is_row_number_name, label_column, numbering_columns
-from tf_examples.data.tables.schema import MAX_CLASSES, Categorical, Numeric, Schema, class_key, class_name
+from tf_examples.data.tables.schema import MAX_CLASSES, Categorical, Numeric, Schema, class_key, class_name, tidy_key
 from tf_examples.data.tables.settings import TableData
 from tf_examples.errors import UsageError
 
 _SCHEMA_FILE = "schema.json"
+_UNNAMED_INDEX = "the unnamed index"
 _MAX_SAMPLE_ROWS = 100_000
 # A column has a long tail if some value is more standard deviations from the mean than this.
 _LONG_TAIL_DEVIATIONS = 8
@@ -55,11 +57,12 @@ def learn_schema(table: Table, settings: TableData, classify: bool) -> Schema:
     sample = _NumberSample(numeric if classify else [*numeric, label])
     categories = _CategoryCounts(categorical, settings)
     label_counts: Counter[str] = Counter()
+    no_labels = missing_labels(distinct(first.column(label))[0])
     for chunk, decimal in with_decimal_marks(table, sample.names, settings.decimal):
         sample.add(chunk, decimal)
         categories.add(chunk)
         if classify:
-            label_counts.update(_count_cells(chunk.column(label)))
+            label_counts.update(_count_cells(chunk.column(label), no_labels))
         if len(label_counts) > MAX_CLASSES:
             raise UsageError(f"{label} has over {MAX_CLASSES:,} classes; see data.label and --task=regression")
 
@@ -81,7 +84,7 @@ def learn_schema(table: Table, settings: TableData, classify: bool) -> Schema:
         group=group,
         numeric={name: _describe_numbers(sample.values(name), settings.quantiles) for name in numeric},
         categorical={name: categories.describe(name) for name in categorical},
-        numbering=numbering,
+        numbering=[_UNNAMED_INDEX, *numbering] if first.had_index else numbering,
         tidy=settings.tidy,
     )
 
@@ -152,42 +155,49 @@ class _CategoryCounts:
         self._settings = settings
         self._buckets = {column_key(name): count for name, count in settings.hashed.items()}
         self._counts: dict[str, Counter[str]] = {name: Counter() for name in names if name not in self._buckets}
-        # For each column, the first spelling of each category, under its `spelling_key`.
-        self._spellings: dict[str, dict[str, str]] = {name: {} for name in self._counts}
 
     def add(self, chunk: Chunk) -> None:
         for name, counts in list(self._counts.items()):
-            for cell, count in _count_cells(chunk.column(name)).items():
-                counts[self._spelling(name, cell)] += count
-            if len(counts) > self._settings.max_vocabulary:
+            counts.update(_count_cells(chunk.column(name)))
+            limit = self._settings.max_vocabulary
+            if len(counts) > limit and len(self._joined(counts)) > limit:
                 self._buckets[name] = self._settings.hash_buckets
                 del self._counts[name]
 
-    def _spelling(self, name: str, cell: str) -> str:
+    def _joined(self, counts: Counter[str]) -> Counter[str]:
+        """Count all spellings of a category under the commonest."""
         if not self._settings.tidy:
-            return cell
-        return self._spellings[name].setdefault(spelling_key(cell), tidy_spelling(cell))
+            return counts
+        spellings: dict[str, str] = {}
+        joined: Counter[str] = Counter()
+        for cell, count in counts.most_common():
+            key = tidy_key(cell)
+            if key:
+                joined[spellings.setdefault(key, tidy_spelling(cell))] += count
+        return joined
 
     def describe(self, name: str) -> Categorical:
         if name in self._buckets:
             return Categorical(buckets=self._buckets[name])
-        common = [cell for cell, count in self._counts[name].items() if count >= self._settings.min_count]
+        counts = self._joined(self._counts[name])
+        common = [cell for cell, count in counts.items() if count >= self._settings.min_count]
         return Categorical(vocabulary=sorted(common))
 
 
-def _count_cells(column: Column) -> dict[str, int]:
+def _count_cells(column: Column, missing: Collection[str] = MISSING) -> dict[str, int]:
     """Return how often each value occurs, apart from the missing one."""
-    cells, inverse = distinct(column)
+    cells, inverse = distinct(column, missing)
     counts = np.bincount(inverse).tolist()
     return {cell: count for cell, count in zip(cells, counts, strict=True) if cell}
 
 
 def _class_names(label_counts: Counter[str], tidy: bool) -> list[str]:
-    """Return the classes in order. Labels that differ only in spelling are one class, spelt as it first was."""
+    """Return the classes in order. Labels that differ only in spelling are one class, spelt the usual way."""
     spellings: dict[str, str] = {}
-    for cell in label_counts:
+    for cell, _ in label_counts.most_common() if tidy else label_counts.items():
         name = class_name(tidy_spelling(cell) if tidy else cell)
-        spellings.setdefault(class_key(name, tidy), name)
+        if name:
+            spellings.setdefault(class_key(name, tidy), name)
     words = sorted(name for name in spellings.values() if not name.isdecimal())
     numbers = [name for name in spellings.values() if name.isdecimal()]
     # By length first, so that 9 comes before 10.

@@ -35,13 +35,12 @@ def chunks_of_batches(batches: Iterable[Any], path: Path, class_names: dict[str,
     """Yield a chunk for each `pyarrow.RecordBatch` of a file. The columns in `class_names` hold indices."""
     first_row = 1
     for batch in batches:
+        keys = unique_keys(batch.schema.names, path)
         columns = {}
-        for key, name, array in zip(
-            unique_keys(batch.schema.names, path), batch.schema.names, batch.columns, strict=True
-        ):
+        for key, name, array in zip(keys, batch.schema.names, batch.columns, strict=True):
             if key != _PANDAS_INDEX:
                 columns[key] = _as_column(array, class_names.get(name), f"{path}: the column {name}")
-        yield Chunk(columns, str(path), range(first_row, first_row + batch.num_rows))
+        yield Chunk(columns, str(path), range(first_row, first_row + batch.num_rows), had_index=_PANDAS_INDEX in keys)
         first_row += batch.num_rows
 
 

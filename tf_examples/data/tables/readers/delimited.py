@@ -39,7 +39,8 @@ def _read(path: Path, hints: ColumnHints) -> Iterator[Chunk]:
         columns: dict[str, Column] = dict(zip(keys, transposed, strict=True))
         # A column without a name is the index of a data frame.
         columns.pop("", None)
-        yield Chunk(columns, str(path), [row.line for row in rows], "line", file.separator, dict(skipped))
+        lines = [row.line for row in rows]
+        yield Chunk(columns, str(path), lines, "line", file.separator, dict(skipped), had_index="" in keys)
         skipped.clear()
 
 
