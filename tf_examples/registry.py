@@ -135,6 +135,8 @@ READERS = Registry("reader")
 READERS.add("tfds_images", "data.classification.tfds_images:READER", kind="labelled_images")
 READERS.add("cifar10", "data.classification.cifar:READER", kind="labelled_images")
 READERS.add("imagenet_records", "data.classification.records:READER", kind="labelled_images")
+READERS.add("hugging_face_images", "data.classification.hugging_face_images:READER", kind="labelled_images")
+READERS.add("image_lists", "data.classification.image_lists:READER", kind="labelled_images")
 READERS.add("class_folders", "data.classification.folders:READER", kind="labelled_images")
 
 # Images with boxes.

@@ -103,7 +103,7 @@ def test_bad_images_are_all_named_and_skipping_them_is_counted(capsys):
     with pytest.raises(UsageError, match=r"(?s)2 bad image.*empty.png is empty.*cut.jpg is damaged"):
         opened()
     data = opened(skip_bad=True)
-    assert (len(data.train), data.skipped) == (12, 2)
+    assert (len(data.train), data.skipped) == (12, {"bad images": 2})
     assert "skipped 2 bad image" in capsys.readouterr().err
     put("data/red/cut.jpg", noise())
     put("data/blue/empty.png", noise())

@@ -21,6 +21,9 @@ _BY_TASK: dict[str, dict[str, Any]] = {}
 _COMMON |= {"data.separate_duplicates": False, "data.selection_holdout": 0.0}
 
 # Pictures.
+_BY_TASK["image_classification"] = {"data.pixel_range": "high_byte", "data.layout": "format_1"}
+_BY_TASK["image_translation"] = {"data.pixel_range": "high_byte"}
+_BY_TASK["image_fitting"] = {"data.pixel_range": "high_byte"}
 
 # Boxes.
 

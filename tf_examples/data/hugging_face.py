@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from tf_examples.data.splits import entries, split_word
-from tf_examples.errors import UsageError
+from tf_examples.errors import UsageError, import_extra
 from tf_examples.files import read_text
 
 SUFFIXES = (".parquet", ".arrow")
@@ -45,7 +45,7 @@ def find_splits(path: Path) -> dict[str, list[Path]]:
     if not path.is_dir():
         return {"train": [path]} if is_shard(path) else {}
     configurations: dict[Path, dict[str, list[Path]]] = {}
-    for shard in _shards_below(path, _MAX_DEPTH):
+    for shard in find_shards(path):
         folder, split = _place_of(shard, path)
         configurations.setdefault(folder, {}).setdefault(split, []).append(shard)
     if len(configurations) > 1:
@@ -54,7 +54,8 @@ def find_splits(path: Path) -> dict[str, list[Path]]:
     return next(iter(configurations.values()), {})
 
 
-def _shards_below(folder: Path, depth: int) -> list[Path]:
+def find_shards(folder: Path, depth: int = _MAX_DEPTH) -> list[Path]:
+    """Return the Parquet and Arrow files of all splits and configurations, down to `depth` folders below."""
     state_file = folder / "state.json"
     if state_file.is_file() and (folder / "dataset_info.json").is_file():
         return _saved_shards(state_file)
@@ -63,7 +64,7 @@ def _shards_below(folder: Path, depth: int) -> list[Path]:
     if depth and len(inside) - len(shards) <= _MAX_OTHER_ENTRIES:
         for path in inside:
             if path.is_dir():
-                shards += _shards_below(path, depth - 1)
+                shards += find_shards(path, depth - 1)
     return shards
 
 
@@ -204,17 +205,15 @@ def _has_footer(file: Path) -> bool:
 
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[Any]:
-    try:
-        import pyarrow.parquet
-    except ImportError as error:
-        raise UsageError(f"reading {file} needs pyarrow: pip install 'tf-examples[tables]'") from error
+    parquet = import_extra("pyarrow.parquet", "tables")
+    pyarrow = import_extra("pyarrow", "tables")
     try:
         with pyarrow.OSFile(str(file)) as source:
             if source.read(len(b"version https://git-lfs")) == b"version https://git-lfs":
                 raise UsageError(f"{file} is only a pointer to the data; fetch it with `git lfs pull`")
             source.seek(0)
             if _is_parquet(file):
-                yield pyarrow.parquet.ParquetFile(source)
+                yield parquet.ParquetFile(source)
             else:
                 yield pyarrow.ipc.open_file(source) if _has_footer(file) else pyarrow.ipc.open_stream(source)
     except (pyarrow.ArrowException, OSError) as error:

@@ -145,4 +145,4 @@ class TaskDefinition:
     create_task: Callable[[Any, Any, keras.Model], Task]
     create_predictor: Callable[[Any, Any, keras.Model], Predictor]
     count_classes: Callable[[Any, Source | Stream], ClassCounts] = _no_classes
-    draw_batch: Callable[[Any, Any, Arrays], Image.Image] | None = None
+    draw_batch: Callable[[Any, Any, Arrays], Image.Image | None] | None = None

@@ -10,7 +10,7 @@ import numpy as np
 
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, numbered
 from tf_examples.data.readers import Reader
-from tf_examples.data.source import Arrays, Source, digest
+from tf_examples.data.source import Arrays, Source, digest, identity_of
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text
@@ -87,6 +87,13 @@ class _Batches(Source):
                     records[row] = np.frombuffer(os.pread(file.fileno(), _RECORD_BYTES, offset), np.uint8)
         planes = records[:, 1:].reshape(-1, 3, _SIDE, _SIDE)
         return {"x": planes.transpose(0, 2, 3, 1), "y": records[:, 0].astype(np.int64)}
+
+    def identities(self) -> np.ndarray:
+        hashes = []
+        for path in self._paths:
+            records = np.memmap(path, np.uint8, "r").reshape(-1, _RECORD_BYTES)
+            hashes += [identity_of(record.tobytes()) for record in np.asarray(records)[:, 1:]]
+        return np.array(hashes, np.uint64)
 
 
 def _check_batch(path: Path, num_classes: int) -> list[str]:

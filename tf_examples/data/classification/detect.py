@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import collections
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from tf_examples.config.recipe import DataSection
-from tf_examples.data import tfds
-from tf_examples.data.classification import cifar
+from tf_examples.data import hugging_face, tfds
+from tf_examples.data.classification import cifar, folders, layout
+from tf_examples.data.classification.hugging_face_images import holds_images
+from tf_examples.data.classification.image_lists import find_lists
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.classification.records import is_record_file
-from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word
+from tf_examples.data.image_files import list_folder
+from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word, without_evaluation_files
 from tf_examples.errors import UsageError
 from tf_examples.registry import READERS
 
 READER_KIND = "labelled_images"
 # It takes the paths that no reader recognises, and says what it had hoped to find.
 _DEFAULT_READER = "class_folders"
+# It also takes class folders as the other split.
+_LIST_READER = "image_lists"
 # A folder with more entries than this is taken for class folders, and not searched in depth.
 _MAX_ENTRIES_TO_SEARCH = 8
 
 Paths = Sequence[Path]
+
+
+@dataclass(frozen=True)
+class _Splits:
+    """The files or folders of each split, and as `left_out` those that are in no split or have no labels."""
+
+    train: Paths = ()
+    evaluation: Paths = ()
+    eval_is_test: bool = False
+    left_out: Paths = ()
 
 
 def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledImages:
@@ -35,12 +53,28 @@ def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledIm
         >>> images.class_names
         ['daisy', 'rose']
     """
-    train, evaluation = _split_paths(where, options)
-    formats = sorted({_format_of(paths) for paths in (train, evaluation) if paths})
+    splits = _split_paths(where, options)
+    formats = sorted({_format_of(paths) for paths in (splits.train, splits.evaluation) if paths})
+    if formats == [_DEFAULT_READER, _LIST_READER]:
+        formats = [_LIST_READER]
     if len(formats) > 1:
-        raise UsageError(f"{train[0]} and {evaluation[0]} are in different formats ({' and '.join(formats)})")
+        raise UsageError(
+            f"{splits.train[0]} and {splits.evaluation[0]} are in different formats ({' and '.join(formats)})"
+        )
+    if options.image_dir is None and where.dir and Path(where.dir).is_dir():
+        # The images of a table that --eval_data names may lie with it, far from the training data.
+        is_named_alone = not splits.train and where.eval and layout.has_images(splits.evaluation[0].parent)
+        options = dataclasses.replace(options, image_dir=None if is_named_alone else Path(where.dir))
     reader = READERS[formats[0] if formats else _DEFAULT_READER].implementation
-    return reader.read(train, evaluation, options)
+    found: LabelledImages = reader.read(splits.train, splits.evaluation, options)
+
+    skipped = collections.Counter(found.skipped)
+    if formats != [_LIST_READER]:
+        for path in splits.left_out:
+            files, others = list_folder(path)
+            skipped.update(folders.count_left_out(files + others))
+    eval_is_test = found.eval is not None and (found.eval_is_test or splits.eval_is_test)
+    return dataclasses.replace(found, skipped=dict(skipped), eval_is_test=eval_is_test)
 
 
 def prepared_tfds(folder: Path) -> Path | None:
@@ -60,46 +94,91 @@ def _format_of(paths: Paths) -> str:
     return _DEFAULT_READER
 
 
-def _split_paths(where: DataSection, options: ReadOptions) -> tuple[Paths, Paths]:
+def _split_paths(where: DataSection, options: ReadOptions) -> _Splits:
     """The paths of the training split and of the evaluation split. A TFDS folder knows its own splits."""
     if where.dataset:
-        return [tfds.folder_of(where.dataset, where.dir, options.cache_dir)], []
-    train: Paths = []
-    evaluation: Paths = []
+        return _Splits([tfds.folder_of(where.dataset, where.dir, options.cache_dir)])
+    found = _Splits()
     if where.dir and not (where.train and where.eval):
         path = existing(where.dir, "--data_dir")
-        if path.is_dir():
-            prepared = prepared_tfds(path)
-            if prepared:
-                return [prepared], []
-            train, evaluation = _splits_in_folder(path)
-        else:
-            train = [path]
-    if where.train:
-        train = matching(where.train)
-    if where.eval:
-        evaluation = matching(where.eval)
+        prepared = prepared_tfds(path) if path.is_dir() else None
+        if prepared:
+            return _Splits([prepared])
+        found = _splits_in_folder(path, options, finds_train=not where.train) if path.is_dir() else _Splits([path])
+    train = _data_files(matching(where.train), options) if where.train else found.train
+    evaluation = _data_files(matching(where.eval), options) if where.eval else found.evaluation
     if evaluation and not options.training:
         train = []
-    return _record_files(train) or train, _record_files(evaluation) or evaluation
+    train = without_evaluation_files(_record_files(train) or train, where)
+    left_out = () if where.train or where.eval else found.left_out
+    return _Splits(train, _record_files(evaluation) or evaluation, found.eval_is_test and not where.eval, left_out)
 
 
-def _splits_in_folder(folder: Path) -> tuple[Paths, Paths]:
+def _data_files(paths: Paths, options: ReadOptions) -> Paths:
+    """The shards or the table of labels in the one folder that was named as a split, or else `paths` themselves."""
+    if len(paths) != 1 or not paths[0].is_dir() or options.layout != "auto":
+        return paths
+    shards = [path for path in hugging_face.find_shards(paths[0], depth=0) if holds_images(path)]
+    tables = [path for listed in find_lists(layout.wrappers(paths[0]), options).values() for path in listed]
+    if len(tables) > 1:
+        raise layout.two_candidates(paths[0], tables)
+    return shards or tables or paths
+
+
+def _splits_in_folder(folder: Path, options: ReadOptions, finds_train: bool) -> _Splits:
     train_batches, test_batches = cifar.find_batches(folder)
     if train_batches or test_batches:
-        return train_batches, test_batches
+        return _Splits(train_batches, test_batches, eval_is_test=True)
+    if options.layout != "auto" or _record_files([folder]):
+        return _plainly_named_splits(folder)
+    if any(holds_images(path) for path in hugging_face.find_shards(folder)[:1]):
+        return _from_names(hugging_face.find_splits(folder), folder)
+    if not layout.has_images(options.image_dir or folder):
+        return _plainly_named_splits(folder)
 
+    chain = layout.wrappers(folder)
+    tables = find_lists(chain, options)
+    unsplit_tables = tables.pop(None, [])
+    if unsplit_tables and layout.TRAIN not in tables:
+        tables[layout.TRAIN] = unsplit_tables
+    split_folders = {} if unsplit_tables else layout.split_folders(chain[-1])
+    labelled: dict[str, Paths] = {}
+    for split, path in split_folders.items():
+        # A training split without labels is kept, for its reader to say what is wrong.
+        if split == layout.TRAIN or (split not in tables and folders.has_labels(path)):
+            labelled[split] = [path]
+    for split, paths in tables.items():
+        if len(paths) > 1 and (finds_train or split != layout.TRAIN):
+            raise layout.two_candidates(folder, paths)
+        labelled[split] = paths
+    if not labelled:
+        return _Splits([folder])
+    used = [path for paths in labelled.values() for path in paths]
+    left_out = [path for path in layout.image_folders(chain[-1]) if path not in used]
+    return dataclasses.replace(_from_names(labelled, folder), left_out=left_out)
+
+
+def _from_names(splits: Mapping[str, Paths], folder: Path) -> _Splits:
+    train_name, evaluation_name = pick_splits(splits, folder)
+    if not (train_name or evaluation_name):
+        raise UsageError(f"{folder} has the splits {', '.join(splits)}; choose with --train_data and --eval_data")
+    return _Splits(
+        splits[train_name] if train_name else [],
+        splits[evaluation_name] if evaluation_name else [],
+        eval_is_test=layout.split_named(evaluation_name or "") == layout.TEST,
+    )
+
+
+def _plainly_named_splits(folder: Path) -> _Splits:
+    """The record files of each split, or the folders that are called nothing but a split's name."""
     inside = entries(folder)
     splits = _split_folders(inside) or _records_by_split(folder)
-    train_name, evaluation_name = pick_splits(splits, folder)
     # A class may be called `test` or `train`. It then lies beside other folders, and holds only images.
     has_other_folders = any(path.is_dir() and path.name not in splits for path in inside)
     are_classes = has_other_folders and not any(_holds_a_split(paths[0]) for paths in splits.values())
     if not splits or are_classes:
-        return [folder], []
-    train = splits[train_name] if train_name else []
-    evaluation = splits[evaluation_name] if evaluation_name else []
-    return train, evaluation
+        return _Splits([folder])
+    return _from_names(splits, folder)
 
 
 def _split_folders(paths: Paths) -> dict[str, list[Path]]:

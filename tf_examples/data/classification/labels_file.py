@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import re
 from pathlib import Path
 from typing import Any
 
+from tf_examples.data.delimited import open_delimited
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text
 
@@ -18,7 +18,10 @@ Pairs = list[tuple[str, int]]
 
 # A spreadsheet may have written 3 as 3.0 or 3,0.
 _INDEX = re.compile(r"\d+(?:[.,]0+)?")
-_SEPARATORS = "\t;,|: "
+# Where the shared reader finds one column, a name and an index may still stand around a space or a colon.
+_INDEX_LAST = re.compile(r"(.*?[^\s:])[\s:]+(\d+)")
+_INDEX_FIRST = re.compile(r"(\d+)[\s:]+(.+)")
+_INDEX_CELL = re.compile(r'(^|[\t;,|])[\s"]*\d+([.,]0+)?[\s"]*[\t;,|]|[\t;,|][\s"]*\d+([.,]0+)?[\s"]*$')
 # A line of nothing but these is empty. The last two are a no-break space and the end-of-file mark of DOS.
 _FILLER = ' \t,;"\xa0\x1a'
 _COMMENT_STARTS = ("#", "sep=")
@@ -93,8 +96,9 @@ def _from_lines(text: str, path: Path) -> Pairs:
         if line.strip(_FILLER) and not is_comment:
             lines[number] = line.strip()
 
-    for separator in _SEPARATORS:
-        table = {number: _cells(line, separator) for number, line in lines.items()}
+    if not lines:
+        return []
+    for table in (_delimited_cells(path, lines), _spaced_cells(lines)):
         for name_column, index_column in ((0, 1), (1, 0)):
             rows = {}
             for number, cells in table.items():
@@ -133,17 +137,21 @@ def _from_plain_names(lines: list[str]) -> Pairs:
     return [(name, index) for index, name in enumerate(names)]
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = " ".join(line.split())
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error:
-        return []
-    cells = [cell.strip() for cell in cells if cell.strip()]
-    name_has_spaces = separator == " " and len(cells) > 2 and not _is_index(cells[1])
-    if not name_has_spaces:
-        return cells
-    if _is_index(cells[0]):
-        return [cells[0], " ".join(cells[1:])]
-    return [" ".join(cells[:-1]), cells[-1]]
+def _delimited_cells(path: Path, lines: dict[int, str]) -> dict[int, list[str]]:
+    """The filled cells of each line, if the file is a table with a column of indices."""
+    if not any(_INDEX_CELL.search(line) for line in lines.values()):
+        # Names may have any number of commas, as ImageNet's do.
+        return {}
+    table = open_delimited(path, _HEADINGS)
+    return {row.line: [cell for cell in row.cells if cell] for row in table.rows() if row.line in lines}
+
+
+def _spaced_cells(lines: dict[int, str]) -> dict[int, list[str]]:
+    """The name and the index of each line that has them around a space or a colon. Either may come first."""
+    tables = []
+    for pattern in (_INDEX_LAST, _INDEX_FIRST):
+        matches = {number: pattern.fullmatch(line.strip(_FILLER)) for number, line in lines.items()}
+        tables.append(
+            {number: [cell.strip('"') for cell in match.groups()] for number, match in matches.items() if match}
+        )
+    return max(tables, key=len)

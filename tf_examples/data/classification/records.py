@@ -15,7 +15,9 @@ import tensorflow as tf
 from tf_examples.console import progress_bar, say
 from tf_examples.data import array_records, images, tfrecords
 from tf_examples.data.cache import cached_arrays, stamp
+from tf_examples.data.classification.image_index import IndexedSplit, deep_levels, labelled_images
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index, numbered
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, Levels, PixelRule
 from tf_examples.data.readers import Reader
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.errors import UsageError
@@ -39,14 +41,19 @@ class RecordLayout:
     first_label: int
     is_array_record: bool = False
 
-    def decode(self, example: Mapping[str, tf.Tensor], window: images.Window | None = None) -> tf.Tensor:
+    def decode(
+        self,
+        example: Mapping[str, tf.Tensor],
+        window: images.Window | None = None,
+        rule: PixelRule = EACH_PICTURE_ALONE,
+    ) -> tf.Tensor:
         """Turn one row of the records' source into pixels, in a graph."""
         if self.is_array_record:
             record = example["record"]
         else:
             record = tfrecords.read_record(example["path"], example["offset"])
         features = tf.io.parse_single_example(record, {self.image_key: tf.io.FixedLenFeature([], tf.string)})
-        return images.decode(features[self.image_key], example["native"], window)
+        return images.decode(features[self.image_key], example["native"], window, rule)
 
 
 class _IndexRow(NamedTuple):
@@ -59,6 +66,8 @@ class _IndexRow(NamedTuple):
     label: int
     native: bool
     checksum: int
+    # Its 64 bits, as a signed number.
+    identity: int
 
 
 def is_record_file(path: Path) -> bool:
@@ -84,11 +93,9 @@ def read_records(
     class_names: list[str],
 ) -> LabelledImages:
     """Check and index the record files of each split. A label beyond `class_names` is an error."""
-    train_source, train_problems = _index_split(train, layout, len(class_names), options.cache_dir)
-    evaluation_source, evaluation_problems = _index_split(evaluation, layout, len(class_names), options.cache_dir)
-    problems = train_problems + evaluation_problems
-    images.report_bad(problems, options.skip_bad)
-    return LabelledImages(train_source, evaluation_source, class_names, layout.decode, skipped=len(problems))
+    train_split = _index_split(train, layout, len(class_names), options.cache_dir)
+    evaluation_split = _index_split(evaluation, layout, len(class_names), options.cache_dir)
+    return labelled_images(train_split, evaluation_split, class_names, layout.decode, options, skipped={})
 
 
 class _Records(Source):
@@ -98,6 +105,7 @@ class _Records(Source):
         self._files = index["file"]
         self._positions = index["position"]
         self._native = index["native"]
+        self._identities = index["identity"].astype(np.uint64)
         self._labels = index["label"] - layout.first_label
         self._paths = np.array([os.fsencode(path) for path in paths], object)
         self._array_readers = array_records.Readers(paths) if layout.is_array_record else None
@@ -105,6 +113,9 @@ class _Records(Source):
 
     def __len__(self) -> int:
         return len(self._labels)
+
+    def identities(self) -> np.ndarray:
+        return self._identities
 
     def fetch(self, indices: np.ndarray) -> Arrays:
         files = self._files[indices]
@@ -115,13 +126,11 @@ class _Records(Source):
         return {**rows, "path": self._paths[files], "offset": positions}
 
 
-def _index_split(
-    paths: Sequence[Path], layout: RecordLayout, num_classes: int, cache_dir: Path
-) -> tuple[Source | None, list[str]]:
-    """Return a source of the split's good records, and what is wrong with the image of each of the others."""
+def _index_split(paths: Sequence[Path], layout: RecordLayout, num_classes: int, cache_dir: Path) -> IndexedSplit:
+    """Check the split's records, unless the cache has their index."""
     if not paths:
-        return None, []
-    cache_name = f"image-records-1-{digest(stamp(paths), layout.image_key, layout.label_key)}"
+        return IndexedSplit()
+    cache_name = f"image-records-2-{digest(stamp(paths), layout.image_key, layout.label_key)}"
     index = cached_arrays(cache_dir, cache_name, lambda: _build_index(paths, layout))
 
     last_label = layout.first_label + num_classes - 1
@@ -133,41 +142,49 @@ def _index_split(
             f"outside {layout.first_label}..{last_label} ({len(wrong_rows)} such records); "
             "see data.num_classes and data.first_label"
         )
-    return _Records(paths, index, layout), index["problems"].tolist()
+    files = paths if layout.is_array_record else [tfrecords.unpacked(path, cache_dir) for path in paths]
+    return IndexedSplit(_Records(files, index, layout), index["problems"].tolist(), index["levels"])
 
 
 def _build_index(paths: Sequence[Path], layout: RecordLayout) -> Arrays:
     say(f"checking and indexing {len(paths):,} record file(s)")
     tables = []
     problems = []
+    levels = []
     with progress_bar(len(paths), "indexing", "file") as bar:
         for file_number, path in enumerate(paths):
             rows = []
+            file_levels = []
             for result in _check_records(path, file_number, layout):
-                if isinstance(result, _IndexRow):
-                    rows.append(result)
-                else:
+                if isinstance(result, str):
                     problems.append(result)
+                else:
+                    row, row_levels = result
+                    rows.append(row)
+                    file_levels.append(row_levels)
+            levels.append(deep_levels(file_levels))
             # As an array, the rows of a million records take little memory.
             tables.append(np.array(rows, np.int64).reshape(-1, len(_IndexRow._fields)))
             bar.update()
     index = dict(zip(_IndexRow._fields, np.concatenate(tables).T, strict=True))
     index["native"] = index["native"].astype(bool)
     index["problems"] = np.array(problems, str)
+    index["levels"] = np.concatenate(levels)
     return index
 
 
-def _check_records(path: Path, file_number: int, layout: RecordLayout) -> Iterator[_IndexRow | str]:
-    """Yield each record's row of the index, or what is wrong with its image."""
+def _check_records(path: Path, file_number: int, layout: RecordLayout) -> Iterator[tuple[_IndexRow, Levels] | str]:
+    """Yield each record's row of the index and its levels, or what is wrong with its image."""
 
-    def check(numbered_record: tuple[int, tuple[int, bytes]]) -> _IndexRow | str:
+    def check(numbered_record: tuple[int, tuple[int, bytes]]) -> tuple[_IndexRow, Levels] | str:
         number, (position, record) = numbered_record
         encoded, label = _image_and_label(record, f"{path}: record {number}", layout)
         try:
             image = images.check(io.BytesIO(encoded))
         except images.BadImage as problem:
             return f"{path}: the image of record {number} {problem}"
-        return _IndexRow(file_number, number, position, label, image.native, image.checksum)
+        identity = int(np.uint64(image.identity).astype(np.int64))
+        return _IndexRow(file_number, number, position, label, image.native, image.checksum, identity), image.levels
 
     records = array_records.scan(path) if layout.is_array_record else tfrecords.scan(path)
     return images.in_parallel(check, enumerate(records))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from tf_examples.data import tfds
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.classification.records import RecordLayout, read_records
 from tf_examples.data.readers import Reader
-from tf_examples.data.splits import pick_splits
+from tf_examples.data.splits import TEST_NAMES, pick_splits
 from tf_examples.errors import UsageError
 
 
@@ -36,13 +37,14 @@ def read_tfds(train: Sequence[Path], evaluation: Sequence[Path], options: ReadOp
     train_split, evaluation_split = pick_splits(info.splits, folder)
     if evaluation_split and not options.training:
         train_split = None
-    return read_records(
+    found = read_records(
         tfds.split_files(info, train_split),
         tfds.split_files(info, evaluation_split),
         options,
         RecordLayout(image_key, label_key, first_label=0, is_array_record=file_format == "array_record"),
         class_names=list(info.features[label_key].names),
     )
+    return dataclasses.replace(found, eval_is_test=str(evaluation_split).lower() in TEST_NAMES)
 
 
 def _feature_key(info: Any, feature_class: type, folder: Path) -> str:

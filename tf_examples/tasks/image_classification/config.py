@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
+from tf_examples.data.pixel_range import PixelRangeSetting
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -27,6 +28,21 @@ class ImageData(DataSection):
     """Whether images that do not decode are left out with a warning, where they would be an error."""
     synthetic_examples: PositiveInt = 1024
     """The number of training images in `--dataset=synthetic`."""
+    pixel_range: PixelRangeSetting = "auto"
+    """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the data."""
+
+    layout: Literal["auto", "class_folders", "format_1"] = "auto"
+    """With `class_folders`, each folder of a split is a class by any name, and tables of labels are not sought."""
+    image_dir: str | None = None
+    """The folder of the images that a table lists; by default they are sought anywhere in the data's folder."""
+    image_column: str | None = None
+    """The table's column of images; by default, the one whose cells name image files."""
+    label: str | list[str] | None = None
+    """The table's column of labels, or a list with a column for each class or number; by default it is detected."""
+    label_kind: Literal["auto", "single", "multiple", "number"] = "auto"
+    """Whether an image has one class, any number of classes, or numbers; `auto` decides from the table."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of the table's numbers, where they do not show it."""
 
     crop: Literal["none", "shift", "resized"] = "none"
     """How training crops: as evaluation does, by moving the image a few pixels, or to a random window."""
@@ -76,7 +92,7 @@ class ClassificationLoss(Section):
     """The cross-entropy loss."""
 
     label_smoothing: Fraction = 0.0
-    """The share of each training target that is spread evenly over all classes."""
+    """The share of each training target that is spread evenly over all classes. Numbers are not smoothed."""
 
 
 class ImageClassificationRecipe(Recipe):

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
 
 from tf_examples.config.families import family_named
+from tf_examples.console import say
 from tf_examples.data.classification import LabelledImages, ReadOptions, builtin, open_labelled_images
 from tf_examples.data.classification.from_memory import read_from_memory
-from tf_examples.data.classification.labelled import Decoder, names_by_index, numbered
+from tf_examples.data.classification.labelled import Decoder, LabelKind, names_by_index, numbered
 from tf_examples.data.classification.labels_file import read_labels
-from tf_examples.data.in_memory import as_splits, input_shape_of
-from tf_examples.data.source import Stream
+from tf_examples.data.in_memory import as_splits, input_shape_of, read_through
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, PixelRule, decide_rule
+from tf_examples.data.source import Columns, Source, Stream
+from tf_examples.data.splits import existing
 from tf_examples.errors import UsageError
 from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.tensors import read_settings
@@ -22,6 +29,7 @@ from tf_examples.tasks.image_classification.config import ImageClassificationRec
 DEFAULT_IMAGE_SIZE = 224
 # Synthetic data has CIFAR-10's number of classes up to this size, and ImageNet's above it.
 _SMALL_IMAGE_SIZE = 64
+_CLASSES_SHOWN = 20
 
 
 @dataclass(frozen=True)
@@ -32,22 +40,41 @@ class ImageMetadata(Metadata):
         class_names: The name of each class, by index. Empty for bare weights that do not tell them.
         image_size: The side of the model's square input.
         size_is_from_data: Whether the recipe left that size open, so that it has to be stored here.
+        rule: How pictures of more than 8 bits become 0..255.
+        label_kind: Whether an image has one class, several, or numbers. Numbers have their names in `class_names`.
+        label_columns: The columns that the labels came from, if they came from a table.
+        means: The mean of each number over the training split.
+        scales: Its standard deviation. The model predicts in these units, counted from the mean.
     """
 
     class_names: list[str]
     image_size: int
     size_is_from_data: bool
+    rule: PixelRule = EACH_PICTURE_ALONE
+    label_kind: LabelKind = "single"
+    label_columns: tuple[str, ...] = ()
+    means: tuple[float, ...] = ()
+    scales: tuple[float, ...] = ()
 
     @property
     def input_shape(self) -> tuple[int, int, int]:
         """The shape of one input of the model."""
         return (self.image_size, self.image_size, 3)
 
+    def in_own_units(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Turn the outputs of a model of numbers, [n, numbers], into those numbers."""
+        return outputs * self.scales + self.means
+
     def to_json(self) -> dict[str, Any]:
-        """Return the classes, and the size unless the recipe has it."""
+        """Return the classes, and whatever else the data has decided."""
+        stored: dict[str, Any] = {"class_names": self.class_names, **self.rule.to_json()}
         if self.size_is_from_data:
-            return {"class_names": self.class_names, "image_size": self.image_size}
-        return {"class_names": self.class_names}
+            stored["image_size"] = self.image_size
+        if self.label_columns:
+            stored |= {"label_kind": self.label_kind, "label_columns": self.label_columns}
+        if self.means:
+            stored |= {"means": self.means, "scales": self.scales}
+        return stored
 
 
 @dataclass(frozen=True)
@@ -89,27 +116,48 @@ class ClassificationData(TaskData[ClassifierMetadata]):
     can_flip: bool
     loss: Any
 
+    @property
+    def label_kind(self) -> LabelKind:
+        """Whether an example has one class, several, or numbers."""
+        return self.metadata.label_kind if isinstance(self.metadata, ImageMetadata) else "single"
+
 
 def load_data(recipe: ImageClassificationRecipe, context: Context) -> ClassificationData:
     """Find and check the data, for training and evaluation."""
     found = _read(recipe, context)
+    _refuse_settings_for_files(recipe, found)
     class_names = _class_names(found.class_names, recipe, context)
     is_users_model = family_named(recipe.family).is_users_own
     keeps_arrays = context.data is not None and is_users_model and recipe.data.image_size is None
     if recipe.augment.mixes and (keeps_arrays or context.loss or isinstance(found.train, Stream)):
         raise UsageError("MixUp and CutMix need the usual loss, and images with random access and a data.image_size")
 
+    rule = decide_rule(recipe.data.pixel_range, context.stored_metadata, found.levels)
     metadata: ClassifierMetadata
     if keeps_arrays:
         metadata = ArrayMetadata(class_names, found.shape, input_shape_of(found.train or found.eval))
     else:
         image_size = _image_size(found.shape, recipe, context)
-        metadata = ImageMetadata(class_names, image_size, size_is_from_data=recipe.data.image_size is None)
+        means, scales = _statistics(found, context)
+        metadata = ImageMetadata(
+            class_names,
+            image_size,
+            size_is_from_data=recipe.data.image_size is None,
+            rule=rule,
+            label_kind=found.label_kind,
+            label_columns=tuple(found.label_columns),
+            means=means,
+            scales=scales,
+        )
+        if context.training and found.shape is None:
+            _say_what_was_found(found, metadata)
     return ClassificationData(
         train=found.train,
         eval=found.eval,
         metadata=metadata,
-        decode=found.decode,
+        skipped=found.skipped,
+        eval_is_test=found.eval_is_test,
+        decode=functools.partial(found.decode, rule=rule),
         has_one_shape=found.shape is not None,
         can_flip=found.can_flip,
         loss=context.loss,
@@ -130,7 +178,82 @@ def load_metadata(recipe: ImageClassificationRecipe, context: Context) -> Classi
         array_shape = None if stored["array_shape"] is None else tuple(stored["array_shape"])
         return ArrayMetadata(class_names, array_shape, input_shape=array_shape or ())
     image_size = _image_size(None, recipe, context)
-    return ImageMetadata(class_names, image_size, size_is_from_data="image_size" in stored)
+    kind = _label_kind(recipe, context)
+    return ImageMetadata(
+        class_names,
+        image_size,
+        size_is_from_data="image_size" in stored,
+        rule=decide_rule(recipe.data.pixel_range, stored),
+        label_kind="single" if kind == "auto" else kind,
+        label_columns=tuple(stored.get("label_columns", ())),
+        means=tuple(stored.get("means", [0.0])),
+        scales=tuple(stored.get("scales", [1.0])),
+    )
+
+
+def examples_per_class(split: Source | Stream, num_classes: int, kind: LabelKind) -> np.ndarray:
+    """Return how many examples of a split have each class, [num_classes]."""
+    counts = np.zeros(num_classes, np.int64)
+    for rows in read_through(split):
+        labels = rows["y"].reshape(len(rows["y"]), -1)
+        if kind == "multiple":
+            counts[: labels.shape[1]] += labels.sum(axis=0, dtype=np.int64)
+        else:
+            indices = labels.argmax(axis=1) if labels.shape[1] > 1 else labels[:, 0].astype(np.int64)
+            counts += np.bincount(indices, minlength=num_classes)[:num_classes]
+    return counts
+
+
+def _say_what_was_found(found: LabelledImages, metadata: ImageMetadata) -> None:
+    names = metadata.class_names
+    origin = f" in {', '.join(metadata.label_columns)}" if 0 < len(metadata.label_columns) <= 2 else ""
+    if metadata.label_kind == "number":
+        described = zip(names, metadata.means, metadata.scales, strict=True)
+        say(
+            "numbers to predict: " + ", ".join(f"{name} ({mean:.4g} +- {scale:.4g})" for name, mean, scale in described)
+        )
+    elif isinstance(found.train, Columns):
+        counts = examples_per_class(found.train, len(names), metadata.label_kind)
+        shown = [f"{name} ({count:,})" for name, count in zip(names[:_CLASSES_SHOWN], counts, strict=False)]
+        if len(names) > _CLASSES_SHOWN:
+            shown.append("...")
+        each = ", any number of them an image" if metadata.label_kind == "multiple" else ""
+        say(f"{len(names):,} classes{origin}{each}: {', '.join(shown)}")
+    for kind, (black, white) in metadata.rule.ranges.items():
+        say(f"in {kind} pictures of more than 8 bits, {black:g} is black and {white:g} is white")
+
+
+def _statistics(found: LabelledImages, context: Context) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The mean and the standard deviation of each number. Classes have none."""
+    stored = context.stored_metadata
+    split = found.train or found.eval
+    if found.label_kind != "number" or not split:
+        return (), ()
+    if "means" in stored:
+        return tuple(stored["means"]), tuple(stored["scales"])
+    values = np.concatenate([rows["y"] for rows in read_through(split)]).astype(np.float64)
+    deviations = values.std(axis=0)
+    scales = np.where(deviations > 0, deviations, 1)
+    # As float32, so that hosts agree to the last digit.
+    return tuple(values.mean(axis=0).astype(np.float32).tolist()), tuple(scales.astype(np.float32).tolist())
+
+
+def _label_kind(recipe: ImageClassificationRecipe, context: Context) -> LabelKind | Literal["auto"]:
+    """A stored run keeps its kind, whatever other data looks like."""
+    if context.stored_metadata:
+        return context.stored_metadata.get("label_kind", "single")
+    return recipe.data.label_kind
+
+
+def _refuse_settings_for_files(recipe: ImageClassificationRecipe, found: LabelledImages) -> None:
+    settings = recipe.data
+    is_about_a_table = settings.label or settings.image_column or settings.label_kind not in ("auto", "single")
+    if is_about_a_table and not found.label_columns:
+        raise UsageError("data.label, data.image_column and data.label_kind are for images that a table lists")
+    if found.shape is not None and not isinstance(settings.pixel_range, str):
+        raise UsageError("data.pixel_range is for image files; scale arrays to 0..255 yourself")
+    if found.label_kind != "single" and settings.num_classes not in (None, len(found.class_names)):
+        raise UsageError(f"data.num_classes={settings.num_classes}, but the labels have {len(found.class_names)}")
 
 
 def _read(recipe: ImageClassificationRecipe, context: Context) -> LabelledImages:
@@ -159,6 +282,13 @@ def _read(recipe: ImageClassificationRecipe, context: Context) -> LabelledImages
         num_classes=num_classes,
         first_label=settings.first_label,
         skip_bad=settings.skip_bad,
+        layout=settings.layout,
+        image_dir=existing(settings.image_dir, "data.image_dir") if settings.image_dir else None,
+        image_column=settings.image_column,
+        label=[settings.label] if isinstance(settings.label, str) else settings.label or (),
+        stored_columns=context.stored_metadata.get("label_columns", ()),
+        label_kind=_label_kind(recipe, context),
+        decimal=settings.decimal,
     )
     return open_labelled_images(settings, options)
 

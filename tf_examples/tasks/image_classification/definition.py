@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tf_examples.models.convert.preprocessing import preprocessing
+from tf_examples.tasks.base import Task
 from tf_examples.tasks.definition import Context, TaskDefinition
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import (
@@ -16,8 +17,10 @@ from tf_examples.tasks.image_classification.data import (
     load_data,
     load_metadata,
 )
+from tf_examples.tasks.image_classification.other_labels import ImageRegression, MultiLabelClassification
 from tf_examples.tasks.image_classification.pipeline import ArrayPipeline, ImagePipeline
 from tf_examples.tasks.image_classification.predict import ArrayPredictor, ImagePredictor
+from tf_examples.tasks.image_classification.summary import count_classes, draw_batch
 from tf_examples.tasks.image_classification.task import ImageClassification
 from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.predictor import Predictor
@@ -49,6 +52,15 @@ def create_pipeline(recipe: ImageClassificationRecipe, data: ClassificationData,
     return ImagePipeline(recipe, data, data.metadata.image_size)
 
 
+def create_task(recipe: ImageClassificationRecipe, data: ClassificationData, model: keras.Model) -> Task:
+    """Return the losses and metrics for one class an image, for several, or for numbers."""
+    if data.label_kind == "multiple":
+        return MultiLabelClassification(recipe, data, model)
+    if data.label_kind == "number":
+        return ImageRegression(recipe, data, model)
+    return ImageClassification(recipe, data, model)
+
+
 def create_predictor(recipe: ImageClassificationRecipe, metadata: ClassifierMetadata, model: keras.Model) -> Predictor:
     """Return the predictor for images, or the one for a caller's own arrays."""
     if isinstance(metadata, ArrayMetadata):
@@ -62,6 +74,8 @@ DEFINITION = TaskDefinition(
     load_metadata=load_metadata,
     model_arguments=model_arguments,
     create_pipeline=create_pipeline,
-    create_task=ImageClassification,
+    create_task=create_task,
     create_predictor=create_predictor,
+    count_classes=count_classes,
+    draw_batch=draw_batch,
 )

@@ -37,7 +37,7 @@ class ImagePipeline(InputPipeline):
 
     Images that differ in shape, or that each get a window of their own, are cropped and resized one by one. Others are
     handled as a batch, which is faster. Under MixUp and CutMix a training batch also has `partner_label` and
-    `partner_share`.
+    `partner_share`. With several labels or numbers, `label` is [n, outputs] float32.
     """
 
     def __init__(self, recipe: ImageClassificationRecipe, data: ClassificationData, image_size: int) -> None:
@@ -46,6 +46,7 @@ class ImagePipeline(InputPipeline):
         self._decode = data.decode
         self._image_size = image_size
         self._num_classes = len(data.metadata.class_names)
+        self._has_one_class = data.label_kind == "single"
         self.prepares_examples = not data.has_one_shape or recipe.data.crop == "resized"
 
         self._shift_pixels = recipe.data.shift_pixels if recipe.data.crop == "shift" else 0
@@ -75,7 +76,7 @@ class ImagePipeline(InputPipeline):
 
     def prepare_batch(self, batch: Batch, training: bool) -> Batch:
         """Add the class index, augment the images, and mix them with their partners if they have any."""
-        labels = _class_indices(batch["y"], self._num_classes)
+        labels = self._labels(batch["y"])
         images = self._finish_images(batch, training)
         partners = _partner_of(batch)
         if not partners:
@@ -84,9 +85,12 @@ class ImagePipeline(InputPipeline):
         return {
             "x": images,
             "label": labels,
-            "partner_label": _class_indices(partners["y"], self._num_classes),
+            "partner_label": self._labels(partners["y"]),
             "partner_share": partner_share,
         }
+
+    def _labels(self, targets: tf.Tensor) -> tf.Tensor:
+        return _class_indices(targets, self._num_classes) if self._has_one_class else tf.cast(targets, tf.float32)
 
     def _decode_and_crop(self, example: Batch, training: bool) -> Batch:
         image = self._decode(example, self._window(example["seed"], training))

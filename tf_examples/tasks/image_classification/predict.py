@@ -16,6 +16,7 @@ from tf_examples.data.images import in_parallel
 from tf_examples.errors import UsageError
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ArrayMetadata, ImageMetadata
+from tf_examples.tasks.image_classification.other_labels import label_logits
 from tf_examples.tasks.image_classification.pipeline import evaluation_crop, resize
 from tf_examples.tasks.image_classification.task import as_logits, ends_in_softmax
 from tf_examples.tasks.predictor import Predictor, Serving
@@ -54,15 +55,18 @@ class _Classifier(Predictor):
             if not batch:
                 return
             examples, fields = zip(*batch, strict=True)
-            for own_fields, probabilities in zip(fields, self._probabilities(examples), strict=True):
-                yield {**own_fields, **top_classes(probabilities, self._class_names, self._top_k)}
+            for own_fields, answer in zip(fields, self._answers(self._run(examples)), strict=True):
+                yield {**own_fields, **answer}
 
-    def _probabilities(self, examples: Sequence[Any]) -> np.ndarray:
+    def _answers(self, outputs: Mapping[str, tf.Tensor]) -> list[dict[str, Any]]:
+        return [top_classes(row, self._class_names, self._top_k) for row in outputs["probabilities"].numpy()]
+
+    def _run(self, examples: Sequence[Any]) -> Mapping[str, tf.Tensor]:
         inputs = tf.nest.map_structure(lambda *rows: tf.stack(rows), *examples)
         # With the batch size left open, one trace serves every call.
         specs = tf.nest.map_structure(lambda tensor: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype), inputs)
         traced = self._traced_outputs.get_concrete_function(specs)
-        return traced(inputs)["probabilities"].numpy()
+        return traced(inputs)
 
 
 class ImagePredictor(_Classifier):
@@ -72,6 +76,23 @@ class ImagePredictor(_Classifier):
         super().__init__(recipe, metadata.class_names, model)
         self._settings = recipe.data
         self._image_size = metadata.image_size
+        self._metadata = metadata
+
+    def _outputs(self, inputs: Any) -> dict[str, tf.Tensor]:
+        if self._metadata.label_kind == "single":
+            return super()._outputs(inputs)
+        outputs = tf.cast(self.model(inputs, training=False), tf.float32)
+        if self._metadata.label_kind == "number":
+            return {"predictions": self._metadata.in_own_units(outputs)}
+        logits = label_logits(self.model, outputs)
+        return {"logits": logits, "probabilities": tf.sigmoid(logits)}
+
+    def _answers(self, outputs: Mapping[str, tf.Tensor]) -> list[dict[str, Any]]:
+        if self._metadata.label_kind == "single":
+            return super()._answers(outputs)
+        if self._metadata.label_kind == "number":
+            return [_numbers(row, self._class_names) for row in outputs["predictions"].numpy()]
+        return [_several_labels(row, self._class_names, self._top_k) for row in outputs["probabilities"].numpy()]
 
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         """Classify images.
@@ -81,7 +102,8 @@ class ImagePredictor(_Classifier):
 
         Returns:
             For each input the likeliest class's `label`, `index` and `probability`, the same for the `top` few classes,
-            and for a path its `file`.
+            and for a path its `file`. A model of several labels gives the list `labels`, the same as one text in
+            `label`, and `top`. A model of numbers gives `prediction`, or `prediction_NAME` for each of several.
 
         Example:
             >>> tf_examples.load("run").predict(["cat.jpg"])[0]["label"]
@@ -92,12 +114,12 @@ class ImagePredictor(_Classifier):
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
         """Write a line for each image to `predictions.jsonl` and `predictions.csv`."""
-        images = read_images(find_images(paths), self._settings.skip_bad, self._prepare)
+        images = read_images(find_images(paths), self._settings.skip_bad, self._prepare, self._metadata.rule)
         items = ((image, {"file": str(path)}) for path, image in images)
         return write_rows(self._results(items), output)
 
     def serving(self) -> Serving:
-        """Return a function from uint8 `images` of any one size to `logits` and `probabilities`."""
+        """Return a function from uint8 `images` of any one size to `logits` and `probabilities`, or `predictions`."""
         size = self._image_size
         settings = self._settings
 
@@ -112,9 +134,9 @@ class ImagePredictor(_Classifier):
     def _load(self, numbered_input: tuple[int, Any]) -> _Item:
         position, value = numbered_input
         if is_path(value):
-            return self._prepare(load_image(value, position)), {"file": os.fspath(value)}
+            return self._prepare(load_image(value, position, rule=self._metadata.rule)), {"file": os.fspath(value)}
         # Training did not round a caller's arrays either.
-        return self._prepare(load_image(value, position, np.float32)), {}
+        return self._prepare(load_image(value, position, np.float32, self._metadata.rule)), {}
 
     def _prepare(self, pixels: np.ndarray) -> tf.Tensor:
         return resize(evaluation_crop(pixels, self._settings), self._image_size, self._settings)
@@ -175,6 +197,19 @@ class ArrayPredictor(_Classifier):
         if isinstance(value, tuple | list):
             return [numeric_array(part, position) for part in value]
         raise UsageError(f"input {position}: this model takes a tuple or a dictionary of arrays for each example")
+
+
+def _several_labels(probabilities: np.ndarray, class_names: list[str], top_k: int) -> dict[str, Any]:
+    """The classes that are likelier than not, and the likeliest few. Kaggle separates labels by spaces."""
+    top = top_classes(probabilities, class_names, max(top_k, int((probabilities > 0.5).sum())))["top"]
+    labels = [answer["label"] for answer in top if probabilities[answer["index"]] > 0.5]
+    separator = "|" if any(" " in name for name in class_names) else " "
+    return {"label": separator.join(labels), "labels": labels, "top": top}
+
+
+def _numbers(values: np.ndarray, names: list[str]) -> dict[str, Any]:
+    keys = ["prediction"] if len(values) == 1 else [f"prediction_{name}" for name in names]
+    return {key: float(f"{value:.7g}") for key, value in zip(keys, values, strict=True)}
 
 
 def _shapes(example: Any) -> str:

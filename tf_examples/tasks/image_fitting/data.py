@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from tf_examples.data import images
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, PixelRule, decide_rule, levels_of
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.data.splits import existing
 from tf_examples.errors import UsageError
 from tf_examples.tasks.definition import Context, Metadata, TaskData
 from tf_examples.tasks.image_fitting.config import ImageFittingRecipe
-from tf_examples.tasks.shared.image_inputs import find_images, read_images
+from tf_examples.tasks.shared.image_inputs import find_images
 
 RGB_CHANNELS = 3
 _SYNTHETIC_SHAPE = (12, 16, RGB_CHANNELS)
@@ -24,13 +26,15 @@ class ImageMetadata(Metadata):
 
     Attributes:
         size: Its height and width. None for weights that come from no run.
+        rule: How an image of more than 8 bits became 0..255.
     """
 
     size: tuple[int, int] | None
+    rule: PixelRule = EACH_PICTURE_ALONE
 
     def to_json(self) -> dict[str, Any]:
-        """Return the size, if it is known."""
-        return {"size": list(self.size)} if self.size else {}
+        """Return the size and the rule, if they are known."""
+        return {"size": list(self.size), **self.rule.to_json()} if self.size else {}
 
 
 class Pixels(Source):
@@ -61,8 +65,10 @@ def pixel_centres(indices: np.ndarray, height: int, width: int) -> np.ndarray:
 
 def load_data(recipe: ImageFittingRecipe, context: Context) -> TaskData[ImageMetadata]:
     """Read the image. The aim is to reproduce it, so a model is scored on the very pixels that it trained on."""
-    pixels = Pixels(_load_image(recipe, context))
-    return TaskData(train=pixels, eval=pixels, metadata=ImageMetadata((pixels.height, pixels.width)))
+    values = _load_image(recipe, context)
+    rule = decide_rule(recipe.data.pixel_range, context.stored_metadata, [levels_of(values)])
+    pixels = Pixels(rule.apply(values))
+    return TaskData(train=pixels, eval=pixels, metadata=ImageMetadata((pixels.height, pixels.width), rule))
 
 
 def load_metadata(recipe: ImageFittingRecipe, context: Context) -> ImageMetadata:
@@ -85,8 +91,12 @@ def _load_image(recipe: ImageFittingRecipe, context: Context) -> np.ndarray:
     paths = find_images([existing(location)], "--data_dir")
     if len(paths) > 1:
         raise UsageError(f"this fits one image; choose {paths[0]} or {paths[1]} with --train_data")
-    images = dict(read_images(paths, skip_bad=False, prepare=np.asarray))
-    return images[paths[0]]
+    try:
+        return images.decode_values(paths[0].read_bytes())
+    except images.BadImage as problem:
+        raise UsageError(f"{paths[0]} {problem}") from problem
+    except OSError as error:
+        raise UsageError(f"cannot read {paths[0]}: {error.strerror}") from error
 
 
 def _diagonal_stripes() -> np.ndarray:

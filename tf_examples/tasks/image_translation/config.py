@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Recipe, Section
+from tf_examples.data.pixel_range import PixelRangeSetting
 
 
 class UnpairedDataSection(DataSection):
@@ -20,6 +21,8 @@ class UnpairedDataSection(DataSection):
     """Mirror half of the training images left to right."""
     skip_bad: bool = False
     """Leave out damaged images with a warning, instead of stopping."""
+    pixel_range: PixelRangeSetting = "auto"
+    """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the data."""
 
 
 class CycleLossSection(Section):

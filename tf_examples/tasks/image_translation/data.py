@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tf_examples.data import tfds
 from tf_examples.data.classification import LabelledImages, ReadOptions, builtin
 from tf_examples.data.classification.labelled import Decoder
+from tf_examples.data.pixel_range import PixelRule, decide_rule
 from tf_examples.data.readers import find_reader
-from tf_examples.data.source import Arrays, Source, digest
-from tf_examples.data.splits import existing, hold_out
+from tf_examples.data.source import Arrays, Source, Stream, digest
+from tf_examples.data.splits import choose_held_out, existing
 from tf_examples.errors import UsageError
 from tf_examples.models.generative.cyclegan import DOMAINS
-from tf_examples.tasks.definition import Context, Metadata, TaskData
+from tf_examples.tasks.definition import ClassCounts, Context, Metadata, TaskData
 from tf_examples.tasks.image_translation.config import ImageTranslationRecipe, UnpairedDataSection
 from tf_examples.tasks.image_translation.readers.split_names import UNPAIRED_IMAGES
 
@@ -38,8 +42,20 @@ class UnpairedImages(Source):
     def __len__(self) -> int:
         return max(len(self.a), len(self.b))
 
+    def has_identities(self) -> bool:
+        """A row pairs two images by chance, so `load_data` keeps the splits apart for each domain itself."""
+        return False
+
     def fetch(self, indices: np.ndarray) -> Arrays:
         return self.fetch_with_partners(indices, indices)
+
+    def select(self, indices: np.ndarray) -> UnpairedImages:
+        """Divide each set by its own numbers, so that parts without a common row have no common image either."""
+        parts = []
+        for images in (self.a, self.b):
+            own = indices[indices < len(images)]
+            parts.append(images.select(own if len(own) else np.unique(indices % len(images))))
+        return UnpairedImages(*parts)
 
     def fetch_with_partners(self, indices: np.ndarray, partners: np.ndarray) -> Arrays:
         """Return the larger set's images at `indices`, beside the smaller set's at `partners`, which wrap around."""
@@ -53,7 +69,18 @@ def _rows(domain: str, source: Source, indices: np.ndarray) -> Arrays:
 
 
 @dataclass(frozen=True)
-class UnpairedData(TaskData[Metadata]):
+class TranslationMetadata(Metadata):
+    """The `rule` by which pictures of more than 8 bits become 0..255. It is one for both domains."""
+
+    rule: PixelRule
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the rule."""
+        return self.rule.to_json()
+
+
+@dataclass(frozen=True)
+class UnpairedData(TaskData[TranslationMetadata]):
     """The splits, and as `decoders` the function for each domain that turns one of its rows into an image."""
 
     decoders: Mapping[str, Decoder]
@@ -64,20 +91,34 @@ def load_data(recipe: ImageTranslationRecipe, context: Context) -> UnpairedData:
     if context.data is not None:
         raise UsageError("CycleGAN reads its images from files; give a path or a data set's name")
     settings = recipe.data
-    domains = _read_domains(settings, ReadOptions(context.cache_dir, context.training, skip_bad=settings.skip_bad))
-    train_a, eval_a = _splits_of(domains["a"], settings)
-    train_b, eval_b = _splits_of(domains["b"], settings)
+    layout = "format_1" if settings.pixel_range == "high_byte" else "auto"
+    options = ReadOptions(context.cache_dir, context.training, skip_bad=settings.skip_bad, layout=layout)
+    domains = _read_domains(settings, options)
+    levels = np.concatenate([images.levels for images in domains.values()])
+    rule = decide_rule(settings.pixel_range, context.stored_metadata, levels)
+
+    skipped = collections.Counter(domains["a"].skipped) + collections.Counter(domains["b"].skipped)
+    train_a, eval_a = _splits_of(domains["a"], settings, skipped)
+    train_b, eval_b = _splits_of(domains["b"], settings, skipped)
     return UnpairedData(
         train=UnpairedImages(train_a, train_b) if train_a and train_b else None,
         eval=UnpairedImages(eval_a, eval_b) if eval_a and eval_b else None,
-        metadata=Metadata(),
-        decoders={domain: images.decode for domain, images in domains.items()},
+        metadata=TranslationMetadata(rule),
+        decoders={domain: functools.partial(images.decode, rule=rule) for domain, images in domains.items()},
+        skipped=dict(skipped),
+        eval_is_test=any(images.eval_is_test for images in domains.values()),
     )
 
 
-def load_metadata(recipe: ImageTranslationRecipe, context: Context) -> Metadata:
-    """Return empty metadata, since translation learns nothing from the data but its weights."""
-    return Metadata()
+def load_metadata(recipe: ImageTranslationRecipe, context: Context) -> TranslationMetadata:
+    """Return a stored run's rule for pixels."""
+    return TranslationMetadata(decide_rule(recipe.data.pixel_range, context.stored_metadata))
+
+
+def count_classes(data: UnpairedData, split: Source | Stream) -> ClassCounts:
+    """Count the images of each domain."""
+    assert isinstance(split, UnpairedImages)
+    return ClassCounts(["A", "B"], [len(split.a), len(split.b)], unit="images")
 
 
 def _read_domains(settings: UnpairedDataSection, options: ReadOptions) -> dict[str, LabelledImages]:
@@ -98,10 +139,23 @@ def _read_domains(settings: UnpairedDataSection, options: ReadOptions) -> dict[s
     return {domain: reader.read(folder, domain, options) for domain in DOMAINS}
 
 
-def _splits_of(images: LabelledImages, settings: UnpairedDataSection) -> tuple[Source | None, Source | None]:
+def _splits_of(
+    images: LabelledImages, settings: UnpairedDataSection, skipped: collections.Counter[str]
+) -> tuple[Source | None, Source | None]:
+    """One domain's splits, which have no image in common. Those that leave the training split are counted."""
     # Only data that is passed from Python can be a stream.
     train = images.train if isinstance(images.train, Source) else None
     evaluation = images.eval if isinstance(images.eval, Source) else None
-    if train and not evaluation:
-        return hold_out(train, settings.holdout, settings.split_seed)
+    if not train:
+        return train, evaluation
+    separates = settings.separate_duplicates and settings.dataset != "synthetic"
+    if not evaluation:
+        identities = train.identities() if separates else None
+        is_held = choose_held_out(len(train), None, identities, settings.holdout, settings.split_seed)
+        return train.select(np.flatnonzero(~is_held)), train.select(np.flatnonzero(is_held))
+    if separates:
+        is_shared = np.isin(train.identities(), evaluation.identities())
+        if is_shared.any() and not is_shared.all():
+            skipped["training images that are also in the evaluation split"] += int(is_shared.sum())
+            train = train.select(np.flatnonzero(~is_shared))
     return train, evaluation

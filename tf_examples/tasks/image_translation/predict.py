@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.models.generative.cyclegan import DOMAINS, GENERATOR_NAMES
-from tf_examples.tasks.definition import Metadata
 from tf_examples.tasks.image_translation.config import ImageTranslationRecipe
+from tf_examples.tasks.image_translation.data import TranslationMetadata
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.shared.image_inputs import find_images, load_image, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
@@ -26,9 +26,10 @@ _IMAGES_SPEC = tf.TensorSpec([None, None, None, 3], tf.uint8, "images")
 class ImageTranslationPredictor(Predictor):
     """Translates images of any size into the recipe's `translate_to` domain."""
 
-    def __init__(self, recipe: ImageTranslationRecipe, metadata: Metadata, model: keras.Model) -> None:
+    def __init__(self, recipe: ImageTranslationRecipe, metadata: TranslationMetadata, model: keras.Model) -> None:
         super().__init__(model)
         self._settings = recipe.data
+        self._rule = metadata.rule
         self._target = recipe.translate_to
 
         def translate(images: tf.Tensor) -> tf.Tensor:
@@ -51,7 +52,8 @@ class ImageTranslationPredictor(Predictor):
         """
         results = []
         for position, value in enumerate(require_list(inputs)):
-            results.append({"image": self._translate(load_image(value, position)), "domain": self._target})
+            pixels = load_image(value, position, rule=self._rule)
+            results.append({"image": self._translate(pixels), "domain": self._target})
         return results
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
@@ -60,7 +62,7 @@ class ImageTranslationPredictor(Predictor):
         names = output_names([path.with_suffix("") for path in image_paths])
         name_of = dict(zip(image_paths, names, strict=True))
         files = []
-        for path, pixels in read_images(image_paths, self._settings.skip_bad, np.asarray):
+        for path, pixels in read_images(image_paths, self._settings.skip_bad, np.asarray, self._rule):
             files.append(write_png(output / f"{name_of[path]}.{self._target}.png", self._translate(pixels)))
         return {"examples": len(files), "files": [str(file) for file in files]}
 

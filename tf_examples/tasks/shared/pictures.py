@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import colorsys
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from tf_examples.files import written_aside
 
@@ -16,6 +17,8 @@ _FIRST_HUE = 0.62
 _GOLDEN_ANGLE = 0.382
 _SATURATION = 0.9
 _CELL_MARGIN = 2
+_CAPTION_HEIGHT = 18
+_CAPTIONED_COLUMNS = 4
 
 
 def write_png(path: Path, picture: np.ndarray | Image.Image) -> Path:
@@ -36,6 +39,20 @@ def class_colours(count: int) -> np.ndarray:
         brightness = 0.7 if number % 3 == 2 else 1.0
         colours.append(colorsys.hsv_to_rgb(hue, _SATURATION, brightness))
     return (np.array(colours) * 255).astype(np.uint8)
+
+
+def captioned_grid(pictures: Sequence[np.ndarray], captions: Sequence[str], cell: int = 192) -> Image.Image:
+    """Lay pictures in 0..255 out in rows of four, each above a line of text."""
+    columns = min(_CAPTIONED_COLUMNS, len(pictures))
+    height = cell + _CAPTION_HEIGHT
+    sheet = Image.new("RGB", (cell * columns, height * math.ceil(len(pictures) / columns)), "white")
+    for number, (pixels, caption) in enumerate(zip(pictures, captions, strict=True)):
+        tile = Image.new("RGB", (cell, height), "white")
+        tile.paste(picture_grid([[pixels.astype(np.float32).clip(0, 255)]], cell))
+        ImageDraw.Draw(tile).text((_CELL_MARGIN, cell), caption, fill="black")
+        row, column = divmod(number, columns)
+        sheet.paste(tile, (column * cell, row * height))
+    return sheet
 
 
 def picture_grid(rows: Sequence[Sequence[np.ndarray]], cell: int = 256) -> Image.Image:

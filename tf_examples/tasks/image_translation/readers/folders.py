@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from tf_examples.data.classification import LabelledImages, ReadOptions
 from tf_examples.data.classification.folders import read_unlabelled
 from tf_examples.data.readers import Reader
 from tf_examples.data.splits import entries
-from tf_examples.tasks.image_translation.readers.split_names import find_split_names
+from tf_examples.tasks.image_translation.readers.split_names import find_split_names, is_test
 
 
 def read_folders(folder: Path, domain: str, options: ReadOptions) -> LabelledImages:
@@ -20,8 +21,15 @@ def read_folders(folder: Path, domain: str, options: ReadOptions) -> LabelledIma
     evaluation = read_unlabelled(folder / eval_name, options) if eval_name else None
     either = train or evaluation
     assert either is not None
+    skipped: collections.Counter[str] = collections.Counter()
+    for split in filter(None, (train, evaluation)):
+        skipped.update(split.skipped)
     return dataclasses.replace(
-        either, train=train.train if train else None, eval=evaluation.train if evaluation else None
+        either,
+        train=train.train if train else None,
+        eval=evaluation.train if evaluation else None,
+        skipped=skipped,
+        eval_is_test=is_test(eval_name),
     )
 
 

@@ -31,6 +31,11 @@ def find_split_names(names: Iterable[str], domain: str, folder: Path, training: 
     return train_name, eval_name
 
 
+def is_test(split_name: str | None) -> bool:
+    """Return whether a name that `find_split_names` gave is that of a test split."""
+    return split_name is not None and split_name.lower().startswith(TEST_NAMES)
+
+
 def _first_present(by_key: Mapping[str, str], split_words: Sequence[str], domain: str) -> str | None:
     for word in split_words:
         if word + domain in by_key:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from pathlib import Path
 
 from tf_examples.data import tfds
@@ -9,7 +10,7 @@ from tf_examples.data.classification import LabelledImages, ReadOptions
 from tf_examples.data.classification.detect import prepared_tfds
 from tf_examples.data.classification.records import RecordLayout, read_records
 from tf_examples.data.readers import Reader
-from tf_examples.tasks.image_translation.readers.split_names import find_split_names
+from tf_examples.tasks.image_translation.readers.split_names import find_split_names, is_test
 
 
 def is_prepared(folder: Path) -> bool:
@@ -27,7 +28,8 @@ def read_prepared(folder: Path, domain: str, options: ReadOptions) -> LabelledIm
     layout = RecordLayout(image_key="image", label_key="label", first_label=0, is_array_record=is_array_record)
     train_files = tfds.split_files(info, train_name)
     eval_files = tfds.split_files(info, eval_name)
-    return read_records(train_files, eval_files, options, layout, class_names=["A", "B"])
+    found = read_records(train_files, eval_files, options, layout, class_names=["A", "B"])
+    return dataclasses.replace(found, eval_is_test=is_test(eval_name))
 
 
 READER = Reader(recognizes=is_prepared, read=read_prepared)
