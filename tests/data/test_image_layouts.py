@@ -89,7 +89,7 @@ def test_unlabelled_images_and_other_files_are_counted():
 @pytest.mark.parametrize("folders", [["images"], ["train", "test"], ["images", "masks"], ["train_images", "extra"]])
 def test_folders_of_pictures_without_labels_are_refused(folders):
     pictures(*(f"{folder}/1.png" for folder in folders))
-    with pytest.raises(UsageError, match="no class folders|not as a class"):
+    with pytest.raises(UsageError, match=r"no class folders|not as a class"):
         opened()
 
 
@@ -148,7 +148,7 @@ def test_the_kind_of_label_follows_from_the_cells(header, cells, expected):
 def test_the_sample_submission_or_a_setting_chooses_among_columns():
     pictures("train/a.png", "train/b.png")
     table("train.csv", "Id,Eyes,Blur,Pawpularity", "a,0,1,63", "b,1,1,42")
-    with pytest.raises(UsageError, match="any of Eyes, Blur, Pawpularity.*data.label"):
+    with pytest.raises(UsageError, match=r"any of Eyes, Blur, Pawpularity.*data.label"):
         opened()
     assert list(labels(opened(label=["eyes"])).values()) == ["0", "1"]
     table("sample_submission.csv", "Id,Pawpularity", "c,67.75")
@@ -161,6 +161,25 @@ def test_a_table_is_not_passed_over_for_the_folders_beside_it():
     data = opened()
     assert labels(data) == {"batch1/a.png": "x", "batch2/b.png": "y"}
     assert (labels(data, "eval"), data.eval_is_test) == ({"batch2/c.png": "x"}, True)
+
+
+def test_labels_that_name_no_image_are_not_passed_over_but_a_list_of_classes_is():
+    pictures("a/x1.png", "a/x2.png", "b/x3.png")
+    table("labels.csv", "id,label", "1,p", "2,q", "3,p")
+    with pytest.raises(UsageError, match=r"no column of data/labels.csv names images"):
+        opened()
+    assert opened(layout="class_folders").class_names == ["a", "b"]
+    table("labels.csv", "id,label", "0,a", "1,b")
+    assert opened().class_names == ["a", "b"]
+
+
+def test_a_slip_among_numbers_is_named_and_a_total_is_no_image():
+    pictures("a.png", "b.png", "c.png")
+    table("scores.csv", "id,score,Remarks", "a,0.5,fine", "b,1.5,", "c,2.5,", "Total,4.5,")
+    assert list(labels(opened()).values()) == [[0.5], [1.5], [2.5]]
+    table("scores.csv", "id,score", "a,0.5", "b,#DIV/0!", "c,2.5")
+    with pytest.raises(UsageError, match="line 3: '#DIV/0!' in score"):
+        opened()
 
 
 def test_class_folders_for_training_and_a_headerless_table_for_validation():
@@ -196,7 +215,7 @@ def test_missing_repeated_and_contradictory_rows():
     expected = {"images without a label": 3, "rows that repeat another": 1, "listed images that are missing": 1}
     assert opened(skip_bad=True).skipped == expected
     table("train.csv", "id,label", "1,a", "2,b", "2,a")
-    with pytest.raises(UsageError, match="line 4.*another label on line 3"):
+    with pytest.raises(UsageError, match=r"line 4.*another label on line 3"):
         opened()
 
 

@@ -74,7 +74,7 @@ def test_the_range_of_the_training_pictures_is_stored_and_used_for_prediction(ca
             Image.fromarray(np.full((8, 8), level + number / 9, np.float32)).save(f"data/{name}/{number}.tif")
     trained()
     assert "2 classes: bright (10), dim (10)" in capsys.readouterr().err
-    assert json.loads(Path("run/task.json").read_text())["metadata"]["pixel_range"] == {"float": [280, 291]}
+    assert json.loads(Path("run/task.json").read_text())["facts"]["pixel_range"] == {"float": [280, 291]}
     answers = tf_examples.load("run").predict(["data/dim/0.tif", "data/bright/0.tif", np.full((8, 8), 280.5)])
     assert [answer["label"] for answer in answers] == ["dim", "bright", "dim"]
 

@@ -30,6 +30,8 @@ def prepared_folder(folder: Path, depth: int = 3) -> Path | None:
     for level in range(depth + 1):
         info_files = folder.glob("*/" * level + INFO_FILE)
         versions = [file.parent for file in info_files if "incomplete" not in file.parent.name]
+        # Hugging Face keeps a file of the same name beside its Arrow files.
+        versions = [version for version in versions if not any(version.glob("*.arrow"))]
         if not versions:
             continue
         data_sets = sorted({version.parent for version in versions})

@@ -15,7 +15,7 @@ from tf_examples.data.classification.hugging_face_images import holds_images
 from tf_examples.data.classification.image_lists import find_lists
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.classification.records import is_record_file
-from tf_examples.data.image_files import list_folder
+from tf_examples.data.image_files import is_image_name, list_folder
 from tf_examples.data.splits import entries, existing, matching, pick_splits, split_word, without_evaluation_files
 from tf_examples.errors import UsageError
 from tf_examples.registry import READERS
@@ -61,10 +61,8 @@ def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledIm
         raise UsageError(
             f"{splits.train[0]} and {splits.evaluation[0]} are in different formats ({' and '.join(formats)})"
         )
-    if options.image_dir is None and where.dir and Path(where.dir).is_dir():
-        # The images of a table that --eval_data names may lie with it, far from the training data.
-        is_named_alone = not splits.train and where.eval and layout.has_images(splits.evaluation[0].parent)
-        options = dataclasses.replace(options, image_dir=None if is_named_alone else Path(where.dir))
+    if where.dir and Path(where.dir).is_dir():
+        options = dataclasses.replace(options, data_dir=Path(where.dir))
     reader = READERS[formats[0] if formats else _DEFAULT_READER].implementation
     found: LabelledImages = reader.read(splits.train, splits.evaluation, options)
 
@@ -129,13 +127,19 @@ def _splits_in_folder(folder: Path, options: ReadOptions, finds_train: bool) -> 
     train_batches, test_batches = cifar.find_batches(folder)
     if train_batches or test_batches:
         return _Splits(train_batches, test_batches, eval_is_test=True)
-    if options.layout != "auto" or _record_files([folder]):
+    split_folders = [paths[0] for paths in _split_folders(entries(folder)).values()]
+    if options.layout != "auto" or any(_has_records(path) for path in [folder, *split_folders]):
         return _plainly_named_splits(folder)
     if any(holds_images(path) for path in hugging_face.find_shards(folder)[:1]):
         return _from_names(hugging_face.find_splits(folder), folder)
     if not layout.has_images(options.image_dir or folder):
         return _plainly_named_splits(folder)
 
+    return _splits_of_images(folder, options, finds_train)
+
+
+def _splits_of_images(folder: Path, options: ReadOptions, finds_train: bool) -> _Splits:
+    """Each split's table of labels, or else its class folders."""
     chain = layout.wrappers(folder)
     tables = find_lists(chain, options)
     unsplit_tables = tables.pop(None, [])
@@ -167,6 +171,10 @@ def _from_names(splits: Mapping[str, Paths], folder: Path) -> _Splits:
         splits[evaluation_name] if evaluation_name else [],
         eval_is_test=layout.split_named(evaluation_name or "") == layout.TEST,
     )
+
+
+def _has_records(folder: Path) -> bool:
+    return any(is_record_file(path) for path in entries(folder) if not is_image_name(path.name))
 
 
 def _plainly_named_splits(folder: Path) -> _Splits:
@@ -202,4 +210,4 @@ def _record_files(paths: Paths) -> list[Path]:
     """The TFRecord files among `paths`, or directly in it if it is one folder."""
     is_one_folder = len(paths) == 1 and paths[0].is_dir()
     candidates = entries(paths[0]) if is_one_folder else paths
-    return [path for path in candidates if is_record_file(path)]
+    return [path for path in candidates if not is_image_name(path.name) and is_record_file(path)]

@@ -45,7 +45,7 @@ class ImageFinder:
         stem = name.rpartition(".")[0] if has_suffix else name
         number = _NUMBER.fullmatch(stem)
         in_named_folder = self._by_folder_and_stem.get((folders[-1], stem)) if folders else None
-        if has_suffix and folders:
+        if has_suffix and (folders or table_folder.is_relative_to(self.root)):
             stated = table_folder / cell
             if os.path.isfile(stated):  # noqa: PTH113 (it takes any text for a path)
                 return [Path(os.path.normpath(stated))]

@@ -13,7 +13,14 @@ import numpy as np
 from tf_examples.data.classification import folders, label_columns, layout
 from tf_examples.data.classification.finder import ImageFinder
 from tf_examples.data.classification.image_index import decode_file, index_files, labelled_images
-from tf_examples.data.classification.label_table import Cell, LabelTable, find_image_column, is_table, read_table
+from tf_examples.data.classification.label_table import (
+    FILE_COLUMN,
+    Cell,
+    LabelTable,
+    find_image_column,
+    is_table,
+    read_table,
+)
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.classification.targets import Labels, Targets, read_targets
 from tf_examples.data.readers import Reader
@@ -27,12 +34,12 @@ _SUBMISSION = re.compile("submi|sample_?sub", re.IGNORECASE)
 # A file of such a name is meant to hold labels, so one that cannot be read is an error.
 _LABELS_NAME = re.compile("label|annot|metadata|truth|_classes|train|val|test", re.IGNORECASE)
 _LABELS_FOLDER = re.compile("labels?|annotations?|meta(data)?|csv|csvs|splits?|lists?", re.IGNORECASE)
+# What a spreadsheet has below its rows.
+_TOTAL = re.compile(r"(grand )?totals?:?|sum|average|mean", re.IGNORECASE)
 # A folder with more tables than this has one for each image, which is no list.
 _MAX_TABLES_IN_FOLDER = 32
 # With so many of the images under two labels, the table has a row for each label.
 _LEAST_SHARE_WITH_SEVERAL_ROWS = 0.05
-# The column into which the path of each row's image is written.
-_FILE = "file path"
 
 
 def find_lists(chain: Sequence[Path], options: ReadOptions) -> dict[str | None, list[Path]]:
@@ -81,17 +88,35 @@ def _lists_labels(path: Path, finder: ImageFinder, options: ReadOptions) -> bool
         return False
     image_column = find_image_column(table, finder, options.image_column)
     if image_column is None:
+        _refuse_unmatched_labels(table, finder)
         return False
     return any(map(table.find, options.label)) or bool(label_columns.candidate_columns(table, image_column))
+
+
+def _refuse_unmatched_labels(sample: LabelTable, finder: ImageFinder) -> None:
+    """A table with about a row for each image holds their labels, even if its cells name none of them."""
+    if len(sample.columns) < 2 or not re.search("label|truth|train", sample.path.name, re.IGNORECASE):
+        return
+    rows = len(read_table(sample.path))
+    folder_count = len({file.parent for file in finder.files})
+    if rows > folder_count and 2 * rows > len(finder.files):
+        raise _no_image_column(sample, finder)
+
+
+def _no_image_column(table: LabelTable, finder: ImageFinder) -> UsageError:
+    return UsageError(
+        f"no column of {table.path} names images in {finder.root}; give their folder with --set data.image_dir=, "
+        "or pass over the table with --set data.layout=class_folders"
+    )
 
 
 def read_lists(train: Sequence[Path], evaluation: Sequence[Path], options: ReadOptions) -> LabelledImages:
     """Read the tables of each split, and find and check the images that they list."""
     first_table = next(path for path in [*train, *evaluation] if not path.is_dir())
-    finder = ImageFinder(options.image_dir or _folder_of_images(first_table))
+    finder = ImageFinder(options.image_dir or options.data_dir or _folder_of_images(first_table))
     skipped: collections.Counter[str] = collections.Counter()
     tables = [_read_split(train, layout.TRAIN, finder, options), _read_split(evaluation, None, finder, options)]
-    listed = {str(file) for table in tables if table for file in table.columns[_FILE]}
+    listed = {str(file) for table in tables if table for file in table.columns[FILE_COLUMN]}
     if train:
         skipped[folders.UNLABELLED] = sum(str(file) not in listed for file in finder.files)
     eval_is_test = False
@@ -102,9 +127,9 @@ def read_lists(train: Sequence[Path], evaluation: Sequence[Path], options: ReadO
 
     present = [table for table in tables if table]
     submission = _submission(first_table)
-    targets = read_targets(present, _FILE, options, submission)
+    targets = read_targets(present, FILE_COLUMN, options, submission)
     if options.label_kind == "auto" and targets.kind == "single" and _has_a_row_for_each_label(present[0], targets):
-        targets = read_targets(present, _FILE, dataclasses.replace(options, label_kind="multiple"), submission)
+        targets = read_targets(present, FILE_COLUMN, dataclasses.replace(options, label_kind="multiple"), submission)
 
     remaining_labels = iter(targets.labels)
     splits = []
@@ -130,14 +155,14 @@ def _submission(table: Path) -> LabelTable | None:
 def _read_split(
     paths: Sequence[Path], split: str | None, finder: ImageFinder, options: ReadOptions
 ) -> LabelTable | None:
-    """One table for a whole split, in which `_FILE` takes the place of the column of images. Missing ones are empty."""
+    """One table for a whole split, with `FILE_COLUMN` for its column of images. A missing image is empty there."""
     if not paths:
         return None
     if paths[0].is_dir():
         by_class = folders.list_classes(paths, options).images
         files: list[Cell] = [str(file) for name in by_class for file in by_class[name]]
         names: list[Cell] = [name for name in by_class for _ in by_class[name]]
-        return LabelTable(paths[0], {_FILE: files, "label": names}, list(map(str, files)))
+        return LabelTable(paths[0], {FILE_COLUMN: files, "label": names}, list(map(str, files)))
     first, *others = (_with_files(read_table(path), split, finder, options) for path in paths)
     for table in others:
         if table.columns.keys() != first.columns.keys():
@@ -148,18 +173,26 @@ def _read_split(
     return first
 
 
+def _finder_for(table: LabelTable, split: str | None, usual: ImageFinder, options: ReadOptions) -> ImageFinder:
+    """A table outside the data's folder may have images of its own. Those of an evaluation table come first."""
+    if options.image_dir or table.path.absolute().is_relative_to(usual.root.absolute()):
+        return usual
+    if split == layout.TRAIN and find_image_column(table, usual, None):
+        return usual
+    own = ImageFinder(_folder_of_images(table.path))
+    return own if find_image_column(table, own, None) else usual
+
+
 def _with_files(table: LabelTable, split: str | None, finder: ImageFinder, options: ReadOptions) -> LabelTable:
-    is_elsewhere = not table.path.absolute().is_relative_to(finder.root.absolute())
-    if is_elsewhere and not find_image_column(table, finder, None):
-        finder = ImageFinder(_folder_of_images(table.path))
+    finder = _finder_for(table, split, finder, options)
     if options.image_column:
         table.require(options.image_column, "data.image_column")
     column = find_image_column(table, finder, options.image_column)
     if column is None:
-        raise UsageError(
-            f"no column of {table.path} names images in {finder.root}; give their folder with --set data.image_dir=, "
-            "or the column with data.image_column"
-        )
+        raise _no_image_column(table, finder)
+    last_cell = str(table.columns[column][-1]) if len(table) else ""
+    if _TOTAL.fullmatch(last_cell) and not finder.find(last_cell, table.path.parent):
+        table = table.take(range(len(table) - 1))
     cells = [str(cell) for cell in table.columns.pop(column)]
     named_split = layout.split_named(table.path.name) or layout.split_named(table.path.parent.name)
     stated = label_columns.row_splits(table)
@@ -183,7 +216,7 @@ def _with_files(table: LabelTable, split: str | None, finder: ImageFinder, optio
         files.append(str(candidates[0]) if candidates else "")
         if not candidates:
             table.places[row] += f" ({cells[row]})"
-    table.columns[_FILE] = files
+    table.columns[FILE_COLUMN] = files
     return table
 
 
@@ -200,7 +233,7 @@ def _divide(table: LabelTable, finder: ImageFinder) -> tuple[LabelTable, LabelTa
     if stated:
         splits: Sequence[str | None] = stated[1]
     else:
-        splits = [finder.split_of(Path(str(file))) if file else layout.TRAIN for file in table.columns[_FILE]]
+        splits = [finder.split_of(Path(str(file))) if file else layout.TRAIN for file in table.columns[FILE_COLUMN]]
     rows = {split: [row for row, own in enumerate(splits) if own == split] for split in set(splits)}
     if None in rows or layout.TRAIN not in rows or len(rows) == 1:
         return table, None, False
@@ -210,11 +243,11 @@ def _divide(table: LabelTable, finder: ImageFinder) -> tuple[LabelTable, LabelTa
 
 def _name_alike(train: LabelTable, evaluation: LabelTable) -> None:
     """Where the splits share no column, as class folders and a table do not, match their labels up."""
-    ours = label_columns.candidate_columns(train, _FILE)
+    ours = label_columns.candidate_columns(train, FILE_COLUMN)
     if len(ours) != 1 or evaluation.find(ours[0]):
         return
     classes = set(map(str, train.columns[ours[0]]))
-    for name in label_columns.candidate_columns(evaluation, _FILE):
+    for name in label_columns.candidate_columns(evaluation, FILE_COLUMN):
         if classes.issuperset(map(str, evaluation.columns[name])):
             evaluation.columns[ours[0]] = evaluation.columns[name]
             return
@@ -222,7 +255,7 @@ def _name_alike(train: LabelTable, evaluation: LabelTable) -> None:
 
 def _has_a_row_for_each_label(table: LabelTable, targets: Targets) -> bool:
     labels = targets.labels[0]
-    files = [str(table.columns[_FILE][row]) for row in labels.rows]
+    files = [str(table.columns[FILE_COLUMN][row]) for row in labels.rows]
     pairs = {(file, label) for file, label in zip(files, labels.values.tolist(), strict=True) if file}
     images = len({file for file, _ in pairs})
     return len(pairs) - images > max(1, _LEAST_SHARE_WITH_SEVERAL_ROWS * images)
@@ -237,7 +270,7 @@ def _one_row_each(
     first_positions: dict[str, int] = {}
     missing = []
     for position, row in enumerate(labels.rows):
-        file = str(table.columns[_FILE][row])
+        file = str(table.columns[FILE_COLUMN][row])
         if not file:
             missing.append(table.where(row))
             continue

@@ -10,7 +10,7 @@ from tf_examples.data.classification import layout
 from tf_examples.data.classification.label_table import Cell, LabelTable
 from tf_examples.data.classification.labelled import LabelKind
 from tf_examples.data.delimited import MISSING, column_key
-from tf_examples.data.tables.cells import parse_number
+from tf_examples.data.numbers import parse_number
 from tf_examples.errors import UsageError
 
 ROBOFLOW_TABLE = "_classes.csv"
@@ -23,7 +23,7 @@ _LABEL_NAMES = (
 )
 _BOOKKEEPING = re.compile(
     r"|unnamed.*|index|idx|id|(image|img|patient|lesion|study|row)_?(id|name)|.*(path|paths|url|file_?name|date|time)"
-    r"|k?_?fold|width|height|source|licen[cs]e|author|caption|text|description|usage"
+    r"|k?_?fold|width|height|source|licen[cs]e|author|caption|text|description|usage|remarks?|notes?|comments?"
 )
 _SPLIT_COLUMNS = ("split", "set", "subset", "data_set", "dataset", "partition", "phase", "usage", "mode", "stage")
 _VALIDATION_FLAGS = ("is_valid", "is_val", "is_validation")
@@ -72,11 +72,13 @@ def candidate_columns(table: LabelTable, image_column: str | None) -> list[str]:
     splits = row_splits(table)
     taken = {image_column, splits[0] if splits else None}
     filled = [name for name, cells in table.columns.items() if name not in taken and not all(map(is_missing, cells))]
+    if table.path.name == ROBOFLOW_TABLE:
+        return filled
     others = [name for name in filled if not _BOOKKEEPING.fullmatch(column_key(name))]
     # Among columns of 0 and 1, `text` or `date` is a class like any other.
     if others and all(_are_flags(table.columns[name]) for name in others):
         flags = [name for name in filled if name and "fold" not in name.lower() and _are_flags(table.columns[name])]
-        return flags if len(others) > 1 or table.path.name == ROBOFLOW_TABLE else others
+        return flags if len(others) > 1 else others
     return others
 
 
@@ -151,13 +153,16 @@ def _kind_of_whole_numbers(table: LabelTable, name: str, texts: list[str], submi
     words = set(column_key(name).split("_"))
     is_numbering = min(values) in (0, 1) and max(values) - min(values) < len(values)
     mostly_repeat = 2 * len(values) <= len(texts)
-    if len(values) <= 2:
+    if values <= {-1, 0, 1}:
         return "single"
     if words & _CLASS_WORDS and (is_numbering or mostly_repeat or len(values) <= _MAX_PLAIN_CLASSES):
         return "single"
     answers = _texts(submission.columns.get(name, [])) if submission else []
     asks_for_fractions = _are_numbers(answers) and not all(map(_WHOLE_NUMBER.fullmatch, answers))
-    if words & _QUANTITY_WORDS or asks_for_fractions or not (is_numbering or mostly_repeat):
+    if words & _QUANTITY_WORDS or not (is_numbering or mostly_repeat):
+        return "number"
+    # A sample answer has fractions for a few classes too, where it asks for their probabilities.
+    if asks_for_fractions and len(values) > _MAX_PLAIN_CLASSES:
         return "number"
     if len(values) <= _MAX_PLAIN_CLASSES or (is_numbering and (name.startswith("column ") or "target" in words)):
         return "single"
@@ -188,6 +193,8 @@ def _are_lists(texts: list[str], separator: str, is_plural: bool) -> bool:
     orders = {tuple(split_list(text.casefold(), separator)) for text in texts}
     sets = {frozenset(order) for order in orders}
     parts = frozenset().union(*sets)
+    if all(len(labels) < 2 for labels in sets):
+        return False
     if separator in "|;" or all(part.isdigit() for part in parts):
         return True
     if parts & _NEGATIONS:
@@ -227,5 +234,8 @@ def _are_numbers(texts: Sequence[str]) -> bool:
 def _are_mostly_numbers(texts: Sequence[str]) -> bool:
     """A slip among many numbers is reported later, and does not turn them all into classes."""
     different = set(texts)
-    words = sum(not _is_number(text) for text in different)
-    return words == 0 or (len(different) > _MAX_PLAIN_CLASSES and 10 * words <= len(different))
+    numbers = [text for text in different if _is_number(text)]
+    words = len(different) - len(numbers)
+    # A few whole numbers beside a word, as the digits beside `blank`, are classes.
+    are_quantities = len(numbers) > _MAX_PLAIN_CLASSES or not all(map(_WHOLE_NUMBER.fullmatch, numbers))
+    return words == 0 or (are_quantities and words <= max(1, len(numbers) // 10) < len(numbers))

@@ -25,6 +25,9 @@ IMAGE_COLUMNS = (
     *("image_name", "image_id", "imageid", "img", "id_code", "id", "name"),
 )
 
+# The column into which the path of each row's image is written, once it is found.
+FILE_COLUMN = "file path"
+
 _HEADINGS = (*IMAGE_COLUMNS, "label", "labels")
 _SAMPLE_ROWS = 50
 

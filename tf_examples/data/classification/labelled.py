@@ -30,7 +30,8 @@ class ReadOptions:
         first_label: The label of the first class in ImageNet-style records.
         skip_bad: Whether images that do not decode are left out. Otherwise they are an error.
         layout: The recipe's `data.layout`.
-        image_dir: The folder in which to look for the images that a table lists. By default, the table's own.
+        data_dir: The folder that `--data_dir` names, in which a table's images are sought.
+        image_dir: The folder of those images, where the user has named it.
         image_column: The table's column of images, where the user has named it.
         label: Its columns of labels, where the user has named them.
         stored_columns: The columns of labels that a stored run was trained on.
@@ -45,6 +46,7 @@ class ReadOptions:
     first_label: int = 1
     skip_bad: bool = False
     layout: str = "auto"
+    data_dir: Path | None = None
     image_dir: Path | None = None
     image_column: str | None = None
     label: Sequence[str] = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,9 @@ def read_labels(path: Path) -> dict[str, int]:
     is_json = text.lstrip().startswith(("{", "["))
     pairs = _from_json(text, path) if is_json else _from_lines(text, path)
     classes: dict[str, int] = {}
-    for name, index in pairs:
+    for written_name, index in pairs:
+        # A folder's name is compared in this form.
+        name = written_name if is_json else unicodedata.normalize("NFC", written_name)
         if not 0 <= index < MAX_CLASSES:
             raise UsageError(f"{path}: the index {index} of {name} is outside 0..{MAX_CLASSES - 1}")
         if name in classes and classes[name] != index:

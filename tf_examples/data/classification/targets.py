@@ -12,10 +12,10 @@ import numpy as np
 
 from tf_examples.data.classification import label_columns
 from tf_examples.data.classification.label_columns import flag_of, is_missing, plain_name
-from tf_examples.data.classification.label_table import LabelTable
+from tf_examples.data.classification.label_table import FILE_COLUMN, LabelTable
 from tf_examples.data.classification.labelled import LabelKind, ReadOptions, names_by_index
 from tf_examples.data.classification.labels_file import MAX_CLASSES
-from tf_examples.data.tables.cells import parse_number
+from tf_examples.data.numbers import parse_number
 from tf_examples.errors import UsageError, suggest
 
 # Several labels take a byte for each image and class.
@@ -117,7 +117,7 @@ def _read_flags(table: LabelTable, columns: list[str]) -> dict[int, list[str]]:
     if all(all(map(is_missing, cells)) for cells in present.values()):
         return {}
     if table.path.name == label_columns.ROBOFLOW_TABLE:
-        others = [name for name in list(table.columns)[1:] if name not in map(table.find, columns)]
+        others = [name for name in table.columns if name not in [FILE_COLUMN, *map(table.find, columns)]]
         present |= {name: table.columns[name] for name in others}
     elif len(present) < len(columns):
         table.require(next(name for name in columns if name not in present), "data.label")
