@@ -6,13 +6,14 @@ import collections
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tf_examples.data.source import Source
 from tf_examples.data.text.rows import Row, Skipped, TokenRows
 from tf_examples.data.text.squad import Question, is_squad_file, read_squad
 from tf_examples.tasks.definition import Context
@@ -56,9 +57,15 @@ class QuestionAnsweringData(EncoderData[QuestionMetadata]):
 
     Attributes:
         scored_questions: The questions that the evaluation's windows refer to by number.
+        read_training_questions: Returns those of the training split's windows.
     """
 
     scored_questions: list[Question]
+    read_training_questions: Callable[[], list[Question]]
+
+    def scoring_part_of_train(self, part: Source) -> QuestionAnsweringData:
+        """Return the same data with some training windows, and their questions, in the place of the evaluation's."""
+        return replace(self, eval=part, scored_questions=self.read_training_questions())
 
 
 def load_data(recipe: QuestionAnsweringRecipe, context: Context) -> QuestionAnsweringData:
@@ -111,6 +118,7 @@ def load_data(recipe: QuestionAnsweringRecipe, context: Context) -> QuestionAnsw
         metadata=QuestionMetadata(tokenizer, may_lack_answers, data_max_answer),
         for_training=context.training,
         scored_questions=scored_questions,
+        read_training_questions=lambda: read(*files.train)[0],
         skipped=+skipped,
         eval_is_test=files.eval_is_test,
     )
