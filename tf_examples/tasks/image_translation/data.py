@@ -42,20 +42,26 @@ class UnpairedImages(Source):
     def __len__(self) -> int:
         return max(len(self.a), len(self.b))
 
+    def example_count(self) -> int:
+        """A row pairs two images by chance, so the examples are the images: those of `a`, and then those of `b`."""
+        return len(self.a) + len(self.b)
+
     def has_identities(self) -> bool:
-        """A row pairs two images by chance, so `load_data` keeps the splits apart for each domain itself."""
-        return False
+        return self.a.has_identities() and self.b.has_identities()
+
+    def identities(self) -> np.ndarray:
+        return np.concatenate([self.a.identities(), self.b.identities()])
 
     def fetch(self, indices: np.ndarray) -> Arrays:
         return self.fetch_with_partners(indices, indices)
 
     def select(self, indices: np.ndarray) -> UnpairedImages:
-        """Divide each set by its own numbers, so that parts without a common row have no common image either."""
-        parts = []
-        for images in (self.a, self.b):
-            own = indices[indices < len(images)]
-            parts.append(images.select(own if len(own) else np.unique(indices % len(images))))
-        return UnpairedImages(*parts)
+        """Return some of the images. A set of which none is chosen stays whole, since every row needs both."""
+        in_a = indices[indices < len(self.a)]
+        in_b = indices[indices >= len(self.a)] - len(self.a)
+        a = self.a.select(in_a) if len(in_a) else self.a
+        b = self.b.select(in_b) if len(in_b) else self.b
+        return UnpairedImages(a, b)
 
     def fetch_with_partners(self, indices: np.ndarray, partners: np.ndarray) -> Arrays:
         """Return the larger set's images at `indices`, beside the smaller set's at `partners`, which wrap around."""
@@ -98,8 +104,8 @@ def load_data(recipe: ImageTranslationRecipe, context: Context) -> UnpairedData:
     rule = decide_rule(settings.pixel_range, context.stored_metadata, levels)
 
     skipped = collections.Counter(domains["a"].skipped) + collections.Counter(domains["b"].skipped)
-    train_a, eval_a = _splits_of(domains["a"], settings, skipped)
-    train_b, eval_b = _splits_of(domains["b"], settings, skipped)
+    train_a, eval_a = _splits_of(domains["a"], settings)
+    train_b, eval_b = _splits_of(domains["b"], settings)
     return UnpairedData(
         train=UnpairedImages(train_a, train_b) if train_a and train_b else None,
         eval=UnpairedImages(eval_a, eval_b) if eval_a and eval_b else None,
@@ -139,23 +145,13 @@ def _read_domains(settings: UnpairedDataSection, options: ReadOptions) -> dict[s
     return {domain: reader.read(folder, domain, options) for domain in DOMAINS}
 
 
-def _splits_of(
-    images: LabelledImages, settings: UnpairedDataSection, skipped: collections.Counter[str]
-) -> tuple[Source | None, Source | None]:
-    """One domain's splits, which have no image in common. Those that leave the training split are counted."""
+def _splits_of(images: LabelledImages, settings: UnpairedDataSection) -> tuple[Source | None, Source | None]:
+    """One domain's splits. If it has no evaluation split, a part is held out, with equal images together."""
     # Only data that is passed from Python can be a stream.
     train = images.train if isinstance(images.train, Source) else None
     evaluation = images.eval if isinstance(images.eval, Source) else None
-    if not train:
+    if evaluation or not train:
         return train, evaluation
-    separates = settings.separate_duplicates and settings.dataset != "synthetic"
-    if not evaluation:
-        identities = train.identities() if separates else None
-        is_held = choose_held_out(len(train), None, identities, settings.holdout, settings.split_seed)
-        return train.select(np.flatnonzero(~is_held)), train.select(np.flatnonzero(is_held))
-    if separates:
-        is_shared = np.isin(train.identities(), evaluation.identities())
-        if is_shared.any() and not is_shared.all():
-            skipped["training images that are also in the evaluation split"] += int(is_shared.sum())
-            train = train.select(np.flatnonzero(~is_shared))
-    return train, evaluation
+    identities = train.identities() if settings.separate_duplicates else None
+    is_held = choose_held_out(len(train), None, identities, settings.holdout, settings.split_seed)
+    return train.select(np.flatnonzero(~is_held)), train.select(np.flatnonzero(is_held))
