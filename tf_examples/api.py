@@ -46,7 +46,7 @@ def train(
 
     Args:
         model: A family or preset such as `"resnet50"`, or a function that builds a `keras.Model`. The function is
-            passed `input_shape` and `num_classes` if it asks for them. None resumes the run in `model_dir`.
+            passed `input_shape` and `num_classes` if it asks for them. None resumes a built-in model's run.
         data: A path, a data set's name, `(inputs, targets)` arrays, anything with `len` and indexing, or a
             `tf.data.Dataset`.
         eval_data: The same kind of thing. Without it, the data's own split is used, or a part is held out.
@@ -188,6 +188,8 @@ def _sort_arguments(
         objects |= {"data": data, "eval_data": eval_data}
 
     if task is not None and not isinstance(task, str):
+        if loss is not None:
+            raise UsageError("a Task of your own computes its own losses, so it takes no `loss`")
         objects["task"] = task
         task = _import_path(task)
     elif task is None and loss is not None and "build_model" in objects and not is_named:

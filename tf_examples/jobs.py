@@ -59,7 +59,8 @@ def start_job(options: Options, user: UserObjects = _NO_OBJECTS, *, from_run: bo
     recipe = resolve(options, from_run=from_run)
     start = runtime.start_alone if alone else runtime.start
     started = start(options.runtime_settings(), recipe)
-    user = started.together(lambda: _with_named_code(options, user))
+    with started.watched():
+        user = started.together(lambda: _with_named_code(options, user))
     return Job(recipe, user, options.run_settings(), started)
 
 

@@ -281,3 +281,55 @@ def test_mistakes_are_named_before_anything_is_written(arguments, words):
     with pytest.raises(UsageError, match=words):
         train_dense(**arguments)
     assert not Path("runs").exists()
+
+
+def test_an_optimizer_with_an_unnamed_variable_resumes_in_the_same_process():
+    for steps in (2, 4):
+        train_dense(optimizer=keras.optimizers.Nadam, steps=steps, model_dir="run")
+    train_dense(optimizer=keras.optimizers.Nadam, model_dir="unbroken")
+    assert distance("run", "unbroken", prefix="") == 0
+
+
+def test_one_optimizer_and_a_callbacks_rate_serve_every_part():
+    data = {"x": np.ones((4, 1), np.float32)}
+    halve = keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+    flags = {"steps": 1, "batch_size": 4, "optimizer": keras.optimizers.SGD(0.5), "callbacks": [halve]}
+    result = tf_examples.train(subjects.product_of_two, data=data, eval_data=data, task=subjects.TwoPlayers, **flags)
+    assert [weight.item() for weight in result.model.get_weights()] == [1.25, 0.75]
+
+
+def test_an_overflow_of_the_loss_scale_is_no_nan_to_a_callback():
+    flags = {"dtype": "fp16", "set": {"loss_scale.initial": 2**24}}
+    result = train_dense(callbacks=[keras.callbacks.TerminateOnNaN()], **flags)
+    assert result["step"] == 4 and result["skipped_steps"] > 0
+
+
+def test_a_callback_cannot_take_back_an_early_stop():
+    class NeverGoodEnough(tf_examples.Callback):
+        def on_evaluation(self, run, metrics):
+            run.stop_training = False
+
+    flags = {"steps": 50, "learning_rate": 0, "set": {"eval_steps": 2, "patience": 2}}
+    assert train_dense(callbacks=[NeverGoodEnough()], **flags)["step"] == 6
+
+
+def test_a_logger_that_fails_does_not_cost_the_training(capsys):
+    class Disconnected(tf_examples.Logger):
+        def log(self, step, split, values):
+            raise ConnectionError("the server is gone")
+
+        def close(self, succeeded):
+            raise ConnectionError("it is still gone")
+
+    result = train_dense(callbacks=[Disconnected(None)])
+    assert result["step"] == 4 and (result.model_dir / "model.keras").exists()
+    assert capsys.readouterr().err.count("Disconnected failed at step 1, and logs no more") == 1
+
+
+def test_a_callback_that_freezes_a_layer_is_refused():
+    class Freeze(keras.callbacks.Callback):
+        def on_epoch_begin(self, epoch, logs=None):
+            self.model.layers[1].trainable = False
+
+    with pytest.raises(UsageError, match="a callback changed which layers train"):
+        train_dense(callbacks=[Freeze()])

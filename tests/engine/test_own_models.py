@@ -107,3 +107,31 @@ def test_hello_world_runs_unchanged_under_mpirun():
     first, second = re.findall(r"accuracy (\S+) on 2 rank", job.stdout)
     assert first == second and float(first) > 0.9
     assert len(list(Path("runs").iterdir())) == 1
+
+
+def task_with(**methods):
+    def losses(self, model, batch, training):
+        return {"loss": tf_examples.weighted_sum(model(batch["x"])[:, 0], batch)}
+
+    return type("Mine", (tf_examples.Task,), {"losses": losses, **methods})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"task": task_with(losses=lambda _, model, batch, __: model(batch["x"]))}, "should return a dictionary"),
+        ({"task": task_with(losses=lambda _, model, batch, __: {"a": model(batch["x"])})}, "`a` should be one sum"),
+        (
+            {"task": task_with(losses=lambda _, m, b, __: {"a": tf_examples.weighted_sum(m(b["x"])[:, :1], b)})},
+            "one value for each example",
+        ),
+        ({"task": task_with(counts=lambda *_: {"los": tf.constant(1.0)})}, "names none of the loss terms"),
+        ({"task": task_with(parts=lambda _, m: [tf_examples.Part("main", m.weights, ["los"])])}, "did you mean loss"),
+        ({"task": task_with(), "loss": "mse"}, "takes no `loss`"),
+        ({"task": task_with(), "data": {"x": points()[0], "weight": np.ones(48)}}, "adds its own `weight`"),
+        ({"set": {"parts.main.optimizer.learning_rate": 1}}, "the main part is set by `optimizer`"),
+    ],
+)
+def test_mistakes_in_a_task_are_named(arguments, words):
+    with pytest.raises(UsageError, match=words):
+        train_dense(**arguments)

@@ -230,3 +230,28 @@ def test_the_caller_gets_back_its_generators_its_determinism_and_its_policy():
 
     assert draws(train=True) == draws(train=False)
     assert not read_random_state().deterministic and keras.config.dtype_policy().name == "float32"
+
+
+@pytest.mark.parametrize("steps", [3, 9], ids=["at_its_end", "early"])
+def test_a_run_that_keras_ended_on_its_best_weights_stays_as_it_is(steps):
+    def train():
+        stopping = keras.callbacks.EarlyStopping(patience=2, min_delta=10, restore_best_weights=True)
+        return train_dense(steps=steps, batch_size=48, learning_rate=0.1, callbacks=[stopping], model_dir="run")
+
+    first = train()
+    before = contents()
+    assert train() == first and first["step"] == 3 and contents() == before
+
+
+@pytest.mark.parametrize("loss", ["huber", keras.losses.Huber(0.1), keras.losses.log_cosh])
+def test_evaluate_uses_the_loss_that_the_run_was_trained_with(loss):
+    data = (points()[0], points()[0][:, :3])
+    result = train_dense(sequential("relu"), data=data, eval_data=data, loss=loss, model_dir="run")
+    assert tf_examples.evaluate(model_dir="run", data=data)["metrics"] == pytest.approx(result["metrics"])
+
+
+def test_evaluate_asks_for_a_loss_of_the_users_own():
+    data = (points()[0], points()[0][:, :3])
+    train_dense(sequential("relu"), data=data, loss=lambda y, p: abs(y - p), eval_data=data, model_dir="run")
+    with pytest.raises(UsageError, match="trained with a loss of your own"):
+        tf_examples.evaluate(model_dir="run", data=data)

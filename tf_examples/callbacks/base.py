@@ -73,7 +73,8 @@ class Callback:
     Example:
         >>> class StopWhenGood(tf_examples.Callback):
         ...     def on_evaluation(self, run, metrics):
-        ...         run.stop_training = metrics["accuracy"] > 0.99
+        ...         if metrics["accuracy"] > 0.99:
+        ...             run.stop_training = True
     """
 
     chief_only: bool = False
@@ -88,7 +89,7 @@ class Callback:
         """Called before each step."""
 
     def on_step_end(self, run: Run, logs: Logs) -> None:
-        """Called after each step, with its `loss`, its terms and `gradient_norm`. They are absent if it was skipped."""
+        """Called after each step, with its `loss`, its terms and `gradient_norm`. A skipped step has only `loss`."""
 
     def on_log(self, run: Run, logs: Logs) -> None:
         """Called every `log_steps` steps, with the means since the last call, the learning rate and the speed."""

@@ -69,7 +69,7 @@ class KerasCallbacks(Callback):
                 callback.on_train_batch_begin(self._batch, {})
 
     def on_step_end(self, run: Run, logs: Logs) -> None:
-        shared_logs = {"loss": math.nan, **logs}  # a skipped step's loss was not finite
+        shared_logs = dict(logs)
         with self._in_step_with(run):
             for callback in self._callbacks:
                 callback.on_train_batch_end(self._batch, shared_logs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import numbers
 import os
 import typing
 from collections.abc import Mapping, Sequence
@@ -91,8 +92,8 @@ class Options:
             object.__setattr__(self, field.name, _normalized(field, getattr(self, field.name)))
         values = vars(self)
         for name, limit in _LIMITS.items():
-            if values[name] is not None and not 0 < values[name] <= limit:
-                raise UsageError(f"--{name} must be above 0 and at most {limit:,}, not {values[name]}")
+            if values[name] is not None and not (isinstance(values[name], numbers.Real) and 0 < values[name] <= limit):
+                raise UsageError(f"--{name} must be above 0 and at most {limit:,}, not {values[name]!r}")
         for first, second in _ALTERNATIVES:
             if values[first] is not None and values[second] is not None:
                 raise UsageError(f"give --{first} or --{second}, not both")
@@ -146,7 +147,7 @@ class Options:
     def _profile_range(self) -> range | None:
         if self.profile_steps is None:
             return None
-        first, _, last = self.profile_steps.partition(",")
+        first, _, last = str(self.profile_steps).strip("()[]").partition(",")
         are_numbers = first.strip().isdecimal() and last.strip().isdecimal()
         if not (are_numbers and 1 <= int(first) <= int(last)):
             raise UsageError(f"--profile_steps={self.profile_steps} should be FIRST,LAST, such as 10,12")

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.source import Arrays, Columns, Source, Splits, Stream, digest
+from tf_examples.data.source import ENGINE_KEYS, Arrays, Columns, Source, Splits, Stream, digest
 from tf_examples.errors import UsageError
 
 # A `tf.data.Dataset` of unknown length is counted, and taken to be endless if it reaches this.
@@ -154,6 +154,9 @@ class Indexed(Source):
 
 def _keyed(example: Any) -> dict[str, Any]:
     if isinstance(example, Mapping):
+        taken = sorted(example.keys() & ENGINE_KEYS)
+        if taken:
+            raise UsageError(f"data: the engine adds its own `{taken[0]}` to every batch; give yours another name")
         return dict(example)
     if not isinstance(example, tuple | list) or len(example) != 2:
         raise UsageError("each example should be (inputs, target) or a dictionary")

@@ -14,6 +14,8 @@ from tf_examples.data.order import mix
 
 # Arrays by name, each with one row for each example.
 Arrays = dict[str, np.ndarray]
+# The keys that the engine adds to every batch. `tasks/base.py` describes them.
+ENGINE_KEYS = ("index", "place", "seed", "weight")
 
 _DIGEST_CHARACTERS = 16
 _HASHED_BLOCK_BYTES = 16 << 20

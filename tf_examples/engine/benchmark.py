@@ -17,7 +17,7 @@ from tf_examples.engine.result import make_result
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.job import create_trainer, show_plan
 from tf_examples.engine.setup.memory import advice_on_memory
-from tf_examples.engine.step.reduction import Votes
+from tf_examples.engine.step.update import Votes
 
 # Without a number of steps, at least this many are timed, for at least this long.
 _FEWEST_STEPS = 5

@@ -11,15 +11,13 @@ import tensorflow as tf
 
 from tf_examples.data.in_memory import first_rows, read_through
 from tf_examples.data.order import Order, seed_pairs
-from tf_examples.data.source import Arrays, Source, Stream
+from tf_examples.data.source import ENGINE_KEYS, Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
 from tf_examples.errors import RunError
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.pipeline import InputPipeline
 
-# The keys that the engine adds to every batch. `tasks/base.py` describes them.
-_ENGINE_KEYS = ("index", "place", "seed", "weight")
 # Keeps the seeds of the examples apart from those of dropout.
 _EXAMPLE_SEED_STREAM = 0
 _PREFETCHED_BATCHES = 2
@@ -266,7 +264,7 @@ def _share(rows: Arrays, indices: np.ndarray, positions: np.ndarray, seeds: np.n
 
 def _with_engine_keys(before: Batch, after: Batch) -> Batch:
     """A task's stage need not pass the engine's keys on."""
-    return {**{key: before[key] for key in _ENGINE_KEYS}, **after}
+    return {**{key: before[key] for key in ENGINE_KEYS}, **after}
 
 
 def _cause(error: tf.errors.OpError) -> str:

@@ -18,10 +18,12 @@ from tf_examples.engine.evaluation.splits import Evaluators
 from tf_examples.engine.meters import Means, Throughput
 from tf_examples.engine.runtime import everywhere
 from tf_examples.engine.signals import stop_requests
-from tf_examples.engine.step.reduction import Votes
 from tf_examples.engine.step.trainer import StepResult, Trainer
+from tf_examples.engine.step.update import Votes
 from tf_examples.errors import Failure, RunError, Stopped, UsageError
 from tf_examples.loggers.base import Logger
+from tf_examples.loggers.jsonl import JsonLinesLogger
+from tf_examples.loggers.tensorboard import TensorBoardLogger
 
 # So many steps that are not finite are tolerated in any run, however short.
 _TOLERATED_STEPS = 2
@@ -61,7 +63,7 @@ class Loop:
         self._saver = saver
         self._best = best
         self._run = run
-        self._callbacks = callbacks
+        self._callbacks = list(callbacks)
         self._has_users_callbacks = has_users_callbacks
         self._plan = trainer.plan
         self._recipe = trainer.recipe
@@ -69,6 +71,7 @@ class Loop:
         self._progress = trainer.state.progress
         self._since_log = Means()
         self._saved_at = time.monotonic()
+        self._trainable_at_start = _trainable_ids(trainer)
         # The evaluation of the present weights, if there has been one.
         self._evaluation: Evaluation | None = None
 
@@ -82,6 +85,12 @@ class Loop:
                 step = self._progress.step
                 path = self._saver.checkpoints.path(step)
                 raise Stopped(f"stopped at step {step}, saved in {path}; run again to resume") from None
+
+    def score_again(self) -> Evaluation:
+        """Return the evaluation of the final weights, without calling any callback."""
+        evaluation = self._evaluators.final.run("of the final weights")
+        say(f"the final weights: {describe_metrics(evaluation.metrics)}")
+        return evaluation
 
     def _train(self) -> Evaluation:
         self._runtime.together(lambda: self._call_each(lambda callback: callback.on_train_begin(self._run)))
@@ -101,6 +110,7 @@ class Loop:
     def _train_epoch(self) -> Logs:
         epoch = self._plan.epoch_of(self._progress.step)
         self._notify(lambda callback: callback.on_epoch_begin(self._run, epoch))
+        self._refuse_changed_trainability()
         epoch_means = Means()
         epoch_is_over = False
         while not epoch_is_over:
@@ -119,6 +129,11 @@ class Loop:
         self._notify(lambda callback: callback.on_epoch_end(self._run, epoch, logs))
         return logs
 
+    def _refuse_changed_trainability(self) -> None:
+        """The step is traced once, so a layer that a callback freezes would go on training."""
+        if self._has_users_callbacks and _trainable_ids(self._trainer) != self._trainable_at_start:
+            raise UsageError("a callback changed which layers train; use `freeze`, and a second run with --weights")
+
     def _train_step(self) -> StepResult:
         self._notify(lambda callback: callback.on_step_begin(self._run))
         checkpoint_is_overdue = time.monotonic() - self._saved_at > 60 * self._recipe.checkpoint_minutes
@@ -131,8 +146,10 @@ class Loop:
         self._evaluation = None
         self._run.step = self._progress.step
         self._run.learning_rate = self._trainer.learning_rates()[0]
-        logs = {**_losses_of(result), "gradient_norm": result.gradient_norm} if result.applied else {}
-        self._since_log.add(logs)
+        logs = {"loss": result.loss}
+        if result.applied:
+            logs = {**_losses_of(result), "gradient_norm": result.gradient_norm}
+            self._since_log.add(logs)
         self._notify(lambda callback: callback.on_step_end(self._run, logs))
         if self._is_due(self._plan.log_steps) or self._is_finished():
             self._log(result)
@@ -215,12 +232,9 @@ class Loop:
             self._saver.load_best_weights()
         weights_changed = self._runtime.strategy.any(weights_checksum(state.model) != before)
         if weights_changed:
-            for weight, average in state.averaged_weights():
-                average.assign(weight)
-            self._saver.adopt_chiefs_state()
+            self._saver.adopt_chiefs_weights()
         if weights_changed or self._evaluators.final is not self._evaluators.during_training:
-            evaluation = self._evaluators.final.run("of the final weights")
-            say(f"the final weights: {describe_metrics(evaluation.metrics)}")
+            return self.score_again()
         return evaluation
 
     def _is_due(self, interval: int | None) -> bool:
@@ -234,13 +248,22 @@ class Loop:
         self._follow_callbacks()
 
     def _call_each(self, call: Callable[[Callback], None]) -> None:
-        for callback in self._callbacks:
+        for callback in list(self._callbacks):
+            was_stopping = self._run.stop_training
             try:
                 call(callback)
-            except OSError as error:
-                if isinstance(callback, Logger):
-                    raise self._saver.write_error(f"the logs in {self._run.folder}", error) from error
-                raise
+            except Exception as error:
+                self._handle_failure(callback, error)
+            self._run.stop_training |= was_stopping  # no callback takes back another's request
+
+    def _handle_failure(self, callback: Callback, error: Exception) -> None:
+        """A lost connection to a logger's server is no reason to lose the training. Any other failure ends the run."""
+        if isinstance(callback, JsonLinesLogger | TensorBoardLogger) and isinstance(error, OSError):
+            raise self._saver.write_error(f"the logs in {self._run.folder}", error) from error
+        if not isinstance(callback, Logger) or self._progress.step == self._run.first_step:
+            raise error
+        warn(f"{type(callback).__name__} failed at step {self._progress.step}, and logs no more: {error!r}")
+        self._callbacks.remove(callback)
 
     def _follow_callbacks(self) -> None:
         """Stop if a callback on any rank asks for it, and take the rate that rank 0's callbacks have set."""
@@ -267,6 +290,10 @@ class Loop:
                 watchdog.tell(f"step {self._saver.save_alone(self._trainer.update_lock)} is saved")
             except Failure as error:
                 watchdog.tell(str(error))
+
+
+def _trainable_ids(trainer: Trainer) -> set[int]:
+    return {id(variable) for variable in trainer.model.trainable_variables}
 
 
 def _losses_of(result: StepResult) -> dict[str, float]:

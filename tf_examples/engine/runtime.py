@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from tf_examples.distributed.strategies.base import Strategy
 
 T = TypeVar("T")
+
+# Another rank may take this many times as long over the same work.
+_SLOWEST_PEER = 10
 
 # A process can join a job only once, so a second `train` in one script gets the same strategy.
 _strategies: dict[tuple[str, tuple[str, ...]], Strategy] = {}
@@ -57,11 +61,16 @@ class Runtime:
             return work()
         result: Any = None
         failure = None
+        started = time.monotonic()
         try:
             result = work()
         except Failure as error:
             failure = {"is_usage": isinstance(error, UsageError), "message": str(error)}
-        for rank, reported in enumerate(self.strategy.exchange(failure)):
+        # Work such as indexing the data has no time limit of its own, but the wait for the other ranks has.
+        limit = max(self.timeouts.compile, _SLOWEST_PEER * (time.monotonic() - started))
+        with self.watchdog.limited_to(limit, "compile_timeout"):
+            failures = self.strategy.exchange(failure)
+        for rank, reported in enumerate(failures):
             if reported:
                 kind = UsageError if reported["is_usage"] else RunError
                 prefix = f"rank {rank}: " if rank else ""

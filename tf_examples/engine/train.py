@@ -16,6 +16,7 @@ from tf_examples.callbacks.progress import ProgressBar
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.config.stored import recipe_as_tree
+from tf_examples.console import warn
 from tf_examples.engine.checkpoint import resume
 from tf_examples.engine.checkpoint.record import RunRecord, recipe_as_run
 from tf_examples.engine.checkpoint.resume import EarlierRun
@@ -72,11 +73,14 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
             trainer.state.progress.learning_rate = None  # the callback that set it is gone
 
         run = _describe_run(trainer, record, best)
+        cleanup.enter_context(_closing(callbacks))
         loop = Loop(trainer, evaluators, saver, best, run, callbacks, has_users_callbacks)
-        with _closing(callbacks):
-            evaluation = loop.run()
+        is_finished = record.is_finished() and runtime.from_chief(folder.weights.exists)
+        if is_finished:
+            saver.load_final_weights(folder.weights)
+        evaluation = loop.score_again() if is_finished and not record.has_new_eval_data else loop.run()
 
-        result = _make_result(trainer, run, evaluation, loop.throughput.overall(), earlier)
+        result = _make_result(trainer, run, evaluation, loop.throughput.overall(), earlier if is_finished else None)
         for weight, average in trainer.state.averaged_weights():
             weight.assign(average)
         runtime.expect("saving the model", slow=True)
@@ -88,6 +92,8 @@ def dry_run(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: R
     """Check the data and build the model, and describe the run. Nothing is trained, and no run folder is made."""
     with runtime.watched():
         trainer = create_trainer(recipe, user, settings, runtime)
+        as_callbacks(user.callbacks)
+        create_evaluators(trainer, KerasMetrics(user.metrics))
         show_plan(trainer, {})
         description = {
             "recipe": recipe_as_tree(recipe_as_run(trainer)),
@@ -137,9 +143,11 @@ def _closing(callbacks: Sequence[Callback]) -> Iterator[None]:
         yield
         succeeded = True
     finally:
-        with contextlib.ExitStack() as closing:  # one that fails does not keep the others open
-            for callback in callbacks:
-                closing.callback(callback.close, succeeded)
+        for callback in callbacks:
+            try:
+                callback.close(succeeded)
+            except Exception as error:  # it must hide neither the result nor the error that ended the run
+                warn(f"{type(callback).__name__} could not be closed: {error!r}")
 
 
 def _restore(trainer: Trainer, record: RunRecord) -> Saver:
@@ -155,7 +163,7 @@ def _restore(trainer: Trainer, record: RunRecord) -> Saver:
         resume.check_same_code(earlier, record.user_code, folder.path)
     show_plan(trainer, {"run folder": str(folder.path)})
     if earlier:
-        resume.announce(trainer.state.progress.step, trainer.plan.total_steps, earlier, changes)
+        resume.announce(trainer.state.progress.step, trainer.plan.total_steps, record.is_finished(), earlier, changes)
     runtime.from_chief(lambda: record.begin(saver, changes))
     return saver
 
@@ -178,13 +186,15 @@ def _describe_run(trainer: Trainer, record: RunRecord, best: BestTracker) -> Run
 
 
 def _make_result(
-    trainer: Trainer, run: Run, evaluation: Evaluation, speed: float | None, earlier: EarlierRun | None
+    trainer: Trainer, run: Run, evaluation: Evaluation, speed: float | None, finished: EarlierRun | None
 ) -> dict[str, Any]:
     progress = trainer.state.progress
-    if speed is None and earlier and earlier.result:
-        speed = earlier.result.get("examples_per_second")
+    stored = (finished.result if finished else None) or {}
+    speed = speed or stored.get("examples_per_second")
     dtype = trainer.recipe.dtype
     result = make_result(trainer.runtime, dtype, evaluation.metrics, evaluation.examples, progress.step, speed)
     if run.end_on_best and run.best:
         result["best_step"] = run.best.step
+    elif "best_step" in stored:
+        result["best_step"] = stored["best_step"]
     return result | counts_for_result(trainer.data.data.skipped, progress.skipped_steps)

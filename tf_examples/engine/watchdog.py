@@ -49,6 +49,17 @@ class Watchdog:
         self.activity = activity
         self._deadline = _Deadline(time.monotonic() + seconds, f"{seconds:g} s (--{flag})")
 
+    @contextlib.contextmanager
+    def limited_to(self, seconds: float, flag: str) -> Iterator[None]:
+        """Give a part of the present activity a limit, unless the whole has one already."""
+        whole = self._deadline
+        if whole.time == math.inf:
+            self.expect(self.activity, seconds, flag)
+        try:
+            yield
+        finally:
+            self._deadline = whole
+
     def tell(self, message: str) -> None:
         """Print a message for this rank, whichever it is, from any thread."""
         os.write(self._stderr, f"rank {self.rank}: {message}\n".encode())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from tf_examples.console import say
 from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint
 from tf_examples.engine.checkpoint.run_folder import RunFolder
+from tf_examples.engine.checkpoint.user_code import stored_loss
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import (
     LoadedData,
@@ -53,8 +55,10 @@ class LoadedPredictor:
 def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> ModelWithData:
     """Load a model for evaluation."""
     context = _stored_context(recipe, settings, runtime)
-    data = load_data(recipe, user, context, run=_run_of_weights(recipe, context))
     folder = _folder_with_weights(recipe, settings)
+    if folder and user.loss is None and folder.user_code.exists():
+        user = dataclasses.replace(user, loss=stored_loss(read_json(folder.user_code)))
+    data = load_data(recipe, user, context, run=_run_of_weights(recipe, context))
     built = build_for_data(data, _builder(recipe, user, folder), runtime, training=False)
     step = _load_run_weights(built.model, folder, settings.checkpoint) if folder else 0
     return ModelWithData(data, built, step)

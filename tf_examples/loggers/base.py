@@ -12,6 +12,8 @@ from tf_examples.runs import read_curves
 class Logger(Callback, abc.ABC):
     """A callback on rank 0 that is given every point of the curves. Write `log`, and perhaps `open` and `close`.
 
+    If it fails once training is under way, the run warns and goes on without it.
+
     Attributes:
         settings: The recipe's `logging.<name>` section.
 
@@ -23,10 +25,10 @@ class Logger(Callback, abc.ABC):
     """
 
     chief_only = True
+    _already_evaluated_step: int | None = None
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
-        self._already_evaluated_step: int | None = None
 
     def open(self, run: Run) -> None:
         """Get ready to log. In a resumed run, `run.first_step` is above 0."""

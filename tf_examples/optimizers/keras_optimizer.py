@@ -35,8 +35,9 @@ class KerasOptimizer(Optimizer):
             raise UsageError(f"the optimizer {settings.name} must leave its rate to the recipe's `schedule`")
         if settings.layer_decay != 1:
             raise UsageError(f"the optimizer {settings.name} has one rate for all layers; set optimizer.layer_decay=1")
+        if not isinstance(settings, CustomSettings):
+            keras_optimizer.weight_decay = settings.weight_decay or None  # AdamW would decay by default
         if settings.weight_decay:
-            keras_optimizer.weight_decay = settings.weight_decay
             undecayed = [variable for variable in variables if not settings.decay_for(variable)]
             if undecayed:
                 keras_optimizer.exclude_from_weight_decay(var_list=undecayed)

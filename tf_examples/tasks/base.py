@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.data.source import Arrays
+from tf_examples.errors import UsageError
 
 # Tensors with one row for each example. Besides the data's own keys, a batch always has these four:
 #   weight  [n] float32   1 for a real example, and 0 for a row that only pads the batch
@@ -39,7 +40,7 @@ class Part:
 
     name: str
     variables: Sequence[keras.Variable]
-    terms: tuple[str, ...] | None = None
+    terms: Sequence[str] | None = None
 
 
 class Scores(NamedTuple):
@@ -178,4 +179,8 @@ def weighted_sum(per_example: tf.Tensor, batch: Batch) -> tf.Tensor:
     Returns:
         A float32 scalar.
     """
-    return tf.reduce_sum(tf.math.multiply_no_nan(tf.cast(per_example, tf.float32), batch["weight"]))
+    values = tf.cast(per_example, tf.float32)
+    if (values.shape.rank or 0) > 1:
+        # It would broadcast against the weights, and count every example once for each row.
+        raise UsageError(f"weighted_sum takes one value for each example, not the shape {values.shape}")
+    return tf.reduce_sum(tf.math.multiply_no_nan(values, batch["weight"]))

@@ -33,6 +33,7 @@ class RunRecord:
     Attributes:
         recipe: The recipe as it is run.
         user_code: A description of the user's own model, loss and task.
+        has_new_eval_data: Whether the evaluation split differs from that of the earlier run.
     """
 
     def __init__(
@@ -47,17 +48,17 @@ class RunRecord:
         )
         self._trainer = trainer
         self._settings = settings
-        self._has_new_eval_data = earlier is not None and earlier.data.eval != trainer.data.record.eval
+        self.has_new_eval_data = earlier is not None and earlier.data.eval != trainer.data.record.eval
 
     def begin(self, saver: Saver, changes: list[str]) -> None:
         """Write the settings and the data's record, once the checkpoint is restored. `changes` are those allowed."""
         folder = self.folder
         with saver.writing(folder.config):
             # Before the new data is recorded, so that a kill in between cannot leave the old score standing.
-            if self._has_new_eval_data:
+            if self.has_new_eval_data:
                 say("the evaluation data has changed, so the best score starts anew")
                 folder.checkpoints.retire_best(self._trainer.state.progress.step)
-            if self.earlier and self._has_no_step_left():
+            if self.earlier and (self.is_finished() or self._has_no_step_left()):
                 self._record_new_eval_data(self.earlier)
                 return
             folder.result.unlink(missing_ok=True)
@@ -81,12 +82,21 @@ class RunRecord:
             write_json(folder.result, result)
         say(f"saved in {folder.path}")
 
+    def is_finished(self) -> bool:
+        """Return whether the restored run has ended, at its last step or early, and is not being given more to do."""
+        earlier = self.earlier
+        if not (earlier and earlier.result and earlier.result.get("step") == self._trainer.state.progress.step):
+            return False
+        is_longer = self._trainer.plan.total_steps > earlier.notes.get("total_steps", 0)
+        stops_otherwise = self.has_new_eval_data or self.recipe.patience != earlier.recipe["patience"]
+        return self._has_no_step_left() or not (is_longer or stops_otherwise)
+
     def _has_no_step_left(self) -> bool:
         return self._trainer.state.progress.step >= self._trainer.plan.total_steps
 
     def _record_new_eval_data(self, earlier: EarlierRun) -> None:
         """Nothing is trained, so of the settings given now only the place of new evaluation data is true."""
-        if not self._has_new_eval_data:
+        if not self.has_new_eval_data:
             return
         self.folder.result.unlink(missing_ok=True)
         self._write_data_record()

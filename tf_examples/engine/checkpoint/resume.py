@@ -147,13 +147,13 @@ def _refuse(changes: list[str], path: Path) -> None:
         raise everywhere(UsageError(message))
 
 
-def announce(step: int, total_steps: int, earlier: EarlierRun, changes: list[str]) -> None:
+def announce(step: int, total_steps: int, is_finished: bool, earlier: EarlierRun, changes: list[str]) -> None:
     """Say where the run goes on from, and what has changed. A run that is already past its end is refused."""
     earlier_total = earlier.notes.get("total_steps", total_steps)
     if step > total_steps:
         message = f"the run is already at step {step}, past the {total_steps} asked for; see --steps"
         raise everywhere(UsageError(message))
-    if step == total_steps:
+    if is_finished or step == total_steps:
         say(f"the run is already finished, at step {step}; raise --steps or --epochs to train on")
     elif total_steps > earlier_total:
         say(f"continuing from step {step} on a longer schedule: {total_steps} steps instead of {earlier_total}")

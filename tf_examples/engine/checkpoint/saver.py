@@ -19,7 +19,8 @@ from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint, CheckpointFolder, DamagedCheckpoint
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.step.state import Progress, State, assign_strictly, model_variables, weights_to_use
-from tf_examples.errors import RunError
+from tf_examples.errors import RunError, UsageError
+from tf_examples.models.weights import WeightsError, load_weights
 
 
 class Saver:
@@ -93,13 +94,31 @@ class Saver:
         return Best(**score) if score else None
 
     def load_best_weights(self) -> None:
-        """Give rank 0's model the weights of the best checkpoint. `adopt_chiefs_state` passes them on."""
+        """Give rank 0's model the weights of the best checkpoint. `adopt_chiefs_weights` passes them on."""
 
         def load() -> None:
             best = self.checkpoints.best
             assign_strictly(model_variables(self._state.model), weights_to_use(files.read(best).arrays), best)
 
         self._runtime.from_chief(load)
+
+    def load_final_weights(self, path: Path) -> None:
+        """Give every rank the weights that a finished run saved, which need not be those of its last checkpoint."""
+
+        def load() -> None:
+            try:
+                load_weights(self._state.model, path)
+            except WeightsError as error:
+                raise UsageError(str(error)) from error
+
+        self._runtime.from_chief(load)
+        self.adopt_chiefs_weights()
+
+    def adopt_chiefs_weights(self) -> None:
+        """Make the present weights of rank 0's model the ones that every rank scores, moving average or not."""
+        for weight, average in self._state.averaged_weights():
+            average.assign(weight)
+        self.adopt_chiefs_state()
 
     def last_sound(self, first_non_finite_step: int) -> str:
         """Like `last_good`, after a divergence. The weights that gave the first such step may be the cause."""

@@ -5,6 +5,7 @@ A recipe holds only their names. Restoring a checkpoint checks the weights' shap
 
 from __future__ import annotations
 
+import contextlib
 import json
 import sys
 import types
@@ -14,6 +15,7 @@ from typing import Any
 import keras
 
 from tf_examples.config.trees import Tree, flatten
+from tf_examples.errors import UsageError
 from tf_examples.private_apis import all_layers
 from tf_examples.tasks.base import Task
 
@@ -48,6 +50,23 @@ def describe_user_code(model: keras.Model | None, task: Task | None, loss: Any) 
 def changes_in_user_code(stored: Tree, now: Tree) -> dict[str, tuple[Any, Any]]:
     """Return what differs. A key that only one side has comes from another release of Keras, and is passed over."""
     return {key: (stored[key], now[key]) for key in stored if key in now and stored[key] != now[key]}
+
+
+def stored_loss(description: Tree) -> Any:
+    """Return the Keras loss that a run was trained with, or None if it had its task's own.
+
+    Raises:
+        UsageError: The loss was the user's own code, which is never stored.
+    """
+    kind = description.get("kind of loss")
+    if kind is None:
+        return None
+    config = {key.removeprefix("loss."): value for key, value in description.items() if key.startswith("loss.")}
+    if not any(key.startswith("code") for key in config):
+        with contextlib.suppress(ValueError, TypeError):
+            loss = keras.losses.get(kind)
+            return loss.from_config(config) if isinstance(loss, keras.losses.Loss) and config else loss
+    raise UsageError(f"this run was trained with a loss of your own, {kind}; pass it to tf_examples.evaluate as `loss`")
 
 
 def _describe_layer(layer: keras.Layer) -> Tree:

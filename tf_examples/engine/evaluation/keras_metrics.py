@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
@@ -111,7 +113,9 @@ def _as_metric(metric: Any) -> keras.metrics.Metric:
         if isinstance(metric, str):
             return type(resolved).from_config({**resolved.get_config(), "name": metric})
         return resolved
-    return keras.metrics.MeanMetricWrapper(resolved, name=metric if isinstance(metric, str) else resolved.__name__)
+    function = resolved.func if isinstance(resolved, functools.partial) else resolved
+    named = function if inspect.isroutine(function) else type(function)
+    return keras.metrics.MeanMetricWrapper(resolved, name=metric if isinstance(metric, str) else named.__name__)
 
 
 def _accuracy(targets: tf.Tensor, predictions: tf.Tensor) -> tf.Tensor:

@@ -151,7 +151,17 @@ def _with_fitted_batch(loaded: LoadedData, replicas: int, batch_is_settled: bool
 def _optimizer_builder(user: UserObjects) -> Callable[[], keras.optimizers.Optimizer] | None:
     if user.optimizer is None:
         return None
-    return lambda: build_users_optimizer(user.optimizer)
+    first = build_users_optimizer(user.optimizer)
+
+    def build() -> keras.optimizers.Optimizer:
+        """Each further part of the model gets an optimizer of its own."""
+        if not first.built:
+            return first
+        return build_users_optimizer(
+            user.optimizer if callable(user.optimizer) else first.from_config(first.get_config())
+        )
+
+    return build
 
 
 def _with_users_optimizer(recipe: Recipe, optimizer: keras.optimizers.Optimizer) -> Recipe:

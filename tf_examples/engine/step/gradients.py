@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_examples.engine.sync_batch_norm import contributing
+from tf_examples.errors import UsageError, suggest
 from tf_examples.kernels.overrides import only_weight_gradients
 from tf_examples.models.layers.additive_state import AdditiveStateLayer
 from tf_examples.private_apis import all_layers, set_global_seed_generator
@@ -65,7 +66,8 @@ class GradientFunction:
         # Parts that are trained by the same loss terms share one backward pass.
         self._variables_by_terms: dict[tuple[str, ...] | None, list[keras.Variable]] = {}
         for part in parts:
-            self._variables_by_terms.setdefault(part.terms, []).extend(part.variables)
+            terms = tuple(part.terms) if part.terms else None
+            self._variables_by_terms.setdefault(terms, []).extend(part.variables)
         self._additive_weights: set[int] = set()
         for layer in all_layers(model):
             if isinstance(layer, AdditiveStateLayer):
@@ -95,6 +97,7 @@ class GradientFunction:
                 # The scope records what layers assign, and leaves the variables as they are.
                 with keras.StatelessScope(seeded_states, collect_losses=True) as scope, contributing(has_real_rows):
                     loss_sums = self._objective.losses(self._model, batch, True)
+                self._check_terms(loss_sums, divisors)
                 losses = _divided(loss_sums, divisors)
                 if scope.losses:
                     losses[ADDED_LOSS] = share_of_step * sum_of_added_losses(scope.losses)
@@ -116,6 +119,23 @@ class GradientFunction:
                 elif gradient is not None:
                     dense[position] = gradient
         return Contribution(dense, sparse, self._state_changes(scope, share_of_step, has_real_rows), losses)
+
+    def _check_terms(self, loss_sums: Any, divisors: Divisors) -> None:
+        """Name the usual mistakes in a task, which would otherwise give a wrong loss or an error from deep inside."""
+        task = type(self._objective).__name__
+        if not isinstance(loss_sums, Mapping) or not loss_sums:
+            raise UsageError(
+                f'{task}.losses should return a dictionary, such as {{"loss": weighted_sum(errors, batch)}}'
+            )
+        for name, total in loss_sums.items():
+            if tf.convert_to_tensor(total).shape.rank:
+                raise UsageError(f"{task}.losses: `{name}` should be one sum over the batch; see weighted_sum")
+        for terms in self._variables_by_terms:
+            for name in terms or ():
+                if name not in (*loss_sums, ADDED_LOSS):
+                    raise UsageError(f"{task}.parts: there is no loss term {name}; {suggest(name, loss_sums)}")
+        if divisors.counts and not divisors.counts.keys() & loss_sums.keys():
+            raise UsageError(f"{task}.counts names none of the loss terms, which are {', '.join(loss_sums)}")
 
     def _seeded_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         """A state for each random generator, derived from `seed`. So dropout needs nothing from a checkpoint."""

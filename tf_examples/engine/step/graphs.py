@@ -12,9 +12,8 @@ import tensorflow as tf
 
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.engine.step.gradients import Contribution, Divisors, GradientFunction, add_contributions
-from tf_examples.engine.step.reduction import Summary, Votes, reduce_contributions
 from tf_examples.engine.step.state import State
-from tf_examples.engine.step.update import Controls, apply_update
+from tf_examples.engine.step.update import Controls, Summary, Votes, apply_update, reduce_contributions
 from tf_examples.errors import UsageError
 from tf_examples.tasks.base import Batch, Objective
 

@@ -130,6 +130,8 @@ class State:
             seen: collections.Counter[str] = collections.Counter()
             for variable in optimized.optimizer.keras_optimizer.variables:
                 kind = variable.name.rpartition("_")[2]
+                if kind.isdecimal():
+                    kind = "variable"  # Keras numbers the unnamed variables of the whole process
                 if kind != "rate":  # the rate follows from the step
                     named[f"optimizer/{optimized.part.name}/{kind}/{seen[kind]}"] = variable
                     seen[kind] += 1
@@ -176,6 +178,8 @@ def assign_strictly(variables: Mapping[str, keras.Variable], arrays: Mapping[str
 
 def _check_parts(parts: list[Part], recipe: Recipe) -> None:
     names = [part.name for part in parts]
+    if MAIN_PART in recipe.parts:
+        raise UsageError(f"parts.{MAIN_PART}: the main part is set by `optimizer` and `schedule` themselves")
     for name in recipe.parts:
         if name not in names:
             raise UsageError(f"parts.{name}: the model has no such part; {suggest(name, names)}")

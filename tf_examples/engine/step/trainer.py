@@ -21,9 +21,8 @@ from tf_examples.engine.setup.data import LoadedData
 from tf_examples.engine.setup.model import BuiltModel, kernel_target, use_fast_paths
 from tf_examples.engine.setup.plan import Plan
 from tf_examples.engine.step.graphs import MicroBatches, StepGraphs
-from tf_examples.engine.step.reduction import Summary, Votes
 from tf_examples.engine.step.state import OptimizerBuilder, State
-from tf_examples.engine.step.update import Controls
+from tf_examples.engine.step.update import Controls, Summary, Votes
 from tf_examples.engine.sync_batch_norm import synchronise
 from tf_examples.errors import UsageError
 from tf_examples.kernels import native
@@ -160,7 +159,7 @@ class Trainer:
         # 1. Count what the loss sums are divided by, over all replicas and micro-batches.
         divisors = self._graphs.count(micro_batches, examples)
 
-        # 2. Run the forward and backward passes (gradients.py), and sum over the replicas (reduction.py).
+        # 2. Run the forward and backward passes (gradients.py), and sum over the replicas (update.py).
         seeds = [self._dropout_seeds(micro_batch) for micro_batch in range(len(micro_batches))]
         gradients, summary = self._graphs.reduced_gradient(micro_batches, seeds, divisors, progress.loss_scale, votes)
 
@@ -186,15 +185,16 @@ class Trainer:
         )
 
     def learning_rates(self) -> list[float]:
-        """Return each part's rate for the next step. A rate that a callback has set is the first part's."""
+        """Return each part's rate for the next step. A callback's rate is the first part's, and scales the rest."""
         progress = self.state.progress
         rates = []
         for optimized in self.state.parts:
             own_rate = optimized.optimizer.own_rate()
             rates.append(self.plan.learning_rate(optimized.settings, progress.step) if own_rate is None else own_rate)
-        if progress.learning_rate is not None:
-            rates[0] = progress.learning_rate
-        return rates
+        if progress.learning_rate is None:
+            return rates
+        factor = progress.learning_rate / rates[0] if rates[0] else 1.0
+        return [progress.learning_rate, *(rate * factor for rate in rates[1:])]
 
     def _dropout_seeds(self, micro_batch: int) -> tf.Tensor:
         replicas = np.asarray(self.runtime.strategy.local_replicas)

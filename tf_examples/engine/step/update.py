@@ -1,17 +1,129 @@
-"""Writes a step's result into the variables. Nothing else in a step does, and this holds no collective."""
+"""From the replicas' contributions to new weights.
+
+`reduce_contributions` holds the step's collectives and writes no variable. `apply_update` writes the variables and
+holds no collective. Between the two the host decides whether the step is finite, so a failed step changes nothing.
+"""
 
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import keras
 import tensorflow as tf
 
 from tf_examples.distributed.strategies.base import Strategy
-from tf_examples.engine.step.gradients import Contribution, weight_positions
+from tf_examples.engine.step.gradients import Contribution, SparseGradient, weight_positions
 from tf_examples.engine.step.state import OptimizedPart, State
 from tf_examples.optimizers.base import GradientPairs
+
+
+class Votes(NamedTuple):
+    """Wishes that are summed along with the gradients, so that every rank acts on them at the same step."""
+
+    stop: bool = False
+    save: bool = False
+
+
+class Summary(NamedTuple):
+    """The few scalars that the host decides from. They are the same on every replica.
+
+    Attributes:
+        losses: Each loss term.
+        gradient_norms: The norm of each part's gradient, in the order of `State.parts`.
+        state_change_norm: The norm of the changes to non-trainable weights.
+        votes: How many replicas cast each vote.
+    """
+
+    losses: dict[str, tf.Tensor]
+    gradient_norms: list[tf.Tensor]
+    state_change_norm: tf.Tensor
+    votes: Votes
+
+
+def reduce_contributions(
+    own: Contribution, votes: tf.Tensor, loss_scale: tf.Tensor, state: State, strategy: Strategy
+) -> tuple[Contribution, Summary]:
+    """Return the whole step's gradient and its summary. Every replica calls this, and gets the same.
+
+    Args:
+        own: This replica's contribution, over all its micro-batches.
+        votes: This replica's `Votes`, as a float32 vector.
+        loss_scale: What the gradients were multiplied by.
+        state: The model and its parts.
+        strategy: Supplies the collectives.
+    """
+    # One collective carries all that is dense. The scalars travel as one vector.
+    dense_values = (own.dense, own.state_changes, votes, tf.stack(list(own.losses.values())))
+    sums = strategy.all_sum(tf.nest.flatten(dense_values))
+    dense, state_changes, vote_counts, loss_vector = tf.nest.pack_sequence_as(dense_values, sums)
+    losses = dict(zip(own.losses, tf.unstack(loss_vector, len(own.losses)), strict=True))
+    sparse = {position: _gathered(gradient, strategy) for position, gradient in own.sparse.items()}
+
+    if state.scales_loss:
+        dense = {position: gradient / loss_scale for position, gradient in dense.items()}
+        sparse = {position: SparseGradient(indices, rows / loss_scale) for position, (indices, rows) in sparse.items()}
+
+    total = Contribution(dense, sparse, state_changes, losses={})
+    positions = weight_positions(state.model)
+    for optimized in state.parts:
+        _add_regularization(total, optimized, positions)
+    summary = Summary(
+        losses=losses,
+        gradient_norms=[_gradient_norm(total, optimized, positions) for optimized in state.parts],
+        state_change_norm=_norm(list(state_changes.values())),
+        votes=Votes(*tf.unstack(vote_counts, len(Votes._fields))),
+    )
+    return total, summary
+
+
+def _gathered(gradient: SparseGradient, strategy: Strategy) -> SparseGradient:
+    """A sparse gradient stays sparse: the replicas' rows are joined rather than summed."""
+    own = gradient.deduplicated()
+    return SparseGradient(strategy.all_gather(own.indices), strategy.all_gather(own.rows)).deduplicated()
+
+
+def _add_regularization(total: Contribution, optimized: OptimizedPart, positions: Mapping[int, int]) -> None:
+    """This comes after the sum over replicas, so that it is added once."""
+    for variable in optimized.part.variables:
+        position = positions[id(variable)]
+        penalties = _penalty_gradients(variable, optimized)
+        if not penalties:
+            continue
+        if position in total.sparse:
+            indices, rows = total.sparse.pop(position)
+            total.dense[position] = tf.math.unsorted_segment_sum(rows, indices, variable.shape[0])
+        if position in total.dense:
+            total.dense[position] = tf.add_n([total.dense[position], *penalties])
+
+
+def _penalty_gradients(variable: keras.Variable, optimized: OptimizedPart) -> list[tf.Tensor]:
+    """The gradients of the recipe's L2 term and of the variable's Keras regularizer."""
+    gradients = []
+    decay = optimized.settings.optimizer.decay_for(variable)
+    if decay and optimized.optimizer.decays_through_l2:
+        gradients.append(decay * variable.value)
+    if variable.regularizer is not None:
+        with tf.GradientTape() as tape:
+            penalty = variable.regularizer(variable)
+        gradients.append(tape.gradient(penalty, variable.value, unconnected_gradients="zero"))
+    return gradients
+
+
+def _gradient_norm(total: Contribution, optimized: OptimizedPart, positions: Mapping[int, int]) -> tf.Tensor:
+    tensors = []
+    for variable in optimized.part.variables:
+        position = positions[id(variable)]
+        if position in total.sparse:
+            tensors.append(total.sparse[position].rows)
+        elif position in total.dense:
+            tensors.append(total.dense[position])
+    return _norm(tensors)
+
+
+def _norm(tensors: list[tf.Tensor]) -> tf.Tensor:
+    return tf.linalg.global_norm(tensors) if tensors else tf.constant(0.0)
 
 
 class Controls(NamedTuple):
