@@ -19,7 +19,7 @@ from tf_examples.tasks.text_to_text.config import PairData
 from tf_examples.tasks.text_to_text.data import read_pairs
 from tf_examples.tasks.text_to_text.readers.pairs import PairOptions
 
-_ROWS = 1000
+_ROWS = 3000
 
 
 def _row(number: int) -> dict[str, Any]:

@@ -64,7 +64,7 @@ def test_a_classifier_learns_from_a_csv_and_predicts_from_its_run_folder_alone()
     words = np.random.default_rng(0).choice(["good", "film", "long", "plot", "the"], (200, 3))
     rows = [f"{' '.join(row)},{'=liked' if 'good' in row else 'other'}" for row in words]
     Path("reviews.csv").write_text("\n".join(["review,sentiment", *rows]))
-    flags = {"recipe": "tiny", "steps": 150, "batch_size": 16, "learning_rate": 0.01, "model_dir": "run"}
+    flags = {"recipe": "tiny", "steps": 250, "batch_size": 32, "learning_rate": 0.003, "model_dir": "run"}
     assert tf_examples.train("distilbert", data="reviews.csv", **flags)["metrics"]["accuracy"] == 1
     Path("reviews.csv").unlink()
 

@@ -124,6 +124,11 @@ def test_a_list_is_several_labels(form):
     assert class_counts(parts) == {"billing": 15, "log in": 10}
 
 
+def test_labels_with_an_exponent_are_plain_numbers():
+    Path("all.csv").write_text("text,label\n" + "".join(f"film {number},{number % 2:e}\n" for number in range(20)))
+    assert class_counts(TaskParts("bert", data_dir="all.csv")) == {"0": 10, "1": 10}
+
+
 def test_objects_are_never_class_names():
     path = json_lines("all.jsonl", [{"text": "a", "label": [{"start": 1}]}])
     with pytest.raises(UsageError, match="line 1: label holds objects"):

@@ -51,6 +51,8 @@ _MISSING_LABELS = ("", "?", "-")
 # A list as a data frame writes it into a CSV cell: ['a', 'b'], ["a","b"] or [1 2].
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,]*)""")
 _NUMBERS = re.compile(r"[-\d.,\s]*")
+# A number as NumPy's `savetxt` writes it.
+_WITH_EXPONENT = re.compile(r"[-+]?\d(\.\d+)?[eE][-+]\d\d")
 
 Label = str | tuple[str, ...]
 
@@ -108,7 +110,7 @@ def read_labelled(
             elif label in _MISSING_LABELS:
                 raise UsageError(f"{location}: the label is missing")
             else:
-                yield LabelledText(path, line, texts, label if verbatim else _as_list_if_one(label))
+                yield LabelledText(path, line, texts, label if verbatim else _as_meant(label))
 
 
 def read_texts(path: Path, text_columns: Sequence[str], label_column: str | None) -> Iterator[LabelledText]:
@@ -184,7 +186,10 @@ def _class_names(path: Path, key: str) -> list[str]:
     return next((found for column, found in names.items() if column_key(column) == key), [])
 
 
-def _as_list_if_one(label: Label) -> Label:
+def _as_meant(label: Label) -> Label:
+    """A cell may spell out a list, or write a plain number with an exponent."""
+    if isinstance(label, str) and _WITH_EXPONENT.fullmatch(label):
+        return str(float(label))
     if isinstance(label, tuple) or not (label.startswith("[") and label.endswith("]")):
         return label
     inside = label[1:-1]

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import itertools
 import json
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -67,7 +68,8 @@ def padded(sequences: Sequence[Sequence[int] | np.ndarray], min_length: int = 1,
 
 def text_identity(*texts: str) -> np.ndarray:
     """Return the hash of an example's raw texts as two int32 values, to be stored under `IDENTITY`."""
-    identity = identity_of(*(text.encode(errors="surrogatepass") for text in texts))
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    identity = identity_of(*(text.encode(errors="surrogatepass") for text in composed))
     return np.array([identity], np.uint64).view(np.int32)
 
 

@@ -17,7 +17,7 @@ from tf_examples.tasks.pretraining.readers.plain_text import PlainText
 _USUAL_COLUMNS = ("text", "content", "document", "article", "sentence")
 _SAMPLE_ROWS = 200
 # WikiText has a row for each line, and so one row in three is empty. Documents seldom are.
-_EMPTY_SHARE_OF_LINES = 0.05
+_EMPTY_SHARE_OF_LINES = 0.2
 
 
 def is_text_column_file(path: Path) -> bool:
