@@ -143,6 +143,10 @@ READERS.add("class_folders", "data.classification.folders:READER", kind="labelle
 READERS.add("coco_records", "tasks.detection.readers.coco_records:READER", kind="annotated_images")
 READERS.add("pascal_voc", "tasks.detection.readers.voc:READER", kind="annotated_images")
 READERS.add("coco", "tasks.detection.readers.coco:READER", kind="annotated_images")
+READERS.add("cvat", "tasks.detection.readers.drawings:CVAT_READER", kind="annotated_images")
+READERS.add("labelme", "tasks.detection.readers.drawings:LABELME_READER", kind="annotated_images")
+READERS.add("box_table", "tasks.detection.readers.box_tables:READER", kind="annotated_images")
+READERS.add("yolo", "tasks.detection.readers.yolo:READER", kind="annotated_images")
 
 # Images and volumes with masks.
 READERS.add("decathlon", "tasks.segmentation.readers.decathlon:READER", kind="masked_images")

@@ -131,6 +131,38 @@ def non_max_suppression(boxes: Any, scores: Any, threshold: float, classes: Any 
     return scores * kept
 
 
+def soft_suppression(boxes: Any, scores: Any, classes: Any, sigma: float, count: int) -> Any:
+    """Gaussian soft-NMS (Bodla et al., 2017), which lowers the scores of overlapped boxes instead of dropping them.
+
+    The best box is taken, and every other score of its class is multiplied by exp(-IoU² / sigma), `count` times over.
+
+    Args:
+        boxes: [batch, n, 4], in any order.
+        scores: [batch, n]. A box that scores 0 lowers nothing.
+        classes: [batch, n].
+        sigma: The larger it is, the less the scores fall.
+        count: How many boxes to take.
+
+    Returns:
+        The score that each box had when it was taken, and 0 for the others, [batch, n].
+    """
+    positions = ops.arange(boxes.shape[1], dtype="int32")
+
+    def is_unfinished(step: Any, waiting: Any, taken: Any) -> Any:
+        return step < min(count, boxes.shape[1])
+
+    def take_best(step: Any, waiting: Any, taken: Any) -> tuple[Any, Any, Any]:
+        best = ops.cast(ops.argmax(waiting, 1), "int32")[:, None]
+        is_best = ops.cast(ops.equal(best, positions), "float32")
+        overlaps = iou(rows_at(boxes, best), boxes)[:, 0]
+        overlaps = overlaps * ops.cast(ops.equal(rows_at(classes, best), classes), "float32")
+        lowered = waiting * (1 - is_best) * ops.exp(-overlaps * overlaps / sigma)
+        return step + 1, ops.reshape(lowered, ops.shape(waiting)), taken + waiting * is_best
+
+    _, _, taken = ops.while_loop(is_unfinished, take_best, (ops.zeros((), "int32"), scores, 0 * scores))
+    return taken
+
+
 def top_scoring(count: int, scores: Any, *others: Any) -> list[Any]:
     """Return each image's `count` highest [batch, n] scores in falling order, then their rows of each of `others`."""
     scores, indices = ops.top_k(scores, min(count, scores.shape[1]))

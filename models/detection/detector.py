@@ -11,7 +11,7 @@ from keras import ops
 
 from ..layers.indexing import rows_at
 from .anchors import ANCHORS_LAYER, Anchors
-from .boxes import clip, decode, has_area, non_max_suppression, top_scoring
+from .boxes import clip, decode, has_area, non_max_suppression, soft_suppression, top_scoring
 from .mask_rcnn import REGION_BOX_SCALES, RoiHeads, first_stage_of
 
 # Tensors by name, with a row for each image.
@@ -30,6 +30,7 @@ class Selection:
         proposal_candidates: For Mask R-CNN, this many of each level's best proposals go into suppression.
         proposal_overlap: The IoU above which the worse of two proposals of one level is suppressed.
         proposals: How many proposals go to the second stage.
+        soft_sigma: If given, Gaussian soft-NMS with this sigma takes the place of suppression at `overlap`.
     """
 
     least_score: float = 0.05
@@ -39,6 +40,7 @@ class Selection:
     proposal_candidates: int = 1000
     proposal_overlap: float = 0.7
     proposals: int = 1000
+    soft_sigma: float | None = None
 
 
 class Detector:
@@ -158,7 +160,11 @@ class Detector:
 
         is_candidate = ops.logical_and(scores > selection.least_score, has_area(boxes))
         scores = ops.where(is_candidate, scores, 0.0)
-        scores = non_max_suppression(boxes, scores, selection.overlap, classes)
+        if selection.soft_sigma is None:
+            scores = non_max_suppression(boxes, scores, selection.overlap, classes)
+        else:
+            scores = soft_suppression(boxes, scores, classes, selection.soft_sigma, selection.most)
+            scores = ops.where(scores > selection.least_score, scores, 0.0)
         scores, boxes, classes = top_scoring(selection.most, scores, boxes, classes)
 
         is_used = scores > 0

@@ -26,6 +26,13 @@ _BY_TASK["image_translation"] = {"data.pixel_range": "high_byte"}
 _BY_TASK["image_fitting"] = {"data.pixel_range": "high_byte"}
 
 # Boxes.
+_BY_TASK["detection"] = {
+    "data.max_objects": 100,
+    "data.box_format": "as_written",
+    "data.crowds": "as_written",
+    "data.pixel_range": "high_byte",
+    "selection.most": 100,
+}
 
 # Masks.
 

@@ -6,7 +6,8 @@ recipes:
   reference:
     model: {name: efficientdet_d0}
     data: {zoom: [0.1, 2.0]}
-    selection: {candidates: 5000}
+    # The published figure is with Gaussian soft-NMS, and keeps boxes of any score.
+    selection: {candidates: 5000, soft_sigma: 0.5, least_score: 0}
     sync_batch_norm: true
     ema_decay: 0.9998
     batch_size: 64
@@ -21,7 +22,7 @@ recipes:
     model:
       {name: efficientdet, wider: 0.25, deeper: 0.25, top_level: 5, pyramid_width: 32, repeats: 1, head_depth: 1,
        anchor_size: 2.5}
-    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true, max_objects: 50}
+    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true}
     selection: {candidates: 400}
     batch_size: 8
     steps: 500
@@ -32,7 +33,7 @@ recipes:
     model:
       {name: efficientdet, wider: 0.05, deeper: 0.1, top_level: 4, pyramid_width: 8, repeats: 1, head_depth: 0,
        anchor_size: 1}
-    data: {size: [32, 48], max_objects: 4, synthetic_examples: 20}
-    selection: {candidates: 20, most: 5, least_score: 0.001}
+    data: {size: [32, 48], synthetic_examples: 20}
+    selection: {candidates: 20, usual_most: 5, least_score: 0.001}
     batch_size: 3
     steps: 5

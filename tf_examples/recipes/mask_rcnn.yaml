@@ -20,10 +20,10 @@ recipes:
     model:
       {name: mask_rcnn, backbone: resnet10, width: 16, pyramid_width: 32, anchor_size: 4, box_width: 128,
        mask_width: 24, mask_depth: 2}
-    data: {size: [128, 160], max_objects: 20}
+    data: {size: [128, 160]}
     loss: *loss
     regions: {candidates: 100, samples: 48, mask_size: 56}
-    selection: {proposal_candidates: 100, proposals: 100, candidates: 200, most: 50}
+    selection: {proposal_candidates: 100, proposals: 100, candidates: 200, usual_most: 50}
     batch_size: 4
     steps: 1000
     optimizer: {name: adamw, base_rate: 2.0e-3, weight_decay: 0.01, clip_norm: 10}
@@ -32,9 +32,9 @@ recipes:
   # Learns a few photographs by heart, as a check of the whole pipeline. Evaluate on the training data.
   memorise:
     extends: quick
-    data: {size: [224, 288], max_objects: 40, first: 8, flip: false}
+    data: {size: [224, 288], first: 8, flip: false}
     regions: {samples: 64, object_share: 0.35}
-    selection: {proposal_candidates: 200, proposals: 200, most: 100}
+    selection: {proposal_candidates: 200, proposals: 200, usual_most: 100}
     batch_size: 2
     steps: 1200
 
@@ -42,9 +42,9 @@ recipes:
     model:
       {name: mask_rcnn, backbone: resnet10, width: 4, pyramid_width: 8, anchor_size: 2, box_width: 16, mask_width: 4,
        mask_depth: 1, mask_size: 8}
-    data: {size: [64, 64], max_objects: 4, synthetic_examples: 20}
+    data: {size: [64, 64], synthetic_examples: 20}
     loss: *loss
     regions: {candidates: 8, samples: 12, mask_size: 16}
-    selection: {proposal_candidates: 8, proposals: 12, candidates: 20, most: 5}
+    selection: {proposal_candidates: 8, proposals: 12, candidates: 20, usual_most: 5}
     batch_size: 3
     steps: 5

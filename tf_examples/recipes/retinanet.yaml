@@ -18,7 +18,7 @@ recipes:
 
   quick:
     model: {name: retinanet, backbone: resnet10, width: 16, top_level: 4, pyramid_width: 32, head_depth: 1, anchor_size: 2.5}
-    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true, max_objects: 50}
+    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true}
     selection: {candidates: 400}
     batch_size: 8
     steps: 500
@@ -27,7 +27,7 @@ recipes:
 
   tiny:
     model: {name: retinanet, backbone: resnet10, width: 4, top_level: 4, pyramid_width: 8, head_depth: 1, anchor_size: 1}
-    data: {size: [32, 48], zoom: [0.8, 1.2], max_objects: 4, synthetic_examples: 20}
-    selection: {candidates: 20, most: 5, least_score: 0.001}
+    data: {size: [32, 48], zoom: [0.8, 1.2], synthetic_examples: 20}
+    selection: {candidates: 20, usual_most: 5, least_score: 0.001}
     batch_size: 3
     steps: 5

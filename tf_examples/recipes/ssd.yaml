@@ -7,7 +7,7 @@ recipes:
     model: {name: ssd}
     data: {stretch: true, ssd_crop: true, colour: 1}
     loss: &loss {kind: mined, box_weight: 1, box_delta: 1}
-    selection: {most: 200}
+    selection: {usual_most: 200}
     batch_size: 128
     # MLPerf trains on past its second drop, until it reaches its target.
     epochs: 60
@@ -19,7 +19,7 @@ recipes:
     model:
       {name: ssd, backbone: resnet10, width: 16, extras: [[32, 64, 2], [32, 64, 2]],
        strides: [8, 16, 32], sizes: [14, 32, 64, 128], widest_ratios: [2, 2, 2]}
-    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true, max_objects: 50}
+    data: {size: [160, 224], zoom: [0.8, 1.25], flip_vertically: true}
     loss: *loss
     selection: {candidates: 400}
     batch_size: 8
@@ -31,8 +31,8 @@ recipes:
     model:
       {name: ssd, backbone: resnet10, width: 4, extras: [[4, 8, 2]], strides: [8, 16], sizes: [8, 16, 32],
        widest_ratios: [2, 2]}
-    data: {size: [32, 48], stretch: true, ssd_crop: true, colour: 1, max_objects: 4, synthetic_examples: 20}
+    data: {size: [32, 48], stretch: true, ssd_crop: true, colour: 1, synthetic_examples: 20}
     loss: *loss
-    selection: {candidates: 20, most: 5}
+    selection: {candidates: 20, usual_most: 5}
     batch_size: 3
     steps: 5

@@ -7,6 +7,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
+from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.tasks.detection.box_formats import BoxFormat
 
 
 class DetectionDataSection(DataSection):
@@ -16,8 +18,14 @@ class DetectionDataSection(DataSection):
     """The height and width of the model's input; by default the model's own."""
     stretch: bool = False
     """Stretch each image to that size, instead of keeping its shape and padding it."""
-    max_objects: PositiveInt = 100
-    """Training sees at most this many objects of an image."""
+    max_objects: PositiveInt | None = None
+    """Train on at most this many objects of an image, which makes the others background; by default on all."""
+    box_format: Literal["auto", "as_written"] | BoxFormat = "auto"
+    """What the four numbers of a box mean; `auto` tells from the data, and `as_written` trusts the file's format."""
+    crowds: Literal["auto", "as_written"] = "auto"
+    """With `auto`, the painted masks that CVAT's COCO export marks as crowds are ordinary objects."""
+    pixel_range: PixelRangeSetting = "auto"
+    """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the data."""
     first: PositiveInt | None = None
     """Use only this many images from the start of each split."""
     skip_bad: bool = False
@@ -72,7 +80,7 @@ class RegionsSection(Section):
 
 
 class SelectionSection(Section):
-    """Which of a detector's many boxes are kept in evaluation and prediction."""
+    """Which of a detector's many boxes are kept. Unless `most` is set, the counts grow to suit the fullest image."""
 
     least_score: Fraction = 0.05
     """A box must score more than this."""
@@ -80,8 +88,12 @@ class SelectionSection(Section):
     """This many of the best boxes go into non-maximum suppression."""
     overlap: Fraction = 0.5
     """The IoU above which the worse of two boxes of one class is suppressed."""
-    most: PositiveInt = 100
-    """The most detections in one image."""
+    soft_sigma: PositiveFloat | None = None
+    """Use Gaussian soft-NMS in place of `overlap`: a better box multiplies a score by exp(-IoU² / soft_sigma)."""
+    most: PositiveInt | None = None
+    """The most detections in one image; by default `usual_most`, or more if the data has a fuller image."""
+    usual_most: PositiveInt = 100
+    """The most detections in one image, for data in which no image has more objects than this."""
     proposal_candidates: PositiveInt = 1000
     """For Mask R-CNN, this many of each level's best proposals go into non-maximum suppression."""
     proposal_overlap: Fraction = 0.7
@@ -97,7 +109,9 @@ class DetectionRecipe(Recipe):
         "selection.least_score",
         "selection.candidates",
         "selection.overlap",
+        "selection.soft_sigma",
         "selection.most",
+        "selection.usual_most",
         "shown_score",
     )
 

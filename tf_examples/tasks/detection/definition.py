@@ -11,6 +11,7 @@ from tf_examples.tasks.detection.config import DetectionRecipe
 from tf_examples.tasks.detection.data import DetectionData, DetectionMetadata, load_data, load_metadata
 from tf_examples.tasks.detection.pipeline import DetectionPipeline
 from tf_examples.tasks.detection.predict import DetectionPredictor
+from tf_examples.tasks.detection.preview import count_classes, draw_batch
 from tf_examples.tasks.detection.results import create_detector
 from tf_examples.tasks.detection.task import DetectionTask
 
@@ -25,7 +26,7 @@ def model_arguments(recipe: DetectionRecipe, metadata: DetectionMetadata) -> dic
 
 def create_pipeline(recipe: DetectionRecipe, data: DetectionData, model: keras.Model) -> DetectionPipeline:
     """Return the pipeline, which takes its canvas and its anchors from the model."""
-    return DetectionPipeline(recipe, create_detector(recipe, model))
+    return DetectionPipeline(recipe, create_detector(recipe, model, data.most_objects), data.most_objects)
 
 
 DEFINITION = TaskDefinition(
@@ -35,4 +36,6 @@ DEFINITION = TaskDefinition(
     create_pipeline=create_pipeline,
     create_task=DetectionTask,
     create_predictor=DetectionPredictor,
+    count_classes=count_classes,
+    draw_batch=draw_batch,
 )

@@ -25,7 +25,7 @@ from tf_examples.tasks.pipeline import InputPipeline
 class DetectionPipeline(InputPipeline):
     """Reads and augments images, and matches the anchors to their objects.
 
-    An example has these keys, where m is `data.max_objects`:
+    An example has these keys, where m is `data.max_objects`, or else the number of objects in the fullest image:
         x: The canvas, [height, width, 3] uint8.
         extent: The (width, height) that the image fills on it.
         size: The image's own (width, height).
@@ -38,8 +38,10 @@ class DetectionPipeline(InputPipeline):
 
     prepares_examples = True
 
-    def __init__(self, recipe: DetectionRecipe, detector: Detector) -> None:
+    def __init__(self, recipe: DetectionRecipe, detector: Detector, most_objects: int) -> None:
         self._recipe = recipe
+        self._max_objects = recipe.data.max_objects or max(1, most_objects)
+        self._proposals = detector.selection.proposals
         self._anchors = detector.anchors
         self._canvas_size = detector.input_size
         self._with_masks = detector.predicts_masks
@@ -59,7 +61,7 @@ class DetectionPipeline(InputPipeline):
         example = example | anchor_targets(example, self._anchors, self._recipe.loss)
         if self._with_masks:
             # The regions to choose from are the true boxes and the proposals.
-            region_count = self._recipe.data.max_objects + self._recipe.selection.proposals
+            region_count = self._max_objects + self._proposals
             example["region_priorities"] = random_priorities([region_count], example["seed"] + 1)
         return example
 
@@ -77,7 +79,7 @@ class DetectionPipeline(InputPipeline):
         return self._transformed(image, transform)
 
     def _transformed(self, image: AnnotatedImage, transform: Transform) -> Arrays:
-        max_objects = self._recipe.data.max_objects
+        max_objects = self._max_objects
         is_shown = holds_centres(transform.crop, image.boxes) & ~image.is_crowd
         shown = np.flatnonzero(is_shown)[:max_objects]
         visible_boxes = transform.clip_boxes(image.boxes[shown])

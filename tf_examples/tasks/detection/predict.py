@@ -51,7 +51,7 @@ class DetectionPredictor(Predictor):
         super().__init__(model)
         self._recipe = recipe
         self._metadata = metadata
-        self._detector = create_detector(recipe, model)
+        self._detector = create_detector(recipe, model, metadata.most_objects)
         self._traced_detect = tf.function(self._detect_on_canvases, autograph=False)
 
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
@@ -73,7 +73,7 @@ class DetectionPredictor(Predictor):
         """
         results = []
         for position, value in enumerate(require_list(inputs)):
-            entries = self._find_objects(self._fit(load_image(value, position)))
+            entries = self._find_objects(self._fit(load_image(value, position, rule=self._metadata.pixel_rule)))
             identity = _identify_file(Path(value), Path(value).stem) if is_path(value) else {"image_id": position}
             results.append({"detections": self._as_results(entries, identity)})
         return results
@@ -86,7 +86,7 @@ class DetectionPredictor(Predictor):
 
         results = []
         pictures = []
-        for path, image in read_images(image_paths, self._recipe.data.skip_bad, self._fit):
+        for path, image in read_images(image_paths, self._recipe.data.skip_bad, self._fit, self._metadata.pixel_rule):
             entries = self._find_objects(image)
             results += self._as_results(entries, _identify_file(path, name_of[path]))
             picture = draw_entries(image.pixels, entries, self._metadata.class_names, self._recipe.shown_score)

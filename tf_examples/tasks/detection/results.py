@@ -11,7 +11,7 @@ import tensorflow as tf
 from PIL import Image, ImageDraw
 
 from tf_examples.models.detection.detector import Detector, Outputs, Selection
-from tf_examples.tasks.detection.config import DetectionRecipe
+from tf_examples.tasks.detection.config import DetectionRecipe, SelectionSection
 from tf_examples.tasks.detection.masks import decode_mask, encode_mask, paste_mask
 from tf_examples.tasks.detection.source import AnnotatedImage
 from tf_examples.tasks.shared.pictures import class_colours
@@ -21,11 +21,35 @@ Entry = dict[str, Any]
 
 # A box's line is one pixel thick for each this many pixels of the image's longer side.
 _PIXELS_PER_LINE_WIDTH = 300
+# What each object of an image needs: several anchors fire on it, and more than one proposal should cover it.
+_CANDIDATES_PER_OBJECT = 5
+_PROPOSALS_PER_OBJECT = 2
+# Suppression compares all pairs of boxes, so above this number they grow only as fast as the detections do.
+_AFFORDABLE_BOXES = 5000
 
 
-def create_detector(recipe: DetectionRecipe, model: keras.Model) -> Detector:
-    """Return a `Detector` that selects boxes as the recipe says."""
-    return Detector(model, Selection(**recipe.selection.model_dump()))
+def create_detector(recipe: DetectionRecipe, model: keras.Model, most_objects: int) -> Detector:
+    """Return a `Detector` that selects boxes as the recipe says, in images with up to `most_objects` objects."""
+    return Detector(model, fitted_selection(recipe.selection, most_objects))
+
+
+def fitted_selection(settings: SelectionSection, most_objects: int) -> Selection:
+    """Return the recipe's selection. Unless it sets `most`, a count that is too low becomes twice what is needed."""
+    fields = settings.model_dump(exclude={"usual_most"})
+    if settings.most is not None:
+        return Selection(**fields)
+    fields["most"] = settings.usual_most
+    per_object = {
+        "most": 1,
+        "candidates": _CANDIDATES_PER_OBJECT,
+        "proposal_candidates": _PROPOSALS_PER_OBJECT,
+        "proposals": _PROPOSALS_PER_OBJECT,
+    }
+    for name, count in per_object.items():
+        if fields[name] < count * most_objects:
+            wanted = min(2 * count * most_objects, max(_AFFORDABLE_BOXES, 2 * most_objects))
+            fields[name] = max(fields[name], wanted)
+    return Selection(**fields)
 
 
 def detections_in_images(detector: Detector, outputs: Outputs, extents: tf.Tensor, sizes: tf.Tensor) -> Outputs:
@@ -56,7 +80,7 @@ def predicted_entries(detections: Mapping[str, np.ndarray], width: int, height: 
         box = detections["boxes"][row]
         entry: Entry = {
             "category_id": int(detections["classes"][row]) + 1,
-            "bbox": _coco_box(box),
+            "bbox": coco_box(box),
             "score": float(detections["scores"][row]),
         }
         if "masks" in detections:
@@ -71,7 +95,7 @@ def true_entries(image: AnnotatedImage, with_masks: bool) -> list[Entry]:
     for number, box in enumerate(image.boxes):
         entry: Entry = {
             "category_id": int(image.classes[number]),
-            "bbox": _coco_box(box),
+            "bbox": coco_box(box),
             "iscrowd": int(image.is_crowd[number]),
             "area": float(image.areas[number]),
         }
@@ -81,8 +105,8 @@ def true_entries(image: AnnotatedImage, with_masks: bool) -> list[Entry]:
     return entries
 
 
-def _coco_box(box: np.ndarray) -> list[float]:
-    """Left, top, width and height."""
+def coco_box(box: np.ndarray) -> list[float]:
+    """Turn a box's corners into its left, top, width and height."""
     return box[:2].tolist() + (box[2:] - box[:2]).tolist()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, PixelRule
 from tf_examples.data.source import Arrays, Source
 from tf_examples.errors import UsageError, suggest
 from tf_examples.tasks.detection.index import AnnotationIndex, ImageRecord
@@ -25,7 +26,10 @@ class AnnotatedImage:
         areas: Each object's area in pixels, [n].
     """
 
-    def __init__(self, index: AnnotationIndex, record: ImageRecord, category_classes: np.ndarray) -> None:
+    def __init__(
+        self, index: AnnotationIndex, record: ImageRecord, category_classes: np.ndarray, rule: PixelRule
+    ) -> None:
+        self._rule = rule
         self._index = index
         self._record = record
         self._objects = index.objects_of(record)
@@ -39,7 +43,7 @@ class AnnotatedImage:
 
     def read_pixels(self) -> np.ndarray:
         """Return the image, [height, width, 3] uint8."""
-        return self._record.read_pixels()
+        return self._record.read_pixels(self._rule)
 
     def read_mask(self, number: int) -> Rle:
         """Return the mask of one object, over the whole image."""
@@ -52,9 +56,13 @@ class AnnotatedImages(Source):
     Args:
         index: The checked annotations.
         class_names: The model's classes. Every category that occurs must be one of them.
+        rule: How images of more than 8 bits become 0..255.
     """
 
-    def __init__(self, index: AnnotationIndex, class_names: Sequence[str]) -> None:
+    def __init__(
+        self, index: AnnotationIndex, class_names: Sequence[str], rule: PixelRule = EACH_PICTURE_ALONE
+    ) -> None:
+        self._rule = rule
         self.index = index
         self.fingerprint = index.fingerprint
         classes = {name: number for number, name in enumerate(class_names, 1)}
@@ -68,8 +76,12 @@ class AnnotatedImages(Source):
         return len(self.index.images)
 
     def fetch(self, indices: np.ndarray) -> Arrays:
-        images = [AnnotatedImage(self.index, self.index.images[number], self._category_classes) for number in indices]
+        records = [self.index.images[number] for number in indices]
+        images = [AnnotatedImage(self.index, record, self._category_classes, self._rule) for record in records]
         return {"image": np.array(images, object)}
+
+    def identities(self) -> np.ndarray:
+        return self.index.identities
 
 
 def images_at(source: Source, indices: np.ndarray) -> list[AnnotatedImage]:

@@ -17,7 +17,7 @@ from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.detection.config import DetectionRecipe
 from tf_examples.tasks.detection.data import DetectionData
 from tf_examples.tasks.detection.losses import anchor_count, anchor_losses, region_losses
-from tf_examples.tasks.detection.metrics import METRIC_NAMES, ScoredImage, coco_metrics
+from tf_examples.tasks.detection.metrics import COCO_DETECTIONS, ScoredImage, coco_metrics, metric_names
 from tf_examples.tasks.detection.results import (
     create_detector,
     detections_in_images,
@@ -30,7 +30,6 @@ from tf_examples.tasks.detection.source import images_at
 from tf_examples.tasks.detection.targets import sample_regions
 from tf_examples.tasks.shared.pictures import picture_grid, write_png
 
-_MASK_METRIC_NAMES = tuple(f"mask_{name}" for name in METRIC_NAMES)
 _SHOWN_IMAGES = 4
 _SHOWN_SIDE = 400
 
@@ -41,12 +40,13 @@ class DetectionTask(Task):
     Its methods run `detector`, which holds the model that they are passed.
     """
 
-    lower_is_better = dict.fromkeys(METRIC_NAMES + _MASK_METRIC_NAMES, False)
-
     def __init__(self, recipe: DetectionRecipe, data: DetectionData, model: keras.Model) -> None:
         self._recipe = recipe
         self._data = data
-        self.detector = create_detector(recipe, model)
+        self.detector = create_detector(recipe, model, data.most_objects)
+        self._scored_detections = max(COCO_DETECTIONS, min(data.most_objects, self.detector.selection.most))
+        names = metric_names(self._scored_detections)
+        self.lower_is_better = dict.fromkeys(names + [f"mask_{name}" for name in names], False)
         loss_kind = _loss_kind_of(self.detector)
         if recipe.loss.kind != loss_kind:
             raise UsageError(f"{model.name} needs loss.kind={loss_kind}")
@@ -67,9 +67,10 @@ class DetectionTask(Task):
 
     def metrics(self, totals: Totals) -> dict[str, float]:
         images = self._scored_images(totals.rows)
-        metrics = coco_metrics(images, "bbox")
+        metrics = coco_metrics(images, "bbox", self._scored_detections)
         if self.detector.predicts_masks:
-            metrics |= {f"mask_{name}": value for name, value in coco_metrics(images, "segm").items()}
+            of_masks = coco_metrics(images, "segm", self._scored_detections)
+            metrics |= {f"mask_{name}": value for name, value in of_masks.items()}
         return metrics
 
     def report(self, totals: Totals, folder: Path | None) -> None:

@@ -1,1 +1,1 @@
-"""The file formats of images with boxes and masks: COCO's JSON and TFRecords, and Pascal VOC."""
+"""The file formats of images with boxes and masks: COCO, Pascal VOC, YOLO, CVAT, LabelMe and tables."""

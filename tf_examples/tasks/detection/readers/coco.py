@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tf_examples.data.annotations.labelme import is_labelme_json
+from tf_examples.data.annotations.locate import as_posix, mentions, relocated
 from tf_examples.data.readers import Reader
 from tf_examples.data.splits import split_word
 from tf_examples.errors import UsageError
@@ -19,12 +21,17 @@ MAX_BYTES = 1 << 31
 # COCO keeps these files beside its boxes.
 _OTHER_ANNOTATIONS = ("captions", "person_keypoints", "image_info", "stuff", "panoptic")
 _ID_KEYS = ("id", "image_id", "category_id")
+_USUAL_NAME = re.compile(r"instances|annotation|coco", re.IGNORECASE)
+_KEYS = re.compile(rb'"(images|annotations|file_name|image_id|bbox)"\s*:')
 _WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.0)?")
 
 
 def is_coco_json(path: Path) -> bool:
-    """Return whether `path` is named like a JSON file of boxes."""
-    return path.suffix.lower() == ".json" and not path.name.startswith(_OTHER_ANNOTATIONS)
+    """Return whether `path` is a JSON file of boxes, by its name or else by its keys."""
+    if path.suffix.lower() != ".json" or path.name.startswith(_OTHER_ANNOTATIONS):
+        return False
+    has_usual_name = bool(_USUAL_NAME.search(path.name)) or split_word(path.name) == path.stem
+    return mentions(path, _KEYS) or (has_usual_name and not is_labelme_json(path))
 
 
 def read_coco_json(files: Sequence[Path]) -> Annotations:
@@ -53,6 +60,7 @@ def read_coco_json(files: Sequence[Path]) -> Annotations:
                 if entry[key] not in known:
                     raise UsageError(f"{path}: {current} has the unknown {key} {entry[key]!r}")
             images[entry["image_id"]].objects.append(_object(entry))
+        categories = _without_project_category(categories, content)
     except UsageError:
         raise
     except json.JSONDecodeError as error:
@@ -64,7 +72,18 @@ def read_coco_json(files: Sequence[Path]) -> Annotations:
 
     # COCO breaks ties between scores in the order of the ids.
     in_order = [images[image_id] for image_id in sorted(images, key=id_order)]
-    return Annotations(categories, in_order, declares_categories=True)
+    return Annotations(categories, in_order, declares_categories=True, box_format="xywh")
+
+
+def _without_project_category(categories: dict[Any, str], content: Mapping[str, Any]) -> dict[Any, str]:
+    """Roboflow lists the project itself as category 0, above all the others. No object is of it."""
+    entries = {entry["id"]: entry for entry in content["categories"]}
+    project = entries.pop(0, None)
+    if project is None or project.get("supercategory") != "none":
+        return categories
+    is_above_all = {entry.get("supercategory") for entry in entries.values()} == {project.get("name")}
+    is_used = any(entry["category_id"] == 0 for entry in content.get("annotations", []))
+    return {key: categories[key] for key in entries} if is_above_all and not is_used else categories
 
 
 def _compact(entry: dict[str, Any]) -> dict[str, Any]:
@@ -100,22 +119,32 @@ def _image(entry: Mapping[str, Any], folders: Sequence[Path]) -> ImageAnnotation
 
 def _find_image(file_name: str, folders: Sequence[Path]) -> Path:
     """A missing image gets its likeliest path, under which it is reported later."""
-    relative = file_name.replace("\\", "/")
+    relative = as_posix(file_name)
     for folder in folders:
         path = folder / relative
         if path.is_file():
             return path
+    # Label Studio and others write the path that the image had on their server.
+    for folder in folders:
+        moved = relocated(file_name, folder)
+        if moved:
+            return moved
     return folders[0] / relative
 
 
 def _object(entry: Mapping[str, Any]) -> ObjectAnnotation:
     left, top, width, height = map(float, entry["bbox"])
+    segmentation = entry.get("segmentation") or b""
+    # CVAT gives every object this attribute, and marks each mask that it writes as runs as a crowd.
+    attributes = entry.get("attributes")
+    is_from_cvat = isinstance(attributes, dict) and "occluded" in attributes
     return ObjectAnnotation(
-        box=(left, top, left + width, top + height),
+        box=(left, top, width, height),
         category=entry["category_id"],
         is_crowd=bool(int(entry.get("iscrowd") or 0)),
         area=float(entry.get("area") or 0) or None,
-        segmentation=entry.get("segmentation") or b"",
+        segmentation=segmentation,
+        is_painted=is_from_cvat and segmentation.startswith(b"{"),
     )
 
 

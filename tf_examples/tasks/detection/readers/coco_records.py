@@ -24,7 +24,7 @@ def read_coco_records(files: Sequence[Path]) -> Annotations:
     if not tfrecords.is_tfrecord(files[0]):
         raise UsageError(f"{files[0]} is not a TFRecord file")
     categories: dict[CategoryId, str] = {}
-    return Annotations(categories, _images(files, categories))
+    return Annotations(categories, _images(files, categories), box_format=None)
 
 
 def encoded_image_at(path: Path, offset: int) -> bytes:

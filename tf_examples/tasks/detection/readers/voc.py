@@ -2,48 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tf_examples.data.image_files import SUFFIXES
+from tf_examples.data.annotations.cvat import is_cvat_xml
+from tf_examples.data.annotations.locate import PictureFinder, as_posix
 from tf_examples.data.readers import Reader
-from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, import_extra
 from tf_examples.files import read_text
-from tf_examples.tasks.detection.readers.annotations import Annotations, CategoryId, ImageAnnotation, ObjectAnnotation
-
-_IMAGE_FOLDERS = ("jpegimages", "images")
+from tf_examples.tasks.detection.readers.annotations import (
+    Annotations,
+    CategoryId,
+    ImageAnnotation,
+    ObjectAnnotation,
+    count_unannotated,
+)
 
 
 def is_voc_xml(path: Path) -> bool:
     """Return whether `path` is named like one image's annotation."""
-    return path.suffix.lower() == ".xml"
+    return path.suffix.lower() == ".xml" and not is_cvat_xml(path)
 
 
 def read_voc(files: Sequence[Path]) -> Annotations:
     """Read the files of a split. Their images lie beside them, or in a folder such as JPEGImages beside theirs."""
-    images_by_folder = {folder: _images_near(folder) for folder in {file.parent for file in files}}
-    images = [_read_file(file, images_by_folder[file.parent]) for file in files]
+    finder = PictureFinder()
+    images = [_read_file(file, finder) for file in files]
     categories: dict[CategoryId, str] = {}
     for image in images:
         for annotation in image.objects:
             categories[annotation.category] = str(annotation.category)
-    return Annotations(categories, images)
+    return Annotations(categories, images, skipped=count_unannotated(files, images))
 
 
-def _images_near(folder: Path) -> dict[str, Path]:
-    """The images that annotations in `folder` may belong to, by their stems in lower case."""
-    siblings = [path for path in entries(folder.absolute().parent) if path.name.lower() in _IMAGE_FOLDERS]
-    images = {}
-    for image_folder in (*siblings, folder):
-        for path in entries(image_folder):
-            if path.suffix.lower() in SUFFIXES:
-                images[path.stem.casefold()] = path
-    return images
-
-
-def _read_file(file: Path, images: Mapping[str, Path]) -> ImageAnnotation:
+def _read_file(file: Path, finder: PictureFinder) -> ImageAnnotation:
     parser = import_extra("defusedxml.ElementTree", "detection")
     text = read_text(file)
     try:
@@ -54,10 +48,9 @@ def _read_file(file: Path, images: Mapping[str, Path]) -> ImageAnnotation:
     except (SyntaxError, ValueError, OverflowError) as error:
         raise UsageError(f"{file} is not a Pascal VOC annotation: {error}") from error
 
-    stated_stem = Path(_text(root, "filename")).stem
-    path = images.get(file.stem.casefold()) or images.get(stated_stem.casefold())
-    if path is None:
-        raise UsageError(f"{file}: its image {file.stem}.jpg is missing")
+    stated_stem = as_posix(_text(root, "filename")).stem
+    # A missing image gets its likeliest path, under which it is reported later.
+    path = finder.find(file, file.stem) or finder.find(file, stated_stem) or file.with_suffix(".jpg")
     size = (width, height) if width and height else None
     return ImageAnnotation(file.stem, path, size, objects)
 
@@ -68,7 +61,15 @@ def _object(element: Any) -> ObjectAnnotation:
         raise ValueError("an object has no name")
     box = tuple(_number(element, f"bndbox/{edge}") for edge in ("xmin", "ymin", "xmax", "ymax"))
     # VOC leaves a difficult object out of the score, as COCO does a crowd.
-    return ObjectAnnotation(box, name, is_crowd=_text(element, "difficult") == "1")
+    return ObjectAnnotation(box, name, is_crowd=_text(element, "difficult") == "1", segmentation=_polygon(element))
+
+
+def _polygon(element: Any) -> bytes:
+    """Roboflow adds an object's outline as <x1>, <y1>, <x2> and so on."""
+    tags = [child.tag for child in element.findall("polygon/*")]
+    if tags[:2] != ["x1", "y1"]:
+        return b""
+    return json.dumps([[float(child.text or "") for child in element.findall("polygon/*")]]).encode()
 
 
 def _text(element: Any, name: str) -> str:
