@@ -43,13 +43,18 @@ def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     """
     from bs4 import UnicodeDammit
 
+    too_large = UsageError(f"{path} is larger than the limit of {limit >> 20} MB")
     try:
+        size = path.stat().st_size
+        if size > limit:
+            raise too_large
         with path.open("rb") as file:
-            raw = file.read(limit + 1)
+            # A pipe has no size.
+            raw = file.read(size or limit + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from error
     if len(raw) > limit:
-        raise UsageError(f"{path} is larger than the limit of {limit >> 20} MB")
+        raise too_large
     if raw in (b"", codecs.BOM_UTF8):
         return ""
 

@@ -1,5 +1,6 @@
 """The formats of annotated images, and the messages for what can be wrong with them."""
 
+import gzip
 import io
 import json
 from pathlib import Path
@@ -121,6 +122,13 @@ def test_cocos_records():
     assert_holds_the_one_object(evaluation)
 
 
+def test_compressed_records():
+    write_records("plain")
+    Path("data/train.tfrecord.gz").write_bytes(gzip.compress(Path("plain").read_bytes()))
+    for _ in range(2):
+        assert_holds_the_one_object(read_training_split())
+
+
 def test_a_file_that_is_named_outright_is_known_by_its_content():
     write_records("records.bin")
     write_coco({})
@@ -183,7 +191,7 @@ def write_text_as_records():
         (lambda: write_voc(XML[:-5]), "a.xml is not a Pascal VOC annotation"),
         (lambda: write_voc(XML.replace("xmax", "right")), "xmax is missing"),
         (lambda: write_voc('<!DOCTYPE a [<!ENTITY b "c">]><annotation>&b;</annotation>'), "EntitiesForbidden"),
-        (write_voc_without_its_image, "its image a.jpg is missing"),
+        (write_voc_without_its_image, "a.jpg is missing"),
         (write_text_as_records, "train.tfrecord is not a TFRecord file"),
     ],
 )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools import mask as mask_tools
 
-from tf_examples.models.detection.boxes import decode, encode, iou, match, non_max_suppression
+from tf_examples.models.detection.boxes import decode, encode, iou, match, non_max_suppression, soft_suppression
 from tf_examples.models.detection.roi_align import RoiAlign
 
 generators = st.integers(0, 2**32 - 1).map(np.random.default_rng)
@@ -87,3 +87,30 @@ def test_roi_align_samples_the_right_level_bilinearly(random):
         y = top + (row + 0.5) / 3 * (bottom - top)
         expected = interpolate(levels[level][image, ..., channel], 4 << level, x, y)
         assert crops[image, region, row, column, channel] == pytest.approx(expected, abs=1e-4)
+
+
+def soft_nms_in_numpy(boxes, scores, classes, sigma, count):
+    overlaps = mask_tools.iou(as_coco(boxes).astype(float), as_coco(boxes).astype(float), [0] * len(boxes))
+    waiting = dict(enumerate(scores))
+    taken = np.zeros(len(boxes))
+    for _ in range(count):
+        best = max(waiting, key=waiting.get)
+        taken[best] = waiting.pop(best)
+        for other in waiting:
+            if classes[other] == classes[best]:
+                waiting[other] *= np.exp(-(overlaps[best, other] ** 2) / sigma)
+    return taken
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_soft_suppression_is_gaussian_within_each_class(jit_compile):
+    random = np.random.default_rng(0)
+    boxes = np.stack([random_boxes(random, 60) for _ in range(3)])
+    scores = random.random((3, 60), np.float32)
+    classes = random.integers(0, 2, (3, 60), np.int32)
+    signature = [tf.TensorSpec([None, *array.shape[1:]], array.dtype) for array in (boxes, scores, classes)]
+    suppress = tf.function(
+        lambda *arrays: soft_suppression(*arrays, 0.5, 40), signature, autograph=False, jit_compile=jit_compile
+    )
+    expected = [soft_nms_in_numpy(*image, 0.5, 40) for image in zip(boxes, scores, classes, strict=True)]
+    np.testing.assert_allclose(suppress(boxes, scores, classes), expected, atol=1e-5)
