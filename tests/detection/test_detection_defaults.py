@@ -151,6 +151,14 @@ def test_a_split_is_a_test_split_only_if_it_was_found_as_one():
     assert not find_splits("data", eval_data="data/test.json")[1].is_test
 
 
+def test_a_name_is_one_class_however_its_accents_are_stored():
+    Path("data").mkdir()
+    for split, name in (("train", "M\u00f6we"), ("val", "Mo\u0308we")):
+        Path(f"data/{split}.csv").write_text(f"{split}.png,4,2,12,6,{name}\n", "utf-8")
+        Image.new("L", (20, 20), len(split)).save(f"data/{split}.png")
+    assert load().data.metadata.class_names == ["M\u00f6we"]
+
+
 def test_a_file_over_the_limit_is_refused_unread(monkeypatch):
     write_split("train", WRITTEN["xywh"][:1])
     with Path("data/train.json").open("r+b") as file:

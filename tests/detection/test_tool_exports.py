@@ -229,6 +229,7 @@ def test_cvats_crowds_can_be_taken_as_written():
         ({"a.json": labelme(), "b.jpg": None, "b.json": "{"}, "b.json is not in LabelMe's format"),
         ({"boxes.csv": CSV.replace("class", "kind")}, "has no column `class`"),
         ({"boxes.csv": CSV + "a.jpg,20,10,gull,4,2,,6"}, "boxes.csv, line 3"),
+        ({"boxes.csv": CSV.replace(",", ";").replace("12", "1.200")}, "1.200 may have decimals or a thousands"),
         ({}, "no annotations were found in data"),
     ],
 )

@@ -19,7 +19,7 @@ from tf_examples.tasks.detection.config import DetectionRecipe
 from tf_examples.tasks.detection.index import AnnotationIndex
 from tf_examples.tasks.detection.index_writer import IndexRules
 from tf_examples.tasks.detection.masks import mask_tools
-from tf_examples.tasks.detection.readers.annotations import CategoryId, id_order
+from tf_examples.tasks.detection.readers.annotations import CategoryId, composed, id_order
 from tf_examples.tasks.detection.readers.splits import FORMATS, find_splits
 from tf_examples.tasks.detection.readers.synthetic import synthetic_folder
 from tf_examples.tasks.detection.source import AnnotatedImages
@@ -131,7 +131,8 @@ def _learn_classes(indexes: Sequence[AnnotationIndex]) -> tuple[list[str], list[
     names: dict[CategoryId, str] = {}
     for index in indexes:
         if not (names and index.declares_categories):
-            names = index.categories | names
+            found = {composed(key) if isinstance(key, str) else key: name for key, name in index.categories.items()}
+            names = found | names
     if not names:
         raise UsageError("the data has no categories")
 

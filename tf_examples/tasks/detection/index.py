@@ -22,7 +22,7 @@ from tf_examples.tasks.detection.box_formats import BoxFormat
 from tf_examples.tasks.detection.checking import read_encoded
 from tf_examples.tasks.detection.index_writer import IndexRules
 from tf_examples.tasks.detection.masks import Rle, parse_segmentation
-from tf_examples.tasks.detection.readers.annotations import Annotations, CategoryId
+from tf_examples.tasks.detection.readers.annotations import Annotations, CategoryId, composed
 from tf_examples.tasks.detection.readers.splits import SplitFiles
 
 _PATHS_FILE = "paths.json"
@@ -87,7 +87,7 @@ class AnnotationIndex:
         self.objects = np.load(self._folder / index_writer.OBJECTS_FILE, mmap_mode="r")
         self.identities = np.load(self._folder / index_writer.IDENTITIES_FILE)
         self.levels = np.load(self._folder / index_writer.LEVELS_FILE)
-        self.categories: dict[CategoryId, str] = dict(summary["categories"])
+        self.categories: dict[CategoryId, str] = {key: composed(name) for key, name in summary["categories"]}
         self.used_categories: list[CategoryId] = summary["used_categories"]
         self.declares_categories: bool = summary["declares_categories"]
         self.fingerprint: str = summary["fingerprint"]

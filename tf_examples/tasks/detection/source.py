@@ -11,6 +11,7 @@ from tf_examples.data.source import Arrays, Source
 from tf_examples.errors import UsageError, suggest
 from tf_examples.tasks.detection.index import AnnotationIndex, ImageRecord
 from tf_examples.tasks.detection.masks import Rle
+from tf_examples.tasks.detection.readers.annotations import composed
 
 
 class AnnotatedImage:
@@ -65,7 +66,7 @@ class AnnotatedImages(Source):
         self._rule = rule
         self.index = index
         self.fingerprint = index.fingerprint
-        classes = {name: number for number, name in enumerate(class_names, 1)}
+        classes = {composed(name): number for number, name in enumerate(class_names, 1)}
         names = [index.categories[category] for category in index.used_categories]
         unknown = [name for name in names if name not in classes]
         if unknown:

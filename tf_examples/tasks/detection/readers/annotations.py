@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -96,6 +97,11 @@ def count_unannotated(files: Sequence[Path], images: Sequence[ImageAnnotation]) 
             path not in used and not path.with_suffix(files[0].suffix).exists() for path in pictures_in(folder)
         )
     return {"images without an annotation file": count}
+
+
+def composed(name: str) -> str:
+    """Return a class's name with each accent joined to its letter, since macOS may store the two apart."""
+    return unicodedata.normalize("NFC", name)
 
 
 def id_order(identifier: int | str) -> tuple[bool, int | str]:

@@ -34,7 +34,8 @@ _COLUMNS = {
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 # The order of Keras RetinaNet's file, which has no header.
 _REQUIRED = ("filename", *_EDGES, "class")
-_HEADER_OR_ROW = re.compile(rb'(?i)\bx[_ -]?min\b|\bx1\b|\.[a-z]{3,4}"?(\s*[,;\t|]\s*"?-?\d[\d.]*"?){4}')
+_HEADER_OR_ROW = re.compile(rb'(?i)\bx[_ -]?min\b|\bx1\b|\.[a-z]{3,4}"?(\s*[,;\t|]\s*"?[-+]?\d[\d.e+-]*"?){4}')
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _ROBOFLOW_STEM = "_annotations"
 _ROBOFLOW_TEXT = "_annotations.txt"
 _TEXT_BOX = re.compile(r"\s+(-?[\d.]+(?:,-?[\d.]+){4})(?=\s|$)")
@@ -87,13 +88,13 @@ def _table_rows(file: Path) -> Iterator[_BoxRow]:
         table = dataclasses.replace(table, first_line=min(table.first_line, next(is_row, table.first_line)))
     for line, cells in table.rows():
         try:
-            yield _box_row({column: cells[position] for column, position in positions.items()})
+            yield _box_row({column: cells[position] for column, position in positions.items()}, table.separator)
         except (ValueError, OverflowError) as error:
             raise UsageError(f"{file}, line {line}: {error}") from error
 
 
 def _column_positions(table: Delimited) -> dict[str, int]:
-    if table.header is None and table.width == len(_REQUIRED):
+    if table.header is None and table.width >= len(_REQUIRED) and _has_six_columns(table):
         return {column: position for position, column in enumerate(_REQUIRED)}
     keys = [column_key(name).replace("_", "") for name in table.header or ()]
     positions = {}
@@ -108,7 +109,17 @@ def _column_positions(table: Delimited) -> dict[str, int]:
     return positions
 
 
-def _box_row(cells: dict[str, str]) -> _BoxRow:
+def _has_six_columns(table: Delimited) -> bool:
+    """A spreadsheet may add empty ones."""
+    return not any(any(row.cells[len(_REQUIRED) :]) for row in table.rows())
+
+
+def _box_row(cells: dict[str, str], separator: str) -> _BoxRow:
+    for column in ("width", "height", *_EDGES):
+        thousands = _THOUSANDS.fullmatch(cells.get(column, ""))
+        # Semicolons come from where 1.200 is twelve hundred.
+        if thousands and (thousands[1] == "," or separator == ";"):
+            raise ValueError(f"{cells[column]} may have decimals or a thousands separator; write it without either")
     if not cells["filename"]:
         raise ValueError("the file name is empty")
     width = int(_number(cells.get("width") or "0"))
@@ -123,8 +134,6 @@ def _box_row(cells: dict[str, str]) -> _BoxRow:
 
 
 def _number(cell: str) -> float:
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        raise ValueError(f"{cell} may have a decimal comma or a thousands separator; write it without a comma")
     return float(cell.replace(",", ".").replace("\u2212", "-"))
 
 
