@@ -1,6 +1,7 @@
 """Scoring, the round trip of the ground truth, and the detectors from files to predictions."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -139,9 +140,9 @@ def test_a_model_that_does_not_suit_the_loss_or_the_data_is_refused():
     with pytest.raises(UsageError, match=r"ssd needs loss\.kind=mined"):
         parts.definition.create_task(parts.recipe, parts.data, parts.model)
 
-    annotations = synthetic_folder(20, Path("cache")) / "val.json"
+    annotations = shutil.copytree(synthetic_folder(20, Path("cache")), Path("data")) / "val.json"
     annotations.write_text(annotations.read_text().replace("segmentation", "unused"))
-    parts = TaskParts("mask_rcnn", dataset="synthetic")
+    parts = TaskParts("mask_rcnn", data_dir="data")
     with pytest.raises(UsageError, match=r"needs masks, and \d+ object.* of .*val\.json have none"):
         parts.definition.create_task(parts.recipe, parts.data, parts.model)
 

@@ -111,6 +111,8 @@ WITH_TWO_SPLITS = {
 WITH_ONE_SPLIT = {
     "label studio yolo": {"images/a.jpg": None, "labels/a.txt": YOLO, "classes.txt": NAMES, "notes.json": "{}"},
     "labelimg yolo": {"a.jpg": None, "a.txt": "1 0,4 0,4 0,4 0,4 0,9\r\n\r\n", "classes.txt": NAMES},
+    "old mac line ends": {"a.jpg": None, "a.txt": YOLO, "data.yaml": "train: .\rnames: [x, gull]\r"},
+    "csv with exponents": {"a.jpg": None, "boxes.csv": "a.jpg,4.0E+00,2,12,6,gull\n"},
     "one folder named twice": ULTRALYTICS | {"data.yaml": "val: images/train\ntrain: images/train\nnames: [x, gull]"},
     "yolo keypoints": {
         "x/images/a.jpg": None,

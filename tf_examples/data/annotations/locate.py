@@ -26,7 +26,7 @@ def mentions(path: Path, pattern: re.Pattern[bytes]) -> bool:
     except OSError:
         return False
     # Without its zeros, UTF-16 spells the same ASCII as the other encodings.
-    return pattern.search(sample.replace(b"\0", b"")) is not None
+    return pattern.search(sample.replace(b"\0", b"").replace(b"\r", b"\n")) is not None
 
 
 def as_posix(written: str) -> PurePosixPath:

@@ -81,6 +81,8 @@ def read_box_tables(files: Sequence[Path]) -> Annotations:
 
 def _table_rows(file: Path) -> Iterator[_BoxRow]:
     table = open_delimited(file, _REQUIRED)
+    if table.header and is_image_name(table.header[0]):
+        table = dataclasses.replace(table, header=None)
     positions = _column_positions(table)
     if table.header is None:
         # Rows without a box at the top look like a title.
