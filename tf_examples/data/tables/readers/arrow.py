@@ -50,7 +50,8 @@ def _as_column(array: Any, class_names: list[str] | None, subject: str) -> Colum
         raise UsageError(f"{subject} holds {array.type}, where a table has one number or word in each cell")
     if class_names and arrow.types.is_integer(array.type):
         # The index -1 stands for no label.
-        names = {None: "", -1: "", **dict(enumerate(class_names))}
+        names: dict[int | None, str] = {None: "", -1: ""}
+        names.update(enumerate(class_names))
         try:
             return [names[index] for index in array.to_pylist()]
         except KeyError as error:
