@@ -151,10 +151,10 @@ def _splits_of_images(folder: Path, options: ReadOptions, finds_train: bool) -> 
         # A training split without labels is kept, for its reader to say what is wrong.
         if split == layout.TRAIN or (split not in tables and folders.has_labels(path)):
             labelled[split] = [path]
-    for split, paths in tables.items():
-        if len(paths) > 1 and (finds_train or split != layout.TRAIN):
-            raise layout.two_candidates(folder, paths)
-        labelled[split] = paths
+    for listed_split, listed in tables.items():
+        if len(listed) > 1 and (finds_train or listed_split != layout.TRAIN):
+            raise layout.two_candidates(folder, listed)
+        labelled[str(listed_split)] = listed
     if not labelled:
         return _Splits([folder])
     used = [path for paths in labelled.values() for path in paths]

@@ -72,7 +72,7 @@ class ImageMetadata(Metadata):
             stored["image_size"] = self.image_size
         if self.label_columns:
             stored |= {"label_kind": self.label_kind, "label_columns": self.label_columns}
-        if self.means:
+        if self.label_kind == "number":
             stored |= {"means": self.means, "scales": self.scales}
         return stored
 
