@@ -37,6 +37,8 @@ _MAX_PLAIN_CLASSES = 20
 # So many of the different cells are compared with each other.
 _COMPARED_CELLS = 300
 _WHOLE_NUMBER = re.compile(r"([-+]?\d+)(?:[.,]0+)?")
+# As NumPy's `savetxt` writes every number.
+_WITH_EXPONENT = re.compile(r"-?\d(?:\.\d+)?[eE]\+0\d")
 
 
 def is_missing(cell: Cell) -> bool:
@@ -46,6 +48,8 @@ def is_missing(cell: Cell) -> bool:
 
 def plain_name(cell: str) -> str:
     """Return the class that a cell names: 3 and 3.0 are one class."""
+    if _WITH_EXPONENT.fullmatch(cell):
+        cell = str(float(cell))
     number = _WHOLE_NUMBER.fullmatch(cell)
     return str(int(number[1])) if number else cell
 
@@ -136,7 +140,7 @@ def choose_kind(table: LabelTable, names: Sequence[str], submission: LabelTable 
     words = set(column_key(name).split("_"))
     if all(text.startswith("[") and text.endswith("]") for text in texts):
         return "multiple"
-    if all(_WHOLE_NUMBER.fullmatch(text) for text in texts):
+    if all(_WHOLE_NUMBER.fullmatch(plain_name(text)) for text in texts):
         return _kind_of_whole_numbers(table, name, texts, submission)
     separator = list_separator(texts)
     # In `1,5` the comma is a decimal mark only where commas do not separate the cells.

@@ -77,7 +77,7 @@ def read_targets(
         return Targets(kind, columns, columns, [_read_numbers(table, columns, options.decimal) for table in tables])
 
     are_flags = len(columns) > 1 or first.path.name == label_columns.ROBOFLOW_TABLE
-    declared = columns if are_flags else first.class_names.get(columns[0], [])
+    declared = sorted(columns) if are_flags else first.class_names.get(columns[0], [])
     known = {*declared, *(options.classes or ())}
     named = [
         _read_flags(table, columns) if are_flags else _read_names(table, columns[0], kind, known) for table in tables
