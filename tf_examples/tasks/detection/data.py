@@ -77,7 +77,7 @@ def load_data(recipe: DetectionRecipe, context: Context) -> DetectionData:
     data_dir = settings.dir
     if settings.dataset:
         data_dir = str(synthetic_folder(settings.synthetic_examples, context.cache_dir))
-    train_files, eval_files = find_splits(data_dir, settings.train, settings.eval)
+    train_files, eval_files = find_splits(data_dir, settings.train, settings.eval, settings.separate_duplicates)
     if eval_files and context.stored_metadata and not context.training:
         train_files = None
 

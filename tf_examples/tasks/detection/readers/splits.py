@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tf_examples.config.recipe import DataSection
 from tf_examples.data import tfrecords
 from tf_examples.data.annotations import cvat, labelme
 from tf_examples.data.annotations.yolo_layout import find_yolo_splits, is_yolo_settings, named_yolo_split
 from tf_examples.data.image_files import is_image_name, list_folder
 from tf_examples.data.lines import read_lines
 from tf_examples.data.readers import Reader, find_reader, readers_of
-from tf_examples.data.splits import TEST_NAMES, entries, existing, matching, pick_splits, split_word
+from tf_examples.data.splits import TEST_NAMES, entries, existing, matching, pick_splits, split_word, training_paths
 from tf_examples.errors import UsageError
 from tf_examples.tasks.detection.readers import box_tables, coco, coco_records, drawings, voc, yolo
 from tf_examples.tasks.detection.readers.annotations import ANNOTATED_IMAGES, Annotations
@@ -48,7 +49,7 @@ class SplitFiles:
 
 
 def find_splits(
-    data_dir: str | None, train_data: str | None = None, eval_data: str | None = None
+    data_dir: str | None, train_data: str | None = None, eval_data: str | None = None, separate: bool = True
 ) -> tuple[SplitFiles | None, SplitFiles | None]:
     """Return the files of the training split and of the evaluation split, or None for one that is not there.
 
@@ -56,8 +57,10 @@ def find_splits(
         data_dir: A folder or a single file, which supplies each split that is not named outright.
         train_data: A path or a glob that names the training split.
         eval_data: The same for the evaluation split.
+        separate: Whether the files of `eval_data` are taken out of those of `train_data`.
     """
-    train = _split_files(matching(train_data)) if train_data else None
+    named = DataSection(train=train_data, eval=eval_data, separate_duplicates=separate)
+    train = _split_files(training_paths(named)) if train_data else None
     evaluation = _split_files(matching(eval_data)) if eval_data else None
     if data_dir and not (train and evaluation):
         folder = existing(data_dir, "--data_dir")
