@@ -18,14 +18,14 @@ from tf_examples.data import tfrecords
 from tf_examples.data.classification import ReadOptions, open_labelled_images
 
 
-def picture(number: int, kind: str = "BMP", dtype: type = np.uint8) -> bytes:
+def picture(number: int, kind: str = "PPM", dtype: type = np.uint8) -> bytes:
     """Return a small image file."""
     file = io.BytesIO()
     Image.fromarray(np.random.default_rng(number).integers(0, 256, (8, 8)).astype(dtype)).save(file, kind)
     return file.getvalue()
 
 
-def write_pictures(folder: Path, count: int, kind: str = "BMP", dtype: type = np.uint8) -> None:
+def write_pictures(folder: Path, count: int, kind: str = "PPM", dtype: type = np.uint8) -> None:
     """Fill a new folder with numbered images."""
     folder.mkdir(parents=True)
     for number in range(count):
@@ -48,13 +48,13 @@ def write_csv(folder: Path, count: int) -> None:
 def write_json_lines(folder: Path, count: int) -> None:
     """Write an image folder of Hugging Face, with a number for each image."""
     write_pictures(folder / "train", count)
-    rows = [json.dumps({"file_name": f"{number}.bmp", "score": number / 7}) for number in range(count)]
+    rows = [json.dumps({"file_name": f"{number}.ppm", "score": number / 7}) for number in range(count)]
     (folder / "train" / "metadata.jsonl").write_text("\n".join(rows))
 
 
 def write_parquet(folder: Path, count: int) -> None:
     """Write one shard of a hub data set."""
-    images = [{"bytes": picture(number), "path": f"{number}.bmp"} for number in range(count)]
+    images = [{"bytes": picture(number), "path": f"{number}.ppm"} for number in range(count)]
     table = pyarrow.table({"image": images, "label": np.arange(count) % 3})
     pyarrow.parquet.write_table(table, folder / "train-00000-of-00001.parquet", row_group_size=100)
 
@@ -81,8 +81,8 @@ def read_gzip_records(folder: Path, cache_dir: Path) -> None:
 
 CASES = [
     Case("pictures: class folders of float TIFFs", write_float_folders, read_images, usual_size=40),
-    Case("pictures: listed in a CSV", write_csv, read_images, usual_size=150),
-    Case("pictures: listed in JSON Lines", write_json_lines, read_images, usual_size=150),
-    Case("pictures: Hugging Face Parquet", write_parquet, read_images, usual_size=150),
+    Case("pictures: listed in a CSV", write_csv, read_images, usual_size=80),
+    Case("pictures: listed in JSON Lines", write_json_lines, read_images, usual_size=80),
+    Case("pictures: Hugging Face Parquet", write_parquet, read_images, usual_size=80),
     Case("GZIP TFRecords", write_gzip_records, read_gzip_records, usual_size=2_000),
 ]
