@@ -9,6 +9,8 @@ from PIL import Image
 from task_parts import TaskParts
 
 from tf_examples import UsageError
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.tasks.detection.config import SelectionSection
 from tf_examples.tasks.detection.index import AnnotationIndex
 from tf_examples.tasks.detection.index_writer import IndexRules
@@ -180,3 +182,15 @@ def test_deep_pictures_get_the_training_splits_range():
     scores = [entry["score"] for entry in from_file["detections"]]
     assert scores
     assert scores == [entry["score"] for entry in from_pixels["detections"]]
+
+
+def test_soft_suppression_keeps_the_overlapped_box_with_a_lower_score():
+    selection = resolve(Options(model="efficientdet", recipe="reference")).selection
+    assert (selection.soft_sigma, selection.least_score) == (0.5, 0)
+
+    write_split("train", WRITTEN["xywh"][:1])
+    write_split("val", WRITTEN["xywh"][:1])
+    detector = load("selection.soft_sigma=0.5", "selection.overlap=0.3").task.detector
+    boxes = np.array([[[0, 0, 10, 10], [0, 0, 10, 5]]], np.float32)
+    found = detector._select(boxes, np.array([[[0.9], [0.8]]], np.float32), np.array([[32, 32]], np.float32))
+    np.testing.assert_allclose(found["scores"][0], [0.9, 0.8 * np.exp(-0.5)], rtol=1e-6)
