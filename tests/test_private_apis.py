@@ -124,6 +124,16 @@ def test_is_recording_gradients():
         assert private_apis.is_recording_gradients()
 
 
+def test_is_watched_by_several_tapes():
+    value = tf.constant(1.0)
+    with tf.GradientTape() as outer:
+        outer.watch(value)
+        assert not private_apis.is_watched_by_several_tapes(value)
+        with tf.GradientTape() as inner:
+            inner.watch(value)
+            assert private_apis.is_watched_by_several_tapes(value)
+
+
 def test_needs_input_gradient():
     needed = []
 

@@ -16,6 +16,7 @@ from tensorflow.python.eager.context import context
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
+from tensorflow.python.ops.gradients_util import POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER, PossibleTapeGradientTypes
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
@@ -105,6 +106,11 @@ def add_keras_2_convolution_class() -> None:
 def is_recording_gradients() -> bool:
     """Return whether a gradient tape is watching the operations that are being run or traced."""
     return could_possibly_record()
+
+
+def is_watched_by_several_tapes(tensor: tf.Tensor) -> bool:
+    """Return whether more than one gradient tape, or a persistent one, would record an operation on `tensor`."""
+    return PossibleTapeGradientTypes([tensor]) == POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER
 
 
 def needs_input_gradient(op: tf.Operation, position: int) -> bool:

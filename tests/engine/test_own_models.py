@@ -135,3 +135,8 @@ def task_with(**methods):
 def test_mistakes_in_a_task_are_named(arguments, words):
     with pytest.raises(UsageError, match=words):
         train_dense(**arguments)
+
+
+@pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", keras.losses.SparseCategoricalCrossentropy()])
+def test_a_cross_entropy_on_probabilities_trains_a_model_that_gives_logits(loss):
+    assert train_dense(loss=loss)["metrics"] == pytest.approx(train_dense()["metrics"], abs=1e-5)

@@ -103,3 +103,22 @@ def test_the_engines_own_step_still_fuses(monkeypatch):
     x = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")
     tf_examples.train(build, data=(x, x[:, :1]), loss="mse", steps=1, batch_size=4, model_dir="run", strategy="single")
     assert np.inf in caps
+
+
+def test_a_task_with_its_own_tape_gets_the_gradient_at_a_batch_norms_output():
+    class Penalised(tf_examples.Task):
+        def losses(self, model, batch, training):
+            dense, batch_norm, relu, head = model.layers
+            normalised = batch_norm(dense(batch["x"]), training=training)
+            with tf.GradientTape() as tape:
+                tape.watch(normalised)
+                outputs = head(relu(normalised))
+            slopes = tape.gradient(outputs, normalised)
+            return {"loss": tf_examples.weighted_sum(tf.reduce_sum(slopes**2, 1), batch)}
+
+    def build():
+        stack = [layers.Dense(4), layers.BatchNormalization(), layers.Activation("relu"), layers.Dense(1)]
+        return keras.Sequential([keras.Input([3]), *stack])
+
+    x = np.random.default_rng(0).normal(size=(20, 3)).astype("float32")
+    assert tf_examples.train(build, data={"x": x}, task=Penalised, steps=1, batch_size=4).history["loss"][0] > 0

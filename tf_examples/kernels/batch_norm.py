@@ -19,6 +19,7 @@ from tf_examples.kernels.derivatives import second_gradients
 from tf_examples.kernels.native import Ops, Target
 from tf_examples.kernels.overrides import FastPath, plain_call, takes_only_weight_gradients
 from tf_examples.models.layers.normalization import InstanceNorm
+from tf_examples.private_apis import is_watched_by_several_tapes
 
 # The op `ExamplesNormalize` clips its outputs to 0..cap, unless the cap is 0.
 _NO_RELU = 0
@@ -138,7 +139,8 @@ def fast_activation(layer: keras.layers.Activation, target: Target) -> FastPath 
         return None
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        if not takes_only_weight_gradients():
+        # A second tape is that of a user's task or layer, which may ask for the gradient at `inputs`.
+        if not takes_only_weight_gradients() or is_watched_by_several_tapes(inputs):
             return plain_call(layer)(inputs)
         found = _find_batch_norm(inputs, allow_shortcut=cap == math.inf)
         if found is None:

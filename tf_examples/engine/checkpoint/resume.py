@@ -119,9 +119,9 @@ def check_resumable(earlier: EarlierRun, recipe: Recipe, data: DataRecord, path:
         else:
             refused.append(line)
 
-    examples_changed = earlier.data.train != data.train
+    examples_changed = earlier.data.trained != data.trained
     if examples_changed and not refused:
-        refused.append(f"the training examples, or their order: {earlier.data.train} -> {data.train}")
+        refused.append(f"the training examples, or their order: {earlier.data.trained} -> {data.trained}")
     # A run of format 1 lacks the keys that were added since.
     stored_keys = flatten(earlier.data.metadata)
     for key, (old, new) in differences(earlier.data.metadata, data.metadata).items():

@@ -39,18 +39,20 @@ class DataRecord:
     Attributes:
         metadata: What the task's `Metadata.to_json` returned.
         train: The size and fingerprint of the training split.
+        trained: Those of what is trained on, without what is shared with `eval` or held out to choose on.
         eval: Those of the evaluation split.
         unsplit: Those of the whole data, if it had no evaluation split and a part was held out.
     """
 
     metadata: dict[str, Any]
     train: str | None
+    trained: str | None
     eval: str | None
     unsplit: str | None
 
     def identities(self) -> dict[str, str | None]:
-        """Return the three identities by name."""
-        return {"train": self.train, "eval": self.eval, "unsplit": self.unsplit}
+        """Return the identities by name."""
+        return {"train": self.train, "trained": self.trained, "eval": self.eval, "unsplit": self.unsplit}
 
 
 def describe_split(split: Source | Stream | None) -> str | None:
@@ -116,7 +118,8 @@ class RunFolder:
         """Read `task.json`."""
         stored = read_json(self.data_record)
         try:
-            return DataRecord(metadata=dict(stored[METADATA_KEY]), **stored["data"])
+            identities = {"trained": stored["data"]["train"], **stored["data"]}  # format 1 trained on all of it
+            return DataRecord(metadata=dict(stored[METADATA_KEY]), **identities)
         except (KeyError, TypeError, ValueError) as error:
             raise UsageError(f"{self.data_record} is damaged: {error!r}") from error
 

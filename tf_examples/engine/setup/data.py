@@ -109,7 +109,8 @@ def load_data(
 
     record = DataRecord(
         metadata=json.loads(json.dumps(found.metadata.to_json())),
-        train=describe_split(division.train),
+        train=describe_split(division.whole_train or division.train),
+        trained=describe_split(division.train),
         eval=describe_split(division.eval),
         unsplit=describe_split(found.train) if found.eval is None else None,
     )
@@ -243,12 +244,12 @@ def _recover_trained_examples(
         division = divide_for_training(found, recipe) if found.train else None
     except (UsageError, ValidationError):
         return None
-    return division.trained if division and describe_split(division.train) == run.record.train else None
+    return division.trained if division and describe_split(division.train) == run.record.trained else None
 
 
 def _as_it_was(source: Source | Stream | None, record: DataRecord) -> Source | Stream | None:
     """A table without the rows that were added to its end since the run. Its fingerprint shows if that is right."""
-    description = record.unsplit or record.train
+    description = record.unsplit or record.trained
     if not isinstance(source, Columns) or description is None or len(source) <= described_size(description):
         return source
     size = described_size(description)

@@ -234,12 +234,12 @@ def _split_off_selection(
 
 def _as_trained(source: Source, identities: Identities, run: StoredRun) -> np.ndarray | None:
     """The indices that the run trained on, if `source` is still the data that it took them from."""
-    if describe_split(source) == run.record.train:
+    if describe_split(source) == run.record.trained:
         return np.arange(source.example_count())
     if run.trained is None:
         return None
     indices = np.flatnonzero(identities.are_in(run.trained))
-    return indices if len(indices) and describe_split(_part(source, indices)) == run.record.train else None
+    return indices if len(indices) and describe_split(_part(source, indices)) == run.record.trained else None
 
 
 def _with_inherited(trained: Identities, inherited: Identities | None) -> Identities:

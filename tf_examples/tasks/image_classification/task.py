@@ -14,7 +14,7 @@ from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ClassificationData
 from tf_examples.tasks.image_classification.metrics import accuracies, count_hits, print_class_accuracies
-from tf_examples.tasks.shared.keras_losses import per_example_loss
+from tf_examples.tasks.shared.keras_losses import ends_in_linear_layer, expects_probabilities, per_example_loss
 from tf_examples.tasks.shared.prediction import write_confusion
 
 # Keeps the logarithm of a probability finite.
@@ -32,6 +32,10 @@ class ImageClassification(Task):
         self._prints_each_class = recipe.per_class_accuracy
         self._own_loss = per_example_loss(data.loss) if data.loss else None
         self._ends_in_softmax = ends_in_softmax(model)
+        # Keras would clip logits to 0..1 as if they were probabilities, and learn nothing.
+        self._own_loss_needs_softmax = (
+            bool(data.loss) and expects_probabilities(data.loss) and ends_in_linear_layer(model)
+        )
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         """Return the loss, summed over the batch."""
@@ -68,6 +72,8 @@ class ImageClassification(Task):
 
     def _loss_sum(self, outputs: tf.Tensor, batch: Batch, training: bool) -> tf.Tensor:
         if self._own_loss:
+            if self._own_loss_needs_softmax:
+                outputs = tf.nn.softmax(outputs)
             return weighted_sum(self._own_loss(batch["y"], outputs), batch)
         logits = as_logits(outputs, self._ends_in_softmax)
         smoothing = self._label_smoothing if training else 0.0

@@ -35,6 +35,22 @@ def per_example_loss(loss: Any) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
     return compute
 
 
+def expects_probabilities(loss: Any) -> bool:
+    """Return whether `loss` is one of Keras's categorical cross-entropies, without `from_logits`."""
+    resolved = keras.losses.get(loss)
+    if isinstance(resolved, keras.losses.CategoricalCrossentropy | keras.losses.SparseCategoricalCrossentropy):
+        return not resolved.get_config()["from_logits"]
+    return resolved in (keras.losses.categorical_crossentropy, keras.losses.sparse_categorical_crossentropy)
+
+
+def ends_in_linear_layer(model: keras.Model) -> bool:
+    """Return whether the outputs are known to be logits. What a subclassed model ends in cannot be told."""
+    if not isinstance(model, keras.Function | keras.Sequential):
+        return False
+    last = model.layers[-1] if isinstance(model, keras.Sequential) else model.operations[-1]
+    return isinstance(last, keras.layers.Dense) and last.activation is keras.activations.linear
+
+
 def aligned(targets: tf.Tensor, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Return both as float32, shaped so that [n] against [n, 1] does not broadcast to every pair."""
     outputs = tf.cast(outputs, tf.float32)
