@@ -17,7 +17,6 @@ import numpy as np
 import tensorflow as tf
 
 import tf_examples
-from tf_examples.optimizers.schedules import RunLength
 
 # The reader. It returns anything that `tf_examples.train` takes as data.
 
@@ -25,6 +24,8 @@ from tf_examples.optimizers.schedules import RunLength
 @tf_examples.register_reader("npz", recognizes=lambda path: path.suffix == ".npz")
 def read_signals(path: Path) -> dict[str, np.ndarray]:
     with np.load(path) as archive:
+        if "signals" not in archive:
+            raise tf_examples.UsageError(f"{path} has no array called signals")
         return {"x": archive["signals"]}
 
 
@@ -84,7 +85,7 @@ def lion(settings: LionSettings) -> keras.optimizers.Optimizer:
 class Halving(tf_examples.Schedule):
     every: int = 100
 
-    def decay(self, step: int, peak: float, length: RunLength) -> float:
+    def decay(self, step: int, peak: float, length: tf_examples.RunLength) -> float:
         return peak * 0.5 ** (step // self.every)
 
 

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tf_examples.kernels import accelerate
     from tf_examples.loggers.base import Logger
     from tf_examples.loggers.settings import LoggerSettings
-    from tf_examples.optimizers.schedules import Schedule
+    from tf_examples.optimizers.schedules import RunLength, Schedule
     from tf_examples.optimizers.settings import OptimizerSettings
     from tf_examples.plugins import (
         register_logger,
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         register_task,
     )
     from tf_examples.tasks.base import Batch, Part, Rows, Scores, Task, Totals, weighted_sum
+    from tf_examples.tasks.definition import TaskDefinition
     from tf_examples.tasks.predictor import Predictor
     from tf_examples.train_result import TrainResult
 
@@ -46,12 +47,14 @@ __all__ = [
     "Rows",
     "Run",
     "RunError",
+    "RunLength",
     "Schedule",
     "Scores",
     "Section",
     "Splits",
     "Stopped",
     "Task",
+    "TaskDefinition",
     "Totals",
     "TrainResult",
     "UsageError",
@@ -78,10 +81,11 @@ _NAMES_BY_MODULE = {
     "kernels": ("accelerate",),
     "loggers.base": ("Logger",),
     "loggers.settings": ("LoggerSettings",),
-    "optimizers.schedules": ("Schedule",),
+    "optimizers.schedules": ("RunLength", "Schedule"),
     "optimizers.settings": ("OptimizerSettings",),
     "plugins": tuple(name for name in __all__ if name.startswith("register_")),
     "tasks.base": ("Batch", "Part", "Rows", "Scores", "Task", "Totals", "weighted_sum"),
+    "tasks.definition": ("TaskDefinition",),
     "tasks.predictor": ("Predictor",),
     "train_result": ("TrainResult",),
 }

@@ -47,8 +47,8 @@ def register_model(
         name: The family's name.
         tasks: The registered names of its tasks, such as `image_classification`, of which the first is the default.
             A dictionary gives each the name that `--task` uses. By default they are `classification` and `regression`.
-        recipes: Its named recipes, as a dictionary or a YAML file of them. `reference` is the default one. They are
-            added to plain `reference`, `quick` and `tiny` recipes that use Adam.
+        recipes: Its named recipes, as a dictionary or a YAML file of them. `reference` is the default one. Where you
+            give no `reference`, `quick` or `tiny`, there is a plain one that uses Adam.
 
     Example:
         >>> @tf_examples.register_model("mlp", recipes={"reference": {"epochs": 20, "model": {"width": 256}}})

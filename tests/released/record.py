@@ -2,6 +2,7 @@
 
     cd tests && python -m released.record [--commit=COMMIT] [PART_OF_A_CASE_NAME ...]
 
+Only the released commit writes archives.
 An archive holds `run/` as training left it, and what the same code then did with that run: `outputs.npz` from
 `model.keras`, `predictions/` from `predict`, and `resumed.json` from training on.
 """
@@ -67,7 +68,7 @@ def main():
             if any(name in case.name for name in arguments.names):
                 os.chdir(tempfile.mkdtemp(dir=scratch))
                 store_curve(case.name, cases.train(case, "run"))
-                if case.stored:
+                if case.stored and arguments.commit == history.RELEASED:
                     store_run(case)
                 print(f"recorded {case.name}", flush=True)
 

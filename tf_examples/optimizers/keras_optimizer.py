@@ -18,7 +18,7 @@ from tf_examples.private_apis import bind_to_current_strategy, has_own_schedule
 class KerasOptimizer(Optimizer):
     """Calls the optimizer's own `apply`, so its clipping, decay, moving average and schedule all work as in `fit`.
 
-    It is called once for all replicas of a process, outside their context, so Keras does not reduce the gradients again.
+    It is called once in each process, outside the replicas' context, so Keras does not reduce the gradients again.
     """
 
     runs_on_each_replica = False
