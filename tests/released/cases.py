@@ -93,7 +93,8 @@ def optimizer(label, **fields):
 
 
 def schedule(label, **fields):
-    fields = {"name": label, "unit": "steps", "warmup_steps": 2, **fields}
+    unit = {} if label in ("constant", "inverse_sqrt") else {"unit": "steps"}  # these two have no times
+    fields = {"name": label, **unit, "warmup_steps": 2, **fields}
     settings = {f"schedule.{key}": value for key, value in fields.items()}
     settings["optimizer.base_rate"] = 0.05
     return Case(f"schedule-{label}", perceptron, "classification", settings, stored=False)
