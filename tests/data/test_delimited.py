@@ -101,3 +101,37 @@ def test_rows_have_the_line_on_which_they_start():
 def test_a_file_that_is_cut_inside_quotes_is_refused():
     with pytest.raises(UsageError, match="line 4: a quoted cell is not closed"):
         cells_of('"size","label"\n"1","a"\n"2","b"\n"3","c')
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("labels", [("0", "1"), ("good", "bad")])
+@pytest.mark.parametrize("label_is_first", [True, False])
+@pytest.mark.parametrize(("before", "between"), [(3, 0), (300, 0), (300, 1), (300, 400)])
+def test_two_stray_quotes_swallow_no_row_anywhere(separator, labels, label_is_first, before, between):
+    texts = [*["fine"] * before, '"He said', *["more"] * between, 'and left"', "last"]
+    rows = [["label", "text"], *([labels[number % 2], text] for number, text in enumerate(texts))]
+    if not label_is_first:
+        rows = [row[::-1] for row in rows]
+    assert cells_of("\n".join(separator.join(row) for row in rows)) == rows[1:]
+
+
+@pytest.mark.parametrize("before", [1, 300])
+def test_proper_and_stray_quotes_may_share_a_file(before):
+    lines_and_texts = [
+        *[("fine", "fine")] * before,
+        ('"a, b"', "a, b"),
+        ('"He said', '"He said'),
+        ("more\n", "more"),
+        ('and left"', 'and left"'),
+        ('"Dear Sir\nwell, yes\nthanks, Ann"', "Dear Sir\nwell, yes\nthanks, Ann"),
+        ('"Yes" she said', '"Yes" she said'),
+        ('"never closed', '"never closed'),
+        ('"a ""b"""', 'a "b"'),
+    ]
+    text = "label,text\n" + "".join(f"1,{line}\n" for line, _ in lines_and_texts)
+    assert cells_of(text) == [["1", text] for _, text in lines_and_texts]
+
+
+def test_two_lines_that_nothing_tells_from_one_row_are_refused():
+    with pytest.raises(UsageError, match="line 3: this line and the next may be two rows"):
+        cells_of('text,reply\nhello,hi\nwhat,"He said\nthen,and left"\n')

@@ -1,20 +1,21 @@
 """CSV and TSV files as people save them, with any usual separator and perhaps a title above the header.
 
-CleverCSV finds the dialect and Python's `csv` parses the rows. This module finds where the table starts.
+CleverCSV finds the separator and `quotes.py` splits the rows. This module finds where the table starts.
 """
 
 from __future__ import annotations
 
 import collections
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from tf_examples.data.lines import MAX_LINE_CHARACTERS, read_lines
+from tf_examples.data.lines import read_lines
+from tf_examples.data.quotes import Line, Row, RowSplitter
 from tf_examples.errors import UsageError
 
 # The cells that stand for a missing value, in lower case.
@@ -35,15 +36,6 @@ _NUMBER = re.compile(r"[-+\u2212]?[\d.,\s]*\d[\d.,]*(?:[eE][-+]?\d+)?")
 # Digits with punctuation, or a hash in hexadecimal.
 _NOT_A_NAME = re.compile(r"[\W\de]*|[0-9a-f]{8,}")
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
-
-
-class Row(NamedTuple):
-    """The cells of one row, and the number of the line on which it starts."""
-
-    line: int
-    cells: list[str]
-
 
 @dataclass(frozen=True)
 class Delimited:
@@ -52,7 +44,7 @@ class Delimited:
     Attributes:
         path: The file.
         separator: The character between cells.
-        quoted: False where quotes are part of the text, as in GLUE's files.
+        splitter: Turns its lines into rows.
         width: The number of columns.
         header: The names of the columns, or None if the file has no header.
         first_line: The number of the line on which the table starts, below any title.
@@ -60,14 +52,14 @@ class Delimited:
 
     path: Path
     separator: str
-    quoted: bool
+    splitter: RowSplitter
     width: int
     header: list[str] | None
     first_line: int
 
     def rows(self) -> Iterator[Row]:
         """Yield each row with `width` cells. Blank rows, comments, the header and its repeats are left out."""
-        for row in _read_rows(self.path, self.first_line, self.separator, self.quoted, strict=True):
+        for row in self.splitter.rows(_lines_from(self.path, self.first_line)):
             line, cells = row
             if len(cells) < self.width or any(cells[self.width :]):
                 if cells[0].startswith("#"):
@@ -99,40 +91,29 @@ def open_delimited(path: Path, known_names: Collection[str] = ()) -> Delimited:
     """
     declared_separator, start_line = _declared_separator(path)
     sample = _sample_lines(path, start_line)
-    separator, quoted = _detect_dialect(sample, declared_separator or _SEPARATORS)
-    rows = _first_rows(path, start_line, separator, quoted)
-    width = _usual_width(rows)
+    separator = _detect_separator(sample, declared_separator or _SEPARATORS)
+    width = _usual_width(_first_rows(RowSplitter(path, separator, quoted=True), start_line))
     if width == 1:
         # In a file of one column, a comma or a semicolon is part of the text.
-        separator, quoted = _detect_dialect(sample, declared_separator or "\t")
-        rows = _first_rows(path, start_line, separator, quoted)
+        separator = declared_separator or "\t"
+    splitter = RowSplitter(path, separator, _may_quote(path, sample, separator, width), width, sample[1:])
+    rows = _first_rows(splitter, start_line)
 
     header_row = _find_header(rows, width, {column_key(name) for name in known_names})
+    first_line = (header_row or _first_full_row(rows, width)).line
+    first_data_line = first_line + 1 if header_row else first_line
+    splitter = dataclasses.replace(splitter, sample=_sample_lines(path, first_data_line))
     if header_row is None:
-        return Delimited(path, separator, quoted, width, None, _first_full_row(rows, width).line)
+        return Delimited(path, separator, splitter, width, None, first_line)
     header = header_row.cells
     # A spreadsheet pads every row to the width of the widest.
     while not header[-1]:
         header = header[:-1]
-    return Delimited(path, separator, quoted, len(header), header, header_row.line)
+    return Delimited(path, separator, splitter, len(header), header, first_line)
 
 
-def _read_rows(path: Path, first_line: int, separator: str, quoted: bool, *, strict: bool) -> Iterator[Row]:
-    """Yield the rows that are not blank, from `first_line` on."""
-    lines = (text + "\n" for number, text in read_lines(path) if number >= first_line)
-    quote = '"' if quoted else None
-    reader = csv.reader(lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict)
-    line = first_line
-    try:
-        for raw_cells in reader:
-            cells = list(map(str.strip, raw_cells))
-            if any(cells):
-                yield Row(line, cells)
-            line = first_line + reader.line_num
-    except csv.Error as error:
-        raise UsageError(
-            f"{path}, line {line}: a quoted cell is not closed properly ({error}); write a quote inside one as two"
-        ) from error
+def _lines_from(path: Path, first_line: int) -> Iterator[Line]:
+    return itertools.islice(read_lines(path), first_line - 1, None)
 
 
 def _declared_separator(path: Path) -> tuple[str | None, int]:
@@ -153,7 +134,7 @@ def _sample_lines(path: Path, first_line: int) -> list[str]:
     for number, text in itertools.islice(read_lines(path), first_line - 1, _LINES_SEARCHED_FOR_QUOTES):
         is_early = number < first_line + _SAMPLE_ROWS
         if text.strip() and (is_early or '"' in text):
-            sample.append(text + "\n")
+            sample.append(text)
             quotes += text.count('"')
         # An odd number of quotes means that a cell goes on in the next line.
         if len(sample) >= 2 * _SAMPLE_ROWS and quotes % 2 == 0:
@@ -161,23 +142,31 @@ def _sample_lines(path: Path, first_line: int) -> list[str]:
     return sample
 
 
-def _detect_dialect(sample: list[str], separators: str) -> tuple[str, bool]:
-    """Return the separator, and whether quotes enclose cells."""
+def _detect_separator(sample: list[str], separators: str) -> str:
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.dialect import SimpleDialect
 
+    lines = [text + "\n" for text in sample]
     candidates = []
     for separator in separators:
-        for quote in _possible_quotes(sample, separator):
+        for quote in _possible_quotes(lines, separator):
             candidates.append(SimpleDialect(separator, quote, escapechar=""))
-    text = "".join(sample)[:_SAMPLE_CHARACTERS]
+    text = "".join(lines)[:_SAMPLE_CHARACTERS]
     results = ConsistencyDetector(skip=False).compute_consistency_scores(text, candidates)
     scores = {dialect: results[dialect].Q or 0.0 for dialect in candidates}
 
     least_score = _FITTING_SHARE_OF_BEST_SCORE * max(scores.values())
-    separator = next(str(dialect.delimiter) for dialect in candidates if scores[dialect] >= least_score)
-    best = max((dialect for dialect in candidates if dialect.delimiter == separator), key=scores.__getitem__)
-    return separator, bool(best.quotechar)
+    return next(str(dialect.delimiter) for dialect in candidates if scores[dialect] >= least_score)
+
+
+def _may_quote(path: Path, sample: list[str], separator: str, width: int) -> bool:
+    """TSV has no rule for quotes. They are all text if some row has a pair of them that encloses no whole cell."""
+    if separator != "\t":
+        return True
+    splitter = RowSplitter(path, separator, quoted=True)
+    whole_rows = [text for text in sample if text.count("\t") + 1 == width and text.count('"') % 2 == 0]
+    # In a file of one column, any line may be the middle of a cell, where quotes are doubled.
+    return all(splitter.parse(text) or (width == 1 and '""' in text) for text in whole_rows)
 
 
 def _possible_quotes(sample: list[str], separator: str) -> list[str]:
@@ -192,11 +181,10 @@ def _possible_quotes(sample: list[str], separator: str) -> list[str]:
     return ['"', ""] if is_tsv or may_enclose_rows else ['"']
 
 
-def _first_rows(path: Path, first_line: int, separator: str, quoted: bool) -> list[Row]:
-    # Not strict, because a title may have any quotes.
-    rows = list(itertools.islice(_read_rows(path, first_line, separator, quoted, strict=False), _SAMPLE_ROWS))
+def _first_rows(splitter: RowSplitter, first_line: int) -> list[Row]:
+    rows = list(itertools.islice(splitter.rows(_lines_from(splitter.path, first_line)), _SAMPLE_ROWS))
     if not rows:
-        raise UsageError(f"{path} is empty")
+        raise UsageError(f"{splitter.path} is empty")
     return rows
 
 
