@@ -55,6 +55,7 @@ def recipe_fields(file: Parameters, changes: Mapping[str, Any] | None = None) ->
         "as_written": True,
         "seed": _SEED,
         "best_metric": "loss",
+        "data.selection_holdout": 0,  # the pipeline trains on every training event, and validates on the test split
         "optimizer": _optimizer(file),
         "schedule": _schedule(file),
         "jet_algorithm": file.translate("evaluation_jet_algo", _JET_ALGORITHMS),
