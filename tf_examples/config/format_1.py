@@ -35,6 +35,12 @@ _BY_TASK["detection"] = {
 }
 
 # Masks.
+_BY_TASK["segmentation"] = {
+    "data.mask_values": "each_file",
+    "data.pixel_range": "high_byte",
+    "data.spacing": "as_stored",
+    "data.declared_splits": False,
+}
 
 # Text.
 for _task in ("text_classification", "question_answering", "pretraining", "text_to_text"):

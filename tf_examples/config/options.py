@@ -54,6 +54,8 @@ class Options:
     train_data: str | None = _option(None, "Path or glob of the training split.", recipe_key="data.train")
     eval_data: str | None = _option(None, "Path or glob of the evaluation split.", recipe_key="data.eval")
     labels: str | None = _option(None, "A file that maps class names to indices.", recipe_key="data.labels")
+    image_dir: str | None = _option(None, "For segmentation: the folder of the images.", recipe_key="data.image_dir")
+    mask_dir: str | None = _option(None, "For segmentation: the folder of their masks.", recipe_key="data.mask_dir")
     model_dir: str | None = _option(None, "The run folder. Default: a new runs/<model>-<time>.")
     cache_dir: str | None = _option(None, "Where indexes are kept. Default: ~/.cache/tf-examples.")
     checkpoint: str | None = _option(None, "Read this checkpoint of the run: best, last, or a step number.")

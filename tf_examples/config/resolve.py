@@ -26,7 +26,7 @@ from tf_examples.errors import UsageError
 from tf_examples.registry import LOGGERS
 
 _DATA_LOCATIONS = ("dir", "dataset", "train", "eval")
-_DATA_PATHS = ("dir", "train", "eval", "labels")
+_DATA_PATHS = ("dir", "train", "eval", "labels", "image_dir", "mask_dir")
 _RATE = "optimizer.learning_rate"
 _SET_WORDS = {"true": True, "false": False, "null": None}
 

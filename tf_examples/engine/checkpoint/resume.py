@@ -37,6 +37,8 @@ _MAY_CHANGE = (
     "data.train",
     "data.eval",
     "data.labels",
+    "data.image_dir",
+    "data.mask_dir",
     "data.dataset",
     "data.skip_bad",
     "model.weights",

@@ -27,7 +27,7 @@ from tf_examples.optimizers.keras_optimizer import build_users_optimizer, descri
 from tf_examples.tasks.definition import Context
 
 # Hosts may keep the same files in different places. The data's fingerprints are compared instead.
-_PATH_FIELDS: Any = {"data": {"dir", "train", "eval", "labels"}, "model": {"weights"}}
+_PATH_FIELDS: Any = {"data": {"dir", "train", "eval", "labels", "image_dir", "mask_dir"}, "model": {"weights"}}
 
 
 def create_trainer(

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from tf_examples.data.cache import cached_folder, stamp
 from tf_examples.data.images import in_parallel
 from tf_examples.data.source import Arrays, Source, digest
 from tf_examples.errors import UsageError, listing
-from tf_examples.tasks.segmentation.readers.layouts import Pair
+from tf_examples.tasks.segmentation.readers.layouts import Pair, Reading
 
 MAX_MASK_VALUES = 256
 
@@ -37,7 +36,8 @@ class Case:
         values: The values that occur in its mask, in rising order.
         counts: How many pixels have each of them.
         landmarks: The coordinates of some pixels that do not have the commonest value, for patches to aim at.
-        checksum: Identifies its content.
+        checksum: Identifies its image with its mask.
+        identity: Identifies its image alone.
     """
 
     folder: Path
@@ -48,6 +48,7 @@ class Case:
     counts: list[int]
     landmarks: list[list[int]]
     checksum: int
+    identity: int
 
     def open_image(self) -> np.ndarray:
         """Return the image as uint8 or the volume as float16, [*sides, channels], mapped from disk."""
@@ -63,18 +64,20 @@ class Cases(Source):
 
     Args:
         pairs: The files. They are decoded only if the cache does not have them yet.
+        reading: How they are decoded.
         cache_dir: The cache.
         groups: See `Source.groups`.
     """
 
-    def __init__(self, pairs: Sequence[Pair], cache_dir: Path, groups: np.ndarray | None = None) -> None:
-        files: list[Path] = []
-        for pair in pairs:
-            files += pair.images
-            if pair.mask:
-                files.append(pair.mask)
-        name = f"masks-1-{digest(stamp(files), [pair.page for pair in pairs])}"
-        folder = cached_folder(cache_dir, name, functools.partial(_decode_all, pairs))
+    def __init__(
+        self, pairs: Sequence[Pair], reading: Reading, cache_dir: Path, groups: np.ndarray | None = None
+    ) -> None:
+        def write(folder: Path) -> None:
+            say(f"checking {len(pairs):,} images and masks")
+            rows = check_all(lambda number: _decode(pairs[number], reading, folder, number), len(pairs), "checking")
+            (folder / _SUMMARY_FILE).write_text(json.dumps(rows))
+
+        folder = cached_folder(cache_dir, f"masks-2-{digest(pairs_key(pairs), repr(reading))}", write)
 
         summaries = json.loads((folder / _SUMMARY_FILE).read_text())
         self.cases = [Case(folder, number, **summary) for number, summary in enumerate(summaries)]
@@ -83,6 +86,10 @@ class Cases(Source):
 
     def __len__(self) -> int:
         return len(self.cases)
+
+    def identities(self) -> np.ndarray:
+        """Return a hash of each image."""
+        return np.array([case.identity for case in self.cases], np.uint64)
 
     def fetch(self, indices: np.ndarray) -> Arrays:
         return {"case": np.array([self.cases[number] for number in indices], object)}
@@ -97,21 +104,28 @@ def _array_path(folder: Path, number: int, part: str) -> Path:
     return folder / f"{number}-{part}.npy"
 
 
-def _decode_all(pairs: Sequence[Pair], folder: Path) -> None:
-    """Fill the cache's folder. All bad files are named together."""
+def pairs_key(pairs: Sequence[Pair]) -> str:
+    """Return a hash that changes with the pairs and with any of their files."""
+    files: list[Path] = []
+    for pair in pairs:
+        files += pair.files
+    return digest(stamp(dict.fromkeys(files)), *map(repr, pairs))
 
-    def try_to_decode(number: int) -> dict[str, Any] | UsageError:
+
+def check_all(check: Callable[[int], dict[str, Any]], count: int, activity: str) -> list[dict[str, Any]]:
+    """Return `check` of each number below `count`. All bad files are named together."""
+
+    def try_to_check(number: int) -> dict[str, Any] | UsageError:
         try:
-            return _decode(pairs[number], folder, number)
+            return check(number)
         except UsageError as problem:
             # Without its traceback, which would keep the decoded image in memory.
             return UsageError(str(problem))
 
-    say(f"checking {len(pairs):,} images and masks")
     summaries = []
     problems = []
-    with progress_bar(len(pairs), "checking", "image") as bar:
-        for result in in_parallel(try_to_decode, range(len(pairs))):
+    with progress_bar(count, activity, "image") as bar:
+        for result in in_parallel(try_to_check, range(count)):
             if isinstance(result, UsageError):
                 problems.append(result)
             else:
@@ -119,18 +133,19 @@ def _decode_all(pairs: Sequence[Pair], folder: Path) -> None:
             bar.update()
     if problems:
         raise UsageError(f"{len(problems)} bad image(s) or mask(s):{listing(problems)}")
-    (folder / _SUMMARY_FILE).write_text(json.dumps(summaries))
+    return summaries
 
 
-def _decode(pair: Pair, folder: Path, number: int) -> dict[str, Any]:
+def _decode(pair: Pair, reading: Reading, folder: Path, number: int) -> dict[str, Any]:
     """Save one pair's arrays, and return the rest of its `Case`."""
-    image, mask = pair.read()
+    image, mask, identity = pair.read(reading)
     if mask.shape != image.shape[:-1]:
         raise UsageError(f"{pair.name} is {_size_text(mask.shape)}, and its image {_size_text(image.shape[:-1])}")
     values, counts = np.unique(mask, return_counts=True)
     if len(values) > MAX_MASK_VALUES:
         raise UsageError(
-            f"{pair.name} has {len(values):,} values, more than the limit of {MAX_MASK_VALUES}; was it saved as JPEG?"
+            f"{pair.name} has {len(values):,} values, more than the limit of {MAX_MASK_VALUES} classes; "
+            "if it is a mask, see data.mask_values and --labels"
         )
 
     positions = np.searchsorted(values, mask).astype(np.uint8)
@@ -149,6 +164,7 @@ def _decode(pair: Pair, folder: Path, number: int) -> dict[str, Any]:
         "counts": counts.tolist(),
         "landmarks": _evenly_spaced_points(positions != counts.argmax()),
         "checksum": checksum,
+        "identity": identity,
     }
 
 

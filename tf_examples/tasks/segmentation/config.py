@@ -7,12 +7,20 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
+from tf_examples.data.pixel_range import PixelRangeSetting
 
 Sides = Annotated[list[PositiveInt], Field(min_length=2, max_length=3)]
 
 
 class SegmentationDataSection(DataSection):
     """Where the images and masks are, what the masks' values mean, and how patches are drawn and augmented."""
+
+    image_dir: str | None = None
+    """The folder of the training images, where its name does not show that."""
+    mask_dir: str | None = None
+    """The folder of their masks."""
+    declared_splits: bool = True
+    """Follow lists of names such as ImageSets/Segmentation/val.txt, and hold out each patient's folder as a whole."""
 
     patch: Sides
     """What the model sees at once, as a patch in training and a tile afterwards: two sides, or three for volumes."""
@@ -22,9 +30,15 @@ class SegmentationDataSection(DataSection):
     """Images are scaled by this for the model; scores and predictions are still at their own size."""
     resize: Sides | None = None
     """Images are resized to this height and width for the model, in place of `scale`."""
+    spacing: Literal["auto", "as_stored"] | tuple[PositiveFloat, PositiveFloat, PositiveFloat] = "auto"
+    """The size in millimetres that voxels are brought to; `auto` is the median, and `as_stored` also turns no volume."""
+    pixel_range: PixelRangeSetting = "auto"
+    """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the training split."""
 
+    mask_values: Literal["auto", "index", "grey", "colour", "alpha", "each_file"] = "auto"
+    """What holds the class in a mask; `auto` decides over all masks, and `each_file` takes what each one stores."""
     void: NonNegativeInt | None = None
-    """The mask value that the loss and the scores leave out; by default 255 where that looks like no class."""
+    """The mask value that the loss and the scores leave out; by default 255 where the others are indices."""
     threshold: PositiveInt | None = None
     """Make soft masks binary, by parting their values into those below this and the rest."""
     skip_empty: bool = False

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tf_examples.console import say
-from tf_examples.data.classification.labels_file import read_labels
-from tf_examples.data.splits import existing, matching, pick_splits
+from tf_examples.data.pixel_range import decide_rule
+from tf_examples.data.source import Source, Stream
 from tf_examples.errors import UsageError
-from tf_examples.tasks.definition import Context, Metadata, TaskData
-from tf_examples.tasks.segmentation.cases import Cases
-from tf_examples.tasks.segmentation.classes import MaskClasses, learn_classes
+from tf_examples.tasks.definition import ClassCounts, Context, Metadata, TaskData
+from tf_examples.tasks.segmentation.cases import Cases, cases_at
+from tf_examples.tasks.segmentation.classes import VOID, MaskClasses, count_values, learn_classes
+from tf_examples.tasks.segmentation.colours import GREY_STEP, WHITE
 from tf_examples.tasks.segmentation.config import SegmentationDataSection, SegmentationRecipe
-from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, read_layout
-from tf_examples.tasks.segmentation.readers.synthetic import synthetic_folder
+from tf_examples.tasks.segmentation.file_names import is_volume_name
+from tf_examples.tasks.segmentation.mask_pixels import MaskCoding
+from tf_examples.tasks.segmentation.readers.class_tables import ClassTable, find_class_table, read_class_table
+from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, Reading
+from tf_examples.tasks.segmentation.splits import find_pairs, hold_out_groups
+from tf_examples.tasks.segmentation.survey import decide_coding, has_soft_masks, survey
+from tf_examples.tasks.segmentation.volumes import Grid, learn_grid
 
 
 @dataclass(frozen=True)
@@ -28,13 +36,26 @@ class SegmentationMetadata(Metadata):
     Attributes:
         classes: The classes, and their values in the masks.
         channels: 1 for grey images and 3 for colour, or the number of a volume's modalities.
+        reading: How files become pixels and mask values.
     """
 
     classes: MaskClasses
     channels: int
+    reading: Reading = field(default_factory=Reading)
 
     def to_json(self) -> dict[str, Any]:
-        return {"classes": self.classes.model_dump(), "channels": self.channels}
+        stored = {"classes": self.classes.model_dump(), "channels": self.channels, **self.reading.pixel_rule.to_json()}
+        if self.reading.coding != MaskCoding():
+            stored["mask_coding"] = self.reading.coding.model_dump()
+        if self.reading.grid:
+            stored["grid"] = self.reading.grid.model_dump()
+        return stored
+
+    @property
+    def has_colours(self) -> bool:
+        """Whether the mask values are colours, 0xRRGGBB."""
+        kind = self.reading.coding.kind
+        return kind == "colour" or (kind == "each_file" and max(self.classes.values) > WHITE)
 
     def as_model_input(self, image: np.ndarray) -> np.ndarray:
         """Return [*sides, channels] values as float32 with the model's channels, turning colour to grey or back."""
@@ -51,37 +72,56 @@ def load_data(recipe: SegmentationRecipe, context: Context) -> SegmentationData:
     settings = recipe.data
     if context.data is not None or settings.dataset not in (None, "synthetic"):
         raise UsageError("segmentation reads images and masks from files; give --data_dir")
-    layout, train_pairs, eval_pairs = _find_pairs(settings, context.cache_dir)
-    if settings.skip_empty:
-        train_pairs = [pair for pair in train_pairs if pair.has_mask]
-    if eval_pairs and not context.training:
-        train_pairs = []
-
-    train = _decode(train_pairs, settings, context.cache_dir)
-    evaluation = _decode(eval_pairs, settings, context.cache_dir)
-    sources = [source for source in (train, evaluation) if source]
-    if not sources:
+    found = find_pairs(settings, context.cache_dir)
+    train_pairs = [] if found.eval and not context.training else found.train
+    splits = [pairs for pairs in (train_pairs, found.eval) if pairs]
+    if not splits:
         raise UsageError(f"{settings.dir or settings.train or settings.eval} has no images with masks")
-    if "classes" in context.stored_metadata:
-        metadata = load_metadata(recipe, context)
+
+    stored = load_metadata(recipe, context) if "classes" in context.stored_metadata else None
+    table = ClassTable() if stored else _class_table(found.layout, settings)
+    if stored:
+        readings = [_reading_of_stored_run(stored, pairs, context.cache_dir) for pairs in splits]
     else:
-        metadata = _learn_metadata(sources, layout, settings)
+        readings = [_learn_reading(splits, table, settings, context.cache_dir)] * len(splits)
+    sources = []
+    for pairs, reading in zip(splits, readings, strict=True):
+        sources.append(Cases(pairs, reading, context.cache_dir, hold_out_groups(pairs, settings)))
+    metadata = stored or _learn_metadata(sources, table, readings[0], settings)
 
     for source in sources:
         for case in source.cases:
             check_shape(case.shape, case.name, recipe, metadata)
             # This refuses a value that is no class.
             metadata.classes.lookup_table(case)
-    say(f"classes: {', '.join(metadata.classes.names)}; their mask values: {metadata.classes.values}")
-    return TaskData(train, evaluation, metadata)
+    _describe(metadata, count_values(sources[0].cases))
+    train = sources[0] if train_pairs else None
+    evaluation = sources[-1] if found.eval else None
+    return TaskData(train, evaluation, metadata, skipped=found.skipped, eval_is_test=found.eval_is_test)
 
 
 def load_metadata(recipe: SegmentationRecipe, context: Context) -> SegmentationMetadata:
-    """Return the classes and channels of a stored run."""
+    """Return the classes and channels of a stored run, and the rules by which it reads files."""
     stored = context.stored_metadata
     if "classes" not in stored:
         raise UsageError("a segmenter needs its run's classes; give --model_dir")
-    return SegmentationMetadata(MaskClasses(**stored["classes"]), stored["channels"])
+    reading = Reading(
+        coding=MaskCoding(**stored.get("mask_coding", {})),
+        pixel_rule=decide_rule(recipe.data.pixel_range, stored),
+        grid=Grid(**stored["grid"]) if "grid" in stored and recipe.data.spacing != "as_stored" else None,
+    )
+    return SegmentationMetadata(MaskClasses(**stored["classes"]), stored["channels"], reading)
+
+
+def count_classes(data: SegmentationData, split: Source | Stream) -> ClassCounts:
+    """Count the pixels of each class."""
+    assert isinstance(split, Source)
+    classes = data.metadata.classes
+    counts = np.zeros(len(classes.names), np.int64)
+    for case in cases_at(split, np.arange(len(split))):
+        labels = classes.lookup_table(case)
+        np.add.at(counts, labels[labels != VOID], np.array(case.counts)[labels != VOID])
+    return ClassCounts(classes.names, counts.tolist(), "pixels")
 
 
 def check_shape(shape: Sequence[int], name: str, recipe: SegmentationRecipe, metadata: SegmentationMetadata) -> None:
@@ -93,61 +133,66 @@ def check_shape(shape: Sequence[int], name: str, recipe: SegmentationRecipe, met
         raise UsageError(f"{name} has {channels} modalities, not {metadata.channels}")
 
 
-def _find_pairs(settings: SegmentationDataSection, cache_dir: Path) -> tuple[Layout, list[Pair], list[Pair]]:
-    """The layout that describes the masks, the training pairs and the evaluation pairs."""
-    folder = None
-    if settings.dataset:
-        folder = synthetic_folder(len(settings.patch), cache_dir)
-    elif settings.dir and not (settings.train and settings.eval):
-        folder = existing(settings.dir, "--data_dir")
-
-    layout = Layout()
-    train_pairs: list[Pair] = []
-    eval_pairs: list[Pair] = []
-    if folder:
-        layout = read_layout(folder)
-        train_name, eval_name = pick_splits(layout.splits, folder)
-        train_pairs = layout.splits[train_name] if train_name else []
-        eval_pairs = layout.splits[eval_name] if eval_name else []
-    if settings.train:
-        layout, train_pairs = _all_pairs(settings.train)
-    if settings.eval:
-        layout, eval_pairs = _all_pairs(settings.eval)
-    return layout, train_pairs, eval_pairs
+def _class_table(layout: Layout, settings: SegmentationDataSection) -> ClassTable:
+    if settings.labels:
+        return read_class_table(Path(settings.labels))
+    return layout.classes if layout.classes.names else find_class_table(layout.homes)
 
 
-def _all_pairs(pattern: str) -> tuple[Layout, list[Pair]]:
-    """The first layout that a path or a glob names, and the pairs of every split of all that it names."""
-    layouts = [read_layout(path) for path in matching(pattern)]
-    pairs = []
-    for layout in layouts:
-        for split in layout.splits.values():
-            pairs += split
-    return layouts[0], pairs
+def _learn_reading(
+    splits: Sequence[Sequence[Pair]], table: ClassTable, settings: SegmentationDataSection, cache_dir: Path
+) -> Reading:
+    """The masks of both splits show how masks were saved. All else is learned from the first."""
+    surveys = [survey(pairs, cache_dir) for pairs in splits]
+    masks = []
+    for split_survey in surveys:
+        masks += split_survey.masks
+    coding = MaskCoding(kind="grey")
+    if settings.mask_values == "each_file":
+        coding = MaskCoding()
+    elif masks:
+        kind = None if settings.mask_values == "auto" else settings.mask_values
+        coding = decide_coding(masks, table, kind, keep_soft=settings.threshold is not None)
+
+    volumes = [pair.images[0] for pair in splits[0] if is_volume_name(pair.images[0].name)]
+    grid = None
+    if volumes and settings.spacing != "as_stored":
+        grid = learn_grid(volumes, None if settings.spacing == "auto" else settings.spacing)
+    elif not isinstance(settings.spacing, str):
+        raise UsageError("data.spacing is for NIfTI volumes")
+    return Reading(coding, decide_rule(settings.pixel_range, {}, np.array(surveys[0].levels)), grid)
 
 
-def _decode(pairs: Sequence[Pair], settings: SegmentationDataSection, cache_dir: Path) -> Cases | None:
-    if not pairs:
-        return None
-    groups = None
-    if all(pair.is_slice for pair in pairs):
-        # Neighbouring slices look alike, so they are held out in runs.
-        run_count = round(1 / settings.holdout) if settings.fold is None else settings.folds
-        groups = np.arange(len(pairs)) * run_count // len(pairs)
-    return Cases(pairs, cache_dir, groups)
+def _reading_of_stored_run(metadata: SegmentationMetadata, pairs: Sequence[Pair], cache_dir: Path) -> Reading:
+    """A run that was trained on exact masks may be scored on compressed ones, which then stand for its classes."""
+    coding = metadata.reading.coding
+    classes = metadata.classes
+    may_need_colours = coding.kind in ("grey", "colour") and not coding.true_colours and classes.threshold is None
+    if not (may_need_colours and has_soft_masks(survey(pairs, cache_dir).masks)):
+        return metadata.reading
+    step = GREY_STEP if coding.kind == "grey" else 1
+    values = classes.values if classes.void is None else [*classes.values, classes.void]
+    coding = MaskCoding(kind=coding.kind, true_colours=sorted(value * step for value in values))
+    return dataclasses.replace(metadata.reading, coding=coding)
 
 
 def _learn_metadata(
-    sources: Sequence[Cases], layout: Layout, settings: SegmentationDataSection
+    sources: Sequence[Cases], table: ClassTable, reading: Reading, settings: SegmentationDataSection
 ) -> SegmentationMetadata:
     """The classes are those of the first split. The channels are the most that any image has."""
-    names = layout.class_names
-    if settings.labels:
-        names = {value: name for name, value in read_labels(Path(settings.labels)).items()}
-    void = layout.void if settings.void is None else settings.void
-    classes = learn_classes(sources[0].cases, names, void, settings.threshold)
-
+    classes = learn_classes(sources[0].cases, table, reading.coding.kind, settings.void, settings.threshold)
     channels = 1
     for source in sources:
         channels = max(channels, *(case.shape[-1] for case in source.cases))
-    return SegmentationMetadata(classes, channels)
+    return SegmentationMetadata(classes, channels, reading)
+
+
+def _describe(metadata: SegmentationMetadata, pixel_counts: Counter[int]) -> None:
+    classes = metadata.classes
+    say(f"classes: {', '.join(classes.names)}; their mask values: {classes.values}")
+    if classes.void is not None and classes.void in pixel_counts:
+        share = pixel_counts[classes.void] / pixel_counts.total()
+        say(f"void: the mask value {classes.void}, {share:.1%} of the pixels, is left out of the loss and the scores")
+    grid = metadata.reading.grid
+    if grid:
+        say(f"volumes: orientation {grid.orientation}, voxels of {' x '.join(map('{:g}'.format, grid.spacing))} mm")

@@ -7,8 +7,8 @@ from typing import Any
 from tf_examples.errors import UsageError
 from tf_examples.tasks.definition import Context, TaskDefinition
 from tf_examples.tasks.segmentation.config import SegmentationRecipe
-from tf_examples.tasks.segmentation.data import SegmentationMetadata, load_data, load_metadata
-from tf_examples.tasks.segmentation.pipeline import SegmentationPipeline
+from tf_examples.tasks.segmentation.data import SegmentationMetadata, count_classes, load_data, load_metadata
+from tf_examples.tasks.segmentation.pipeline import SegmentationPipeline, draw_batch
 from tf_examples.tasks.segmentation.predict import create_predictor
 from tf_examples.tasks.segmentation.task import SegmentationTask
 
@@ -39,4 +39,6 @@ DEFINITION = TaskDefinition(
     create_pipeline=SegmentationPipeline,
     create_task=SegmentationTask,
     create_predictor=create_predictor,
+    count_classes=count_classes,
+    draw_batch=draw_batch,
 )

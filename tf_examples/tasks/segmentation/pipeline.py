@@ -6,14 +6,20 @@ from collections.abc import Collection, Sequence
 
 import keras
 import numpy as np
+from PIL import Image
 
 from tf_examples.data.images import in_parallel
 from tf_examples.data.source import Arrays, Source
 from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.segmentation.cases import Case, cases_at
+from tf_examples.tasks.segmentation.classes import VOID
 from tf_examples.tasks.segmentation.config import SegmentationRecipe
 from tf_examples.tasks.segmentation.data import SegmentationData
+from tf_examples.tasks.segmentation.metrics import draw_overlay
 from tf_examples.tasks.segmentation.patches import draw_patch
+from tf_examples.tasks.shared.pictures import picture_grid
+
+_SHOWN_PATCHES = 6
 
 
 class SegmentationPipeline(InputPipeline):
@@ -54,3 +60,18 @@ class SegmentationPipeline(InputPipeline):
             "y": labels.reshape(1, -1),
             "sides": np.array([labels.shape], np.int32),
         }
+
+
+def draw_batch(recipe: SegmentationRecipe, data: SegmentationData, batch: Arrays) -> Image.Image:
+    """Draw training patches in a row, and below them the same tinted by class. A volume shows its fullest slice."""
+    num_classes = len(data.metadata.classes.names)
+    plain = []
+    tinted = []
+    for values, labels in zip(batch["x"][:_SHOWN_PATCHES], batch["y"], strict=False):
+        if recipe.data.has_volumes:
+            fullest = [(labels > 0).sum((0, 1)).argmax()]
+            values = values[:, :, fullest]
+            labels = labels[:, :, fullest]
+        plain.append(draw_overlay(values, np.full_like(labels, VOID), num_classes))
+        tinted.append(draw_overlay(values, labels, num_classes))
+    return picture_grid([plain, tinted])

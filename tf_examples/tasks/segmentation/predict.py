@@ -16,11 +16,13 @@ from tf_examples.errors import UsageError
 from tf_examples.files import written_aside
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.segmentation import decoding
+from tf_examples.tasks.segmentation.colours import WHITE, unpack
 from tf_examples.tasks.segmentation.config import SegmentationRecipe
 from tf_examples.tasks.segmentation.data import SegmentationMetadata, check_shape
-from tf_examples.tasks.segmentation.file_names import group_modalities, is_mask_name, stem_of, volume_files
+from tf_examples.tasks.segmentation.file_names import ANY_MASK_WORD, group_modalities, spaced, stem_of, volume_files
 from tf_examples.tasks.segmentation.metrics import draw_overlay
 from tf_examples.tasks.segmentation.segmenter import Segmenter, whole_logits
+from tf_examples.tasks.segmentation.volumes import Scan, standardise
 from tf_examples.tasks.shared.image_inputs import is_path, load_image, numeric_array
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.pictures import write_png
@@ -49,7 +51,7 @@ class SegmentationPredictor(Predictor):
         Args:
             inputs: For a 2-D model: paths of image files, Pillow images, or arrays of pixels in 0..255,
                 [height, width(, channels)]. For a 3-D model: paths of NIfTI files or of folders that each hold one
-                case's modalities, or arrays of raw values, [x, y, z(, modalities)].
+                case's modalities, or arrays of raw values, [x, y, z(, modalities)], in the run's orientation and spacing.
 
         Returns:
             For each input a dictionary. Its `mask` has the values of the training masks: [height, width] uint8, or
@@ -87,7 +89,7 @@ class SegmentationPredictor(Predictor):
 
         def serve(image: tf.Tensor) -> dict[str, tf.Tensor]:
             if settings.has_volumes:
-                image = decoding.standardise(image)
+                image = standardise(image)
             return {"probabilities": tf.nn.softmax(whole_logits(self.model, image, settings))}
 
         # A size that needs two tiles along the first axis, and padding along the others.
@@ -99,7 +101,9 @@ class SegmentationPredictor(Predictor):
         files: list[Path] = []
         for path in paths:
             files += self._files_in(path) if path.is_dir() else [path]
-        return group_modalities(files)
+        # Numbered pictures are more often frames than channels.
+        has_channel_files = self._recipe.data.has_volumes and self._metadata.channels > 1
+        return group_modalities(files, self._metadata.channels if has_channel_files else None)
 
     def _classify(self, image: np.ndarray, name: str) -> np.ndarray:
         check_shape(image.shape, name, self._recipe, self._metadata)
@@ -136,7 +140,7 @@ class ImagePredictor(SegmentationPredictor):
         return pages[0] if len(pages) == 1 else {"pages": pages}
 
     def _predict_array(self, value: Any, position: int) -> dict[str, Any]:
-        return self._segment(load_image(value, position), f"input {position}")
+        return self._segment(load_image(value, position, rule=self._metadata.reading.pixel_rule), f"input {position}")
 
     def _write_case(self, files: Sequence[Path], output: Path, name: str) -> list[Path]:
         page_count = decoding.count_pages(files[0])
@@ -149,22 +153,25 @@ class ImagePredictor(SegmentationPredictor):
         return masks
 
     def _segment_page(self, path: Path, page: int) -> dict[str, Any]:
-        return self._segment(decoding.read_image(path, page), str(path))
+        pixels = decoding.to_pixels(decoding.read_values(path, page), self._metadata.reading.pixel_rule)
+        return self._segment(pixels, str(path))
 
     def _segment(self, pixels: np.ndarray, name: str) -> dict[str, Any]:
         classes = self._classify(pixels, name)
         values = self._metadata.classes.values
         mask = np.array(values)[classes]
-        if max(values) > 255:
-            mask = (mask[..., None] >> decoding.COLOUR_SHIFTS) & 255
-        return {"mask": mask.astype(np.uint8), "overlay": draw_overlay(pixels, classes, len(values))}
+        if self._metadata.has_colours:
+            mask = unpack(mask).astype(np.uint8)
+        else:
+            mask = mask.astype(np.uint16 if max(values) > WHITE else np.uint8)
+        return {"mask": mask, "overlay": draw_overlay(pixels, classes, len(values))}
 
 
 class VolumePredictor(SegmentationPredictor):
-    """Segments volumes. A mask that is written keeps its NIfTI file's affine and header."""
+    """Segments volumes. A mask that is written has its NIfTI file's shape, affine and header."""
 
     def _files_in(self, folder: Path) -> list[Path]:
-        files = [path for path in volume_files(folder) if not is_mask_name(stem_of(path))]
+        files = [path for path in volume_files(folder) if not ANY_MASK_WORD.search(spaced(stem_of(path)))]
         if not files:
             raise UsageError(f"--input: no NIfTI volumes were found in {folder}")
         return files
@@ -174,24 +181,29 @@ class VolumePredictor(SegmentationPredictor):
         if len(cases) > 1:
             raise UsageError(f"{path} holds {len(cases)} cases; give each as an input of its own")
         (files,) = cases.values()
-        return {"mask": self._segment(decoding.read_volume(files), str(files[0]))}
+        return {"mask": self._segment_scan(Scan(files, self._metadata.reading.grid), str(files[0]))}
 
     def _predict_array(self, value: Any, position: int) -> dict[str, Any]:
         volume = numeric_array(value, position).astype(np.float32)
         if volume.ndim not in (3, 4) or volume.size == 0:
             raise UsageError(f"input {position}: a volume should be [x, y, z, modalities], not {list(volume.shape)}")
-        standardised = decoding.standardise(volume.reshape(*volume.shape[:3], -1)).numpy()
+        standardised = standardise(volume.reshape(*volume.shape[:3], -1)).numpy()
         return {"mask": self._segment(standardised, f"input {position}")}
 
     def _write_case(self, files: Sequence[Path], output: Path, name: str) -> list[Path]:
-        original, _ = decoding.open_nifti(files[0])
-        mask = self._segment(decoding.read_volume(files), str(files[0]))
+        scan = Scan(files, self._metadata.reading.grid)
+        original = scan.reference
+        mask = self._segment_scan(scan, str(files[0]))
         nifti = type(original)(mask, original.affine, original.header)
         nifti.set_data_dtype(np.int16)
         path = output / f"{name}.mask.nii.gz"
         with written_aside(path) as scratch:
             nifti.to_filename(scratch)
         return [path]
+
+    def _segment_scan(self, scan: Scan, name: str) -> np.ndarray:
+        volume, _ = scan.read()
+        return np.array(self._metadata.classes.values, np.int16)[scan.restore(self._classify(volume, name))]
 
     def _segment(self, volume: np.ndarray, name: str) -> np.ndarray:
         return np.array(self._metadata.classes.values, np.int16)[self._classify(volume, name)]

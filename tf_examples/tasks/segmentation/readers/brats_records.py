@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from google.protobuf.message import DecodeError
 
 from tf_examples.data import tfrecords
 from tf_examples.data.readers import Reader
+from tf_examples.data.source import identity_of
 from tf_examples.errors import UsageError
-from tf_examples.tasks.segmentation.decoding import standardise
 from tf_examples.tasks.segmentation.file_names import stem_of
-from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, files_at
+from tf_examples.tasks.segmentation.readers.layouts import Decoded, Layout, Pair, Reading, files_at
+from tf_examples.tasks.segmentation.volumes import standardise
 
 # The records do not state their shape.
 VOLUME_SHAPE = (240, 240, 155)
@@ -37,7 +39,14 @@ class RecordPair(Pair):
     def is_slice(self) -> bool:
         return stem_of(self.images[0]).isdecimal()
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
+    @property
+    def is_volume(self) -> bool:
+        return True
+
+    def unpacked(self, cache_dir: Path) -> Pair:
+        return dataclasses.replace(self, images=(tfrecords.unpacked(self.images[0], cache_dir),))
+
+    def read(self, reading: Reading) -> Decoded:
         path = self.images[0]
         try:
             record = tfrecords.read_record(str(path), tf.constant(self.page, tf.int64))
@@ -48,7 +57,7 @@ class RecordPair(Pair):
             raise UsageError(
                 f"{path}: the record at byte {self.page} should have X and Y of {VOLUME_SHAPE}: {error}"
             ) from error
-        return standardise(volume.astype(np.float32)).numpy(), mask
+        return Decoded(standardise(volume.astype(np.float32)).numpy(), mask, identity_of(volume))
 
 
 def has_records(path: Path) -> bool:

@@ -4,21 +4,54 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from tf_examples.data.pixel_range import PixelRule
 from tf_examples.data.readers import find_reader
+from tf_examples.data.source import identity_of
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError
 from tf_examples.tasks.segmentation import decoding
 from tf_examples.tasks.segmentation.file_names import is_volume_name, stem_of
+from tf_examples.tasks.segmentation.mask_pixels import MaskCoding, join_parts, open_mask
+from tf_examples.tasks.segmentation.readers.class_tables import ClassTable
+from tf_examples.tasks.segmentation.volumes import Grid, Scan
 
 # The kind under which these readers are registered. Each has
 #   recognizes(path): whether this folder or file is a data set in its format.
 #   read(path) -> Layout: lists the pairs, without decoding them. For another file format, subclass `Pair`.
 MASKED_IMAGES = "masked_images"
 
-_CAMVID_VOID = 11
+
+@dataclass(frozen=True)
+class Reading:
+    """The rules by which a run reads all its files.
+
+    Attributes:
+        coding: How masks become values.
+        pixel_rule: How pictures of more than 8 bits become 0..255.
+        grid: The orientation and spacing that volumes are brought to. With None they stay as they are stored.
+    """
+
+    coding: MaskCoding = field(default_factory=MaskCoding)
+    pixel_rule: PixelRule = field(default_factory=PixelRule)
+    grid: Grid | None = None
+
+
+class Decoded(NamedTuple):
+    """One example.
+
+    Attributes:
+        image: A uint8 image or a standardised float volume, [*sides, channels].
+        mask: The mask's integer values, [*sides].
+        identity: A hash of the image's own values.
+    """
+
+    image: np.ndarray
+    mask: np.ndarray
+    identity: int
 
 
 @dataclass(frozen=True)
@@ -51,22 +84,63 @@ class Pair:
         """Whether it seems to be one of a run of similar images: a page of a stack, or a file named by a number."""
         return self.page is not None or stem_of(self.images[0]).isdecimal()
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """Decode the files, or raise UsageError.
+    @property
+    def is_volume(self) -> bool:
+        """Whether it has three axes."""
+        return is_volume_name(self.images[0].name)
 
-        Returns:
-            A uint8 image or a standardised float volume, [*sides, channels], and the mask's integer values, [*sides].
-        """
-        page = self.page or 0
-        if is_volume_name(self.images[0].name):
-            image = decoding.read_volume(self.images)
-            mask = decoding.read_volume_mask(self.mask) if self.mask else None
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that `read` reads."""
+        return (*self.images, self.mask) if self.mask else self.images
+
+    def unpacked(self, cache_dir: Path) -> Pair:
+        """Return the same example in files that can be read at any position. They may be copies in the cache."""
+        return self
+
+    def read(self, reading: Reading) -> Decoded:
+        """Decode the files, or raise UsageError."""
+        if self.is_volume:
+            scan = Scan(self.images, reading.grid)
+            image, identity = scan.read()
+            mask = self._volume_mask(scan)
         else:
-            image = decoding.read_image(self.images[0], page)
-            mask = decoding.read_mask(self.mask, page) if self.mask else None
-        if mask is None:
-            mask = np.zeros(image.shape[:-1], int)
-        return image, mask
+            values = decoding.read_channels(self.images, self.page or 0)
+            image = decoding.to_pixels(values, reading.pixel_rule)
+            identity = identity_of(values)
+            mask = self._picture_mask(reading.coding, image.shape[:-1])
+        return Decoded(image, np.zeros(image.shape[:-1], int) if mask is None else mask, identity)
+
+    def _volume_mask(self, scan: Scan) -> np.ndarray | None:
+        return scan.read_mask(self.mask) if self.mask else None
+
+    def _picture_mask(self, coding: MaskCoding, sides: tuple[int, ...]) -> np.ndarray | None:
+        return coding.read(self.mask, self.page or 0) if self.mask else None
+
+
+@dataclass(frozen=True)
+class PairWithParts(Pair):
+    """An image with a black and white mask for each object or class.
+
+    Attributes:
+        parts: Each of those files, and the value that its foreground gets.
+    """
+
+    parts: tuple[tuple[Path, int], ...] = ()
+
+    @property
+    def has_mask(self) -> bool:
+        return True
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.images, *(path for path, _ in self.parts))
+
+    def _volume_mask(self, scan: Scan) -> np.ndarray:
+        return join_parts([(str(path), scan.read_mask(path) > 0, value) for path, value in self.parts])
+
+    def _picture_mask(self, coding: MaskCoding, sides: tuple[int, ...]) -> np.ndarray:
+        return join_parts([(str(path), open_mask(path).foreground(), value) for path, value in self.parts])
 
 
 @dataclass(frozen=True)
@@ -75,13 +149,17 @@ class Layout:
 
     Attributes:
         splits: The pairs under each split's name, such as `train` or `val`. Data without splits is all `train`.
-        class_names: The name of each mask value, if the data set has any.
-        void: The mask value that is no class, if the data set is known to have one.
+        classes: The classes that the data set declares, if any.
+        homes: The folders in which a table of classes may lie.
+        skipped: How many files were left out, by reason.
+        undeclared_splits: If `splits` follows a declaration that runs of format 1 passed over, the splits without it.
     """
 
     splits: dict[str, list[Pair]] = field(default_factory=dict)
-    class_names: dict[int, str] = field(default_factory=dict)
-    void: int | None = None
+    classes: ClassTable = field(default_factory=ClassTable)
+    homes: list[Path] = field(default_factory=list)
+    skipped: dict[str, int] = field(default_factory=dict)
+    undeclared_splits: dict[str, list[Pair]] | None = None
 
 
 def read_layout(path: Path) -> Layout:
@@ -97,10 +175,3 @@ def files_at(path: Path) -> list[Path]:
     """Return the files directly in a folder, or the one file that `path` is."""
     candidates = entries(path) if path.is_dir() else [path]
     return [candidate for candidate in candidates if candidate.is_file()]
-
-
-def known_void_value(path: Path) -> int | None:
-    """Return CamVid's void value if `path` is that data set's folder or a file in it. Its files do not state it."""
-    folder = path if path.is_dir() else path.parent
-    is_camvid = any(entry.name == "trainannot" for entry in entries(folder))
-    return _CAMVID_VOID if is_camvid else None

@@ -15,7 +15,7 @@ from tf_examples.data.splits import entries, split_word
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text
 from tf_examples.tasks.segmentation.file_names import is_volume_name
-from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, files_at, known_void_value
+from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, files_at
 
 _LIST_SUFFIXES = (".txt", ".csv", ".lst")
 _DAGM_IMAGE_COLUMN = "image_filepath"
@@ -75,7 +75,7 @@ def read_lists(path: Path) -> Layout:
         list_file = _parse(file)
         if list_file.lists_pairs():
             splits[split] = list_file.pairs()
-    return Layout(splits, void=known_void_value(path))
+    return Layout(splits, homes=[path if path.is_dir() else path.parent])
 
 
 def _candidates(path: Path) -> list[tuple[str, Path]]:
