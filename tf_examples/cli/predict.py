@@ -10,6 +10,8 @@ TRAINING_ONLY = (
     "dataset",
     "train_data",
     "eval_data",
+    "image_dir",
+    "mask_dir",
     "strategy",
     "num_devices",
     "jit",

@@ -74,6 +74,11 @@ class DataSection(Section):
     score_trained: bool = False
     """Whether the examples that the model was trained on are scored too. By default they are left out, and counted."""
 
+    @property
+    def origin(self) -> str | None:
+        """The name or the path of the training data, if one is given."""
+        return self.dataset or self.dir or self.train
+
 
 def _chosen_by_name(registry: Registry, default: str) -> BeforeValidator:
     """Check a section against the settings class of the component that its `name` chooses."""

@@ -189,8 +189,10 @@ def _choose_family(options: Options, own: Tree) -> Family:
 
 def _without_replaced_data(tree: Tree, options: Options) -> Tree:
     """Data that a flag names takes the place of the recipe's, wherever that was."""
-    if options.data_dir or options.dataset or options.train_data:
-        return merge(tree, {"data": dict.fromkeys(_DATA_LOCATIONS)})
+    if options.data_dir or options.dataset or options.train_data or options.image_dir:
+        # Only segmentation has these.
+        own_folders = [key for key in ("image_dir", "mask_dir") if key in (tree.get("data") or ())]
+        return merge(tree, {"data": dict.fromkeys([*_DATA_LOCATIONS, *own_folders])})
     if options.eval_data:
         return merge(tree, {"data": {"dataset": None}})
     return tree

@@ -167,7 +167,7 @@ def _read(recipe: Recipe, user: UserObjects, context: Context) -> tuple[Recipe, 
 
 def _with_default_dataset(recipe: Recipe, user: UserObjects) -> Recipe:
     where = recipe.data
-    if user.data is not None or where.dir or where.dataset or where.train or where.eval:
+    if user.data is not None or where.origin or where.eval:
         return recipe
     if recipe.default_dataset is None:
         raise UsageError(f"{recipe.family} needs data: give --data_dir, or --dataset=synthetic")

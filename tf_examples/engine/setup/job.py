@@ -79,7 +79,7 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
     plan = trainer.plan
     runtime = trainer.runtime
     strategy = runtime.strategy
-    origin = recipe.data.dataset or recipe.data.dir or recipe.data.train or "from Python"
+    origin = recipe.data.origin or "from Python"
     train_size = len(trainer.data.train_split) or "endless"
     rows = {
         "model": f"{recipe.model.name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",

@@ -165,7 +165,7 @@ def _find_void(names: Mapping[int, str], kind: MaskKind, cases: Sequence[Case], 
 
 
 def _are_indices(values: Collection[int]) -> bool:
-    """Classes that are counted have neighbours, or are few steps apart. Grey levels that are meant to be seen do not."""
+    """Counted classes have neighbours, or are few steps apart. Grey levels that are meant to be seen are not."""
     others = set(values) - set(_VOID_MARKS)
     return len(others) >= 2 and (any(value + 1 in others for value in others) or max(others) <= 2 * len(others))
 

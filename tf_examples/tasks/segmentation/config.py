@@ -31,9 +31,9 @@ class SegmentationDataSection(DataSection):
     resize: Sides | None = None
     """Images are resized to this height and width for the model, in place of `scale`."""
     spacing: Literal["auto", "as_stored"] | tuple[PositiveFloat, PositiveFloat, PositiveFloat] = "auto"
-    """The size in millimetres that voxels are brought to; `auto` is the median, and `as_stored` also turns no volume."""
+    """The millimetres that voxels are brought to; `auto` is the median, and `as_stored` also turns no volume."""
     pixel_range: PixelRangeSetting = "auto"
-    """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the training split."""
+    """The values that become black and white in pictures of more than 8 bits; `auto` learns them."""
 
     mask_values: Literal["auto", "index", "grey", "colour", "alpha", "each_file"] = "auto"
     """What holds the class in a mask; `auto` decides over all masks, and `each_file` takes what each one stores."""
@@ -56,6 +56,11 @@ class SegmentationDataSection(DataSection):
     """The greatest random shift of a patch's values, as a share of 128 grey levels or of a volume's deviation."""
     contrast: Fraction = 0.0
     """The greatest random change of a patch's contrast, as a share of it."""
+
+    @property
+    def origin(self) -> str | None:
+        """The name or the path of the training data, if one is given."""
+        return self.dataset or self.dir or self.train or self.image_dir or self.mask_dir
 
     @property
     def has_volumes(self) -> bool:

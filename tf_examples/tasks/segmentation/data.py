@@ -80,6 +80,8 @@ def load_data(recipe: SegmentationRecipe, context: Context) -> SegmentationData:
 
     stored = load_metadata(recipe, context) if "classes" in context.stored_metadata else None
     table = ClassTable() if stored else _class_table(found.layout, settings)
+    names = dict(zip(stored.classes.values, stored.classes.names, strict=True)) if stored else table.names
+    splits = [[pair.with_classes(names) for pair in pairs] for pairs in splits]
     if stored:
         readings = [_reading_of_stored_run(stored, pairs, context.cache_dir) for pairs in splits]
     else:

@@ -51,7 +51,7 @@ class SegmentationPredictor(Predictor):
         Args:
             inputs: For a 2-D model: paths of image files, Pillow images, or arrays of pixels in 0..255,
                 [height, width(, channels)]. For a 3-D model: paths of NIfTI files or of folders that each hold one
-                case's modalities, or arrays of raw values, [x, y, z(, modalities)], in the run's orientation and spacing.
+                case's modalities, or arrays of raw values, [x, y, z(, modalities)], on the run's grid.
 
         Returns:
             For each input a dictionary. Its `mask` has the values of the training masks: [height, width] uint8, or

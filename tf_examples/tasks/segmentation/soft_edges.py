@@ -88,9 +88,9 @@ def find_true_colours(masks: Sequence[Edges]) -> list[int]:
     common: Counter[int] = Counter()
     for mask in masks:
         exact.update(mask.exact)
-        plain.update({colour: count for colour, count in mask.plain})
-        calm.update({colour: count for colour, count in mask.calm})
-        common.update({colour: count for colour, count in mask.common})
+        plain.update({row[0]: row[1] for row in mask.plain})
+        calm.update({row[0]: row[1] for row in mask.calm})
+        common.update({row[0]: row[1] for row in mask.common})
 
     found = sorted(exact)
     spread = int(np.ptp(unpack([*common, *exact]), axis=0).max())

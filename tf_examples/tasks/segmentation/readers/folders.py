@@ -26,6 +26,7 @@ from tf_examples.tasks.segmentation.file_names import (
     volume_files,
 )
 from tf_examples.tasks.segmentation.readers.class_tables import ClassTable
+from tf_examples.tasks.segmentation.readers.drawings import read_drawings
 from tf_examples.tasks.segmentation.readers.layouts import Layout, Pair, PairWithParts
 from tf_examples.tasks.segmentation.readers.name_lists import divide_by_lists
 from tf_examples.tasks.segmentation.readers.pairing import Item, attach_masks, divide_by_role, kind_of_mask
@@ -52,7 +53,11 @@ def read_folders(root: Path) -> Layout:
     """Pair the volumes at any depth in `root`, or else its images. A word in a path, such as `val`, names its split."""
     layout = _pair_equal_paths(root)
     if layout is None or not layout.splits:
-        layout = _pair_items(*divide_by_role(_items(root)), root)
+        images, masks = divide_by_role(_items(root))
+        # Painted masks come before the shapes that they were made from.
+        has_painted_masks = any(is_mask_name(mask.words) for mask in masks)
+        drawn = None if has_painted_masks else read_drawings(root)
+        layout = drawn or _pair_items(images, masks, root)
     return _with_declarations(layout, [root])
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +94,10 @@ class Pair:
     def files(self) -> tuple[Path, ...]:
         """All that `read` reads."""
         return (*self.images, self.mask) if self.mask else self.images
+
+    def with_classes(self, names: Mapping[int, str]) -> Pair:
+        """Return the same example for a run whose mask values have these names. This matters where labels are words."""
+        return self
 
     def unpacked(self, cache_dir: Path) -> Pair:
         """Return the same example in files that can be read at any position. They may be copies in the cache."""
