@@ -149,3 +149,45 @@ def test_polygons_are_painted(tool):
     assert data.metadata.classes.names == ["background", "cat"]
     (case,) = cases_at(data.train, np.zeros(1, int))
     np.testing.assert_array_equal(data.metadata.classes.read_labels(case), BOX)
+
+
+def test_roboflows_export():
+    for number, split in enumerate(["train", "train", "test"]):
+        write_image(f"data/{split}/a_jpg.rf.{number}f.jpg", noise(number))
+        write_image(f"data/{split}/a_jpg.rf.{number}f_mask.png", THREE)
+        Path(f"data/{split}/_classes.csv").write_text("Pixel Value, Class\n0, background\n1, cat\n2, dog")
+    data = load([])
+    assert data.metadata.classes.names == ["background", "cat", "dog"]
+    assert data.eval_is_test
+
+
+def test_lists_of_names_give_the_splits_and_images_without_masks_are_counted():
+    for number in range(4):
+        write_image(f"data/JPEGImages/{number}.jpg", noise(number))
+    for number in range(3):
+        write_image(f"data/SegmentationClass/{number}.png", COLOURS[THREE])
+        write_image(f"data/SegmentationObject/{number}.png", BOX)
+    Path("data/ImageSets/Segmentation").mkdir(parents=True)
+    Path("data/ImageSets/Segmentation/train.txt").write_text("1\n")
+    Path("data/ImageSets/Segmentation/val.txt").write_text("0\n2\n")
+    data = load([])
+    assert (len(data.train), len(data.eval)) == (1, 2)
+    assert data.skipped == {"images without masks": 1, "masks that are extra or have no image": 3}
+
+
+def test_the_masks_of_single_objects_are_joined():
+    for number in range(3):
+        write_image(f"data/c{number}/images/c{number}.png", noise(number))
+        write_image(f"data/c{number}/masks/{'abc'[number]}x.png", THREE == 1)
+        write_image(f"data/c{number}/masks/{'abc'[number]}y.png", THREE == 2)
+    data = load([])
+    (case,) = cases_at(data.train, np.zeros(1, int))
+    np.testing.assert_array_equal(data.metadata.classes.read_labels(case), THREE > 0)
+
+
+def test_numpy_masks_in_a_folder_whose_name_makes_nothing_void():
+    Path("data/trainannot").mkdir(parents=True)
+    for number in range(3):
+        write_image(f"data/train/a{number}.png", noise(number))
+        np.save(f"data/trainannot/a{number}.npy", noise(number, (64, 64)) % 12)
+    assert load([]).metadata.classes.values == list(range(12))

@@ -43,7 +43,8 @@ class FoundPairs:
 def find_pairs(settings: SegmentationDataSection, cache_dir: Path) -> FoundPairs:
     """List the pairs that the settings name."""
     found = FoundPairs()
-    layout = None if settings.train and settings.eval else _whole_layout(settings, cache_dir)
+    has_named_splits = settings.train and settings.eval and not (settings.image_dir or settings.mask_dir)
+    layout = None if has_named_splits else _whole_layout(settings, cache_dir)
     if layout:
         splits = _splits_of(layout, settings)
         train_name, eval_name = pick_splits(splits, settings.dir or settings.image_dir or "the data")

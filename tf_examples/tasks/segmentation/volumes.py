@@ -65,7 +65,7 @@ class Scan:
 
     def read(self) -> tuple[np.ndarray, int]:
         """Return the standardised volume, [x, y, z, modalities], and a hash of its values in any orientation."""
-        modalities = []
+        modalities: list[np.ndarray] = []
         hashes = []
         for path in self._paths:
             values = self._oriented(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from tf_examples.data.classification.labels_file import read_labels
 from tf_examples.data.delimited import column_key, open_delimited
 from tf_examples.data.lines import read_lines
 from tf_examples.data.splits import entries
+from tf_examples.data.totals import without_totals
 from tf_examples.errors import UsageError
 from tf_examples.tasks.segmentation.colours import WHITE, pack
 
@@ -71,7 +73,7 @@ def _from_columns(path: Path) -> ClassTable | None:
     file = open_delimited(path, [*_NAME_COLUMNS, *_VALUE_COLUMNS])
     keys = [column_key(name) for name in file.header or ()]
     table = ClassTable()
-    for number, (line, cells) in enumerate(file.rows()):
+    for number, (line, cells) in enumerate(without_totals(file.rows(), Counter())):
         row = dict(zip(keys, cells, strict=False))
         try:
             name = _first_cell(row, _NAME_COLUMNS)
@@ -82,21 +84,27 @@ def _from_columns(path: Path) -> ClassTable | None:
             _add(table, name, _whole_number(value) if value else number, colour)
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}") from error
+    if not table.names:
+        raise UsageError(f"{path} names no class")
     return table
 
 
 def _is_header(line: str) -> bool:
     keys = {column_key(cell) for cell in re.split(r"[,;\t|]", line)}
+    if "pixel_value" in keys or any(keys.issuperset(channels) for channels in _CHANNEL_COLUMNS):
+        return True
     return not keys.isdisjoint(_NAME_COLUMNS) and not keys.isdisjoint([*_VALUE_COLUMNS, *_COLOUR_COLUMNS, "r", "red"])
 
 
 def _from_colour_lines(path: Path) -> ClassTable | None:
     table = ClassTable()
     other_lines = []
+    is_cvat = False
     for line, raw_text in read_lines(path):
         text = raw_text.strip()
         if not text or text.startswith("#"):
             continue
+        is_cvat = is_cvat or "::" in text
         match = _COLOUR_LINES[0].fullmatch(text) or _COLOUR_LINES[1].fullmatch(text)
         if not match:
             other_lines.append(line)
@@ -105,7 +113,7 @@ def _from_colour_lines(path: Path) -> ClassTable | None:
             _add(table, match["name"].strip('" '), len(table.names), _colour(match.group("red", "green", "blue")))
         except ValueError as error:
             raise UsageError(f"{path}, line {line}: {error}") from error
-    if table.colours and other_lines:
+    if (table.colours or is_cvat) and other_lines:
         raise UsageError(f"{path}, line {other_lines[0]}: expected a class's name and its red, green and blue")
     return table if table.colours else None
 

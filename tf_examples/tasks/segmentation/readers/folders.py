@@ -32,7 +32,7 @@ from tf_examples.tasks.segmentation.readers.name_lists import divide_by_lists
 from tf_examples.tasks.segmentation.readers.pairing import Item, attach_masks, divide_by_role, kind_of_mask
 
 WITHOUT_MASKS = "images without masks"
-WITHOUT_IMAGES = "masks without images"
+WITHOUT_IMAGES = "masks that are extra or have no image"
 
 _LOSSLESS_SUFFIXES = (".png", ".bmp")
 

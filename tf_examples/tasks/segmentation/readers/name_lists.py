@@ -58,7 +58,7 @@ def _name_in(line: str, stems: set[str]) -> str:
 
 def _divided(layout: Layout, pairs: list[Pair], listed: dict[str, set[str]]) -> Layout:
     splits: dict[str, list[Pair]] = {}
-    unlisted = []
+    unlisted: list[Pair] = []
     for pair in pairs:
         stem = stem_of(pair.images[0])
         split = next((name for name in ("val", "test", "train") if stem in listed.get(name, ())), None)
