@@ -272,3 +272,9 @@ def test_compressed_records_are_the_same_examples():
     assert data.train.fingerprint == opened({"dir": "plain"}).train.fingerprint
     row = {key: tf.constant(column[2]) for key, column in data.train.fetch(np.arange(3)).items()}
     assert data.decode(row).shape == (10, 12, 3)
+
+
+def test_a_models_predictions_beside_class_folders_are_not_their_labels():
+    pictures("cat/a.png", "dog/b.png")
+    table("predictions.csv", "file,label,index,probability", "cat/a.png,dog,1,0.6", "dog/b.png,cat,0,0.7")
+    assert labels(opened()) == {"cat/a.png": "cat", "dog/b.png": "dog"}

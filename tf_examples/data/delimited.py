@@ -35,6 +35,10 @@ _LEAST_SHARE_OF_NUMBERS = 0.9
 _NUMBER = re.compile(r"[-+\u2212]?[\d.,\s]*\d[\d.,]*(?:[eE][-+]?\d+)?")
 # Digits with punctuation, or a hash in hexadecimal.
 _NOT_A_NAME = re.compile(r"[\W\de]*|[0-9a-f]{8,}")
+_SHORT_NAME = re.compile(r"[^\W\d][\w/()-]*( [\w/()-]+){0,2}")
+_LEAST_ROWS_PER_CATEGORY = 5
+# What the columns of a file without a header are called.
+_NUMBERED_COLUMN = re.compile(r"column_\d+")
 
 
 @dataclass(frozen=True)
@@ -81,8 +85,9 @@ def open_delimited(path: Path, known_names: Collection[str] = ()) -> Delimited:
 
     Args:
         path: The file, which may be gzipped.
-        known_names: Names that a column may have. A row is the header if it has one of them, or if it has a word
-            above a column of numbers.
+        known_names: Names that a column may have. A row is the header if it has one of them, if it has a word
+            above a column of numbers, or if it has a name above a column of categories. The last does not count if
+            a name such as `column_1` is known.
 
     Example:
         >>> table = open_delimited(Path("reviews.csv"), ["label"])
@@ -209,6 +214,9 @@ def _find_header(rows: list[Row], width: int, known_keys: set[str]) -> Row | Non
             return row
         if any(_is_word_above_numbers(cell, column) for cell, column in zip(row.cells, columns, strict=False)):
             return row
+        expects_no_header = any(_NUMBERED_COLUMN.fullmatch(key) for key in known_keys)
+        if not expects_no_header and _are_names_above_categories(row.cells, columns):
+            return row
         # Two cells may be a note such as "Exported,Monday". More are a row of data.
         if len(names) > 2:
             return None
@@ -225,6 +233,21 @@ def _is_word_above_numbers(cell: str, column: list[str]) -> bool:
     values = [value for value in column if value.lower() not in MISSING]
     numbers = [value for value in values if _NUMBER.fullmatch(value)]
     return len(numbers) > _LEAST_SHARE_OF_NUMBERS * len(values)
+
+
+def _are_names_above_categories(cells: list[str], columns: list[list[str]]) -> bool:
+    """Whether a row is short names that no later row has, and one stands above a few values that all repeat."""
+    is_above_categories = False
+    for cell, column in zip(cells, columns, strict=False):
+        if not cell:
+            continue
+        counts = collections.Counter(value.casefold() for value in column if value)
+        if not _SHORT_NAME.fullmatch(cell) or cell.casefold() in counts:
+            return False
+        values_repeat = min(counts.values(), default=0) > 1
+        if values_repeat and counts.total() >= _LEAST_ROWS_PER_CATEGORY * len(counts):
+            is_above_categories = True
+    return is_above_categories
 
 
 def _first_full_row(rows: list[Row], width: int) -> Row:

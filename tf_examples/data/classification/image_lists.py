@@ -31,6 +31,8 @@ MISSING_IMAGES = "listed images that are missing"
 REPEATED_ROWS = "rows that repeat another"
 
 _SUBMISSION = re.compile("submi|sample_?sub", re.IGNORECASE)
+# What `predict` writes has a column `label` too, but those are a model's guesses.
+_PREDICTIONS = "predictions"
 # A file of such a name is meant to hold labels, so one that cannot be read is an error.
 _LABELS_NAME = re.compile("label|annot|metadata|truth|_classes|train|val|test", re.IGNORECASE)
 _LABELS_FOLDER = re.compile("labels?|annotations?|meta(data)?|csv|csvs|splits?|lists?", re.IGNORECASE)
@@ -75,6 +77,7 @@ def _folders_to_search(chain: Sequence[Path]) -> list[Path]:
 
 def _tables_in(folder: Path) -> list[Path]:
     tables = [path for path in entries(folder) if is_table(path) and not _SUBMISSION.search(path.name)]
+    tables = [path for path in tables if path.stem != _PREDICTIONS]
     tables = [path for path in tables if path.suffix.lower() != ".txt" or _LABELS_NAME.search(path.name)]
     return tables if len(tables) <= _MAX_TABLES_IN_FOLDER else []
 

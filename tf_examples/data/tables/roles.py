@@ -27,6 +27,7 @@ _ROW_NUMBER_NAME = re.compile(r"id|idx|row_?(id|no|nr|num|number)|unnamed_\d+(_\
 _ID_NAME = re.compile(r"(.*_)?(index|key|no|nr|number|row|serial|code)|.*id|id_.*")
 _TIME_NAME = re.compile(r"(.*_)?(year|month|week|day|hour|time|age)s?")
 _WHOLE_NUMBER = re.compile(r"-?[0-9]{1,18}")
+_FRACTION = re.compile(r"[.,][0-9]*[1-9]")
 # In fewer rows, values may be all different by chance.
 _LEAST_ROWS_TO_TELL = 20
 _LEAST_SHARE_OF_UNIQUE_IDS = 0.98
@@ -63,7 +64,8 @@ def label_column(chunk: Chunk, settings: TableData, classify: bool) -> str:
     """Return the column to predict: the recipe's, else one with a usual name, else the last.
 
     Raises:
-        UsageError: A column with a usual name and the last column could each be the label.
+        UsageError: A column with a usual name and the last column could each be the label, or the last column holds
+            amounts where classes are needed and no other single column could be the label.
     """
     if settings.label:
         return column_key(settings.label)
@@ -80,6 +82,8 @@ def label_column(chunk: Chunk, settings: TableData, classify: bool) -> str:
     names = [name for name in names if name not in excluded and not _is_named_as_ids(name, chunk)] or names
     usual = [name for name in usual if name in names]
     last = names[-1]
+    if not usual and classify and _holds_measurements(chunk.column(last)):
+        return _only_column_of_classes(chunk, names)
     if not usual or usual[0] == last:
         return last
     named = usual[0]
@@ -97,6 +101,37 @@ def label_column(chunk: Chunk, settings: TableData, classify: bool) -> str:
     raise UsageError(
         f"{chunk.origin}: the label could be {named}, by its name, or {last}, the last column; "
         f"choose with --set data.label={last} or --set data.label={named}"
+    )
+
+
+def withheld_column(train: Table, evaluation: Table) -> str | None:
+    """Return the one column that only the training table has. A competition withholds its test split's labels."""
+    ours = next(train.chunks(), None)
+    theirs = next(evaluation.chunks(), None)
+    # Without a header, the columns' names do not say which one is gone.
+    if ours is None or theirs is None or "column_1" in ours.columns:
+        return None
+    if any(name in theirs.columns for name in _NAMES_OF_THE_ROLE):
+        return None
+    withheld = [name for name in ours.columns if name not in theirs.columns]
+    return withheld[0] if len(withheld) == 1 else None
+
+
+def _holds_measurements(column: Column) -> bool:
+    """Whether a column has many different numbers with fractions, which are no classes."""
+    values = [cell for cell in distinct(column)[0] if cell]
+    fractions = [value for value in values if _FRACTION.search(value)]
+    return len(fractions) > _MAX_NUMBERED_CLASSES and is_numeric(column)
+
+
+def _only_column_of_classes(chunk: Chunk, names: Sequence[str]) -> str:
+    suitable = [name for name in names if _suits(chunk.column(name), classify=True)]
+    if len(suitable) == 1:
+        return suitable[0]
+    choices = f" (perhaps {', '.join(suitable)})" if suitable else ""
+    raise UsageError(
+        f"{chunk.origin}: the last column, {names[-1]}, holds amounts and not classes; name the label with "
+        f"--set data.label=NAME{choices}, or predict {names[-1]} with --model=fused_mlp --task=regression"
     )
 
 

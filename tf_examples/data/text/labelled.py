@@ -14,7 +14,7 @@ from tf_examples.data.delimited import column_key
 from tf_examples.data.lines import plain_suffix, read_lines
 from tf_examples.data.readers import find_reader
 from tf_examples.data.text.rows import Skipped
-from tf_examples.data.text.table_readers import TEXT_TABLE, UNLABELLED
+from tf_examples.data.text.table_readers import TEXT_TABLE, UNLABELLED, Cell
 from tf_examples.data.text.tables import Columns, TextTable, cell_in, open_text_table, text_in
 from tf_examples.errors import UsageError
 
@@ -53,6 +53,8 @@ _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,]*)""")
 _NUMBERS = re.compile(r"[-\d.,\s]*")
 # A number as NumPy's `savetxt` writes it.
 _WITH_EXPONENT = re.compile(r"[-+]?\d(\.\d+)?[eE][-+]\d\d")
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
+_LEAST_SHARE_OF_UNIQUE_IDS = 0.9
 
 Label = str | tuple[str, ...]
 
@@ -94,7 +96,8 @@ def read_labelled(
     """
     skipped = collections.Counter() if skipped is None else skipped
     for path in paths:
-        table = _open(path, text_columns, label_column)
+        # Runs of format 1 took a header with unusual names above categories for a row.
+        table = _open(path, [*text_columns, "column_1"] if verbatim else text_columns, label_column)
         text_keys = find_text_columns(table.columns, text_columns, label_column)
         label_key = _label_key(path, table.columns, text_keys, label_column)
         has_named_classes = bool(_class_names(path, label_key))
@@ -216,4 +219,18 @@ def _label_key(path: Path, columns: Columns, text_keys: Sequence[str], named: st
     # CoLA has no header. Its columns are a source, the label, the author's own mark and the text.
     if len(others) == 3 and "column_2" in columns and set(columns["column_2"]) <= {"0", "1"}:
         return others[1]
+    categories = [key for key in others if _are_categories(columns[key])]
+    # Every other column must be empty or tell the rows apart, as an id or a title does.
+    if len(categories) == 1 and all(key in categories or _is_no_label(columns[key]) for key in others):
+        return categories[0]
     raise UsageError(f"{path}: name the label with --set data.label=NAME; the columns are {', '.join(columns)}")
+
+
+def _are_categories(cells: Sequence[Cell]) -> bool:
+    return "" not in cells and 1 < len(set(cells)) <= len(cells) / 2
+
+
+def _is_no_label(cells: Sequence[Cell]) -> bool:
+    filled = [str(cell) for cell in cells if cell]
+    are_scores = any(_FRACTION.fullmatch(cell) for cell in filled)
+    return not are_scores and len(set(filled)) >= _LEAST_SHARE_OF_UNIQUE_IDS * len(filled)

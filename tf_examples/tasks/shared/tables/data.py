@@ -17,6 +17,7 @@ from tf_examples.data.tables.chunks import ColumnHints, Table
 from tf_examples.data.tables.encode import UNLABELLED_ROWS, cached_source
 from tf_examples.data.tables.files import find_table_files, table_of_files
 from tf_examples.data.tables.in_memory import table_of_arrays
+from tf_examples.data.tables.roles import withheld_column
 from tf_examples.data.tables.schema import LABEL_NAMES, Schema
 from tf_examples.data.tables.settings import TableData
 from tf_examples.data.tables.statistics import cached_schema
@@ -59,6 +60,8 @@ def load_tables(recipe: TableRecipe, context: Context, classify: bool) -> TaskDa
         first_table = train_table or eval_table
         if first_table is None:
             raise UsageError("there is no table to read; give --data_dir")
+        if train_table and eval_table and settings.tidy and not settings.label:
+            settings = settings.model_copy(update={"label": withheld_column(train_table, eval_table)})
         schema = cached_schema(first_table, settings, classify, context.cache_dir)
     numeric = ", ".join(schema.numeric) or "none"
     categorical = ", ".join(schema.categorical) or "none"
