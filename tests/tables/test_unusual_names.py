@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import tf_examples
 from tf_examples import UsageError
 from tf_examples.data.delimited import open_delimited
 from tf_examples.data.tables.chunks import ColumnHints
@@ -56,3 +57,15 @@ def test_a_run_that_took_the_header_for_a_row_goes_on_doing_so():
     path = written({"tweet": TWEETS, "emotion": ["joy", "anger"] * 20})
     assert next(read_labelled([path], [], None, verbatim=True)).label == "emotion"
     assert open_delimited(path, ["column_1", "column_2"]).header is None
+
+
+@pytest.mark.slow
+def test_a_run_keeps_the_text_column_that_it_guessed():
+    path = written({"tweet": TWEETS, "emotion": ["joy", "anger"] * 20})
+    tf_examples.train(model="bert", recipe="tiny", data=str(path), steps=1, model_dir="run")
+    predictor = tf_examples.load("run")
+    row = {"tweet": "short", "note": "a much longer cell"}
+    assert predictor.predict([row])[0]["text"] == "short"
+    Path("out").mkdir()
+    predictor.predict_files([written([row], "new.csv")], Path("out"))
+    assert pd.read_csv("out/predictions.csv")["text"].tolist() == ["short"]

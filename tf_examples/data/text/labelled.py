@@ -177,6 +177,18 @@ def find_text_columns(columns: Columns, named: Sequence[str], label_column: str 
     return [max(lengths, key=lengths.__getitem__, default="text")]
 
 
+def guessed_text_column(path: Path, label_column: str | None) -> str | None:
+    """Return the name of a table's text column, if only its length shows that it is the one."""
+    key, *others = find_text_columns(_open(path, [], label_column).columns, [], label_column)
+    is_usual = bool(others) or (key,) in _TEXT_COLUMNS
+    return None if is_usual or key.startswith("column_") else key
+
+
+def has_column(path: Path, key: str) -> bool:
+    """Return whether a file is a table with a column of this name."""
+    return plain_suffix(path) != ".txt" and key in _open(path, [key], None).columns
+
+
 def _open(path: Path, text_columns: Sequence[str], label_column: str | None) -> TextTable:
     known_columns = [*text_columns, *_LABEL_COLUMNS, *itertools.chain.from_iterable(_TEXT_COLUMNS)]
     if label_column:

@@ -12,7 +12,14 @@ from typing import Any
 import numpy as np
 
 from tf_examples.data.source import Source, Stream
-from tf_examples.data.text.labelled import WITHOUT_LABEL, count_if_unlabelled, declared_classes, is_text_table
+from tf_examples.data.text.labelled import (
+    WITHOUT_LABEL,
+    count_if_unlabelled,
+    declared_classes,
+    guessed_text_column,
+    has_column,
+    is_text_table,
+)
 from tf_examples.data.text.rows import IDENTITY, NOTE, Row, Skipped, in_blocks, stored_rows, text_identity
 from tf_examples.data.text.table_readers import UNLABELLED
 from tf_examples.data.text.tokenizer import Tokenizer
@@ -32,9 +39,16 @@ IS_CUT = f"{NOTE}is_cut"
 
 @dataclass(frozen=True)
 class ClassificationMetadata(TextMetadata):
-    """The tokenizer, and the classes."""
+    """The tokenizer, the classes, and the text's column if it was guessed from the training file."""
 
     classes: Classes
+    text_column: str | None = None
+
+    def settings_for(self, paths: Sequence[Path], settings: LabelledTextData) -> LabelledTextData:
+        """Return the settings to read files with. Those that have the training file's text column use that one."""
+        if settings.text or not self.text_column or not all(has_column(path, self.text_column) for path in paths):
+            return settings
+        return settings.model_copy(update={"text": [self.text_column]})
 
     @property
     def class_names(self) -> list[str]:
@@ -47,7 +61,10 @@ class ClassificationMetadata(TextMetadata):
         return not self.class_names
 
     def to_json(self) -> dict[str, Any]:
-        return {**super().to_json(), "class_names": self.class_names, "multi_label": self.classes.multi_label}
+        stored = {**super().to_json(), "class_names": self.class_names, "multi_label": self.classes.multi_label}
+        if self.text_column:
+            stored["text_column"] = self.text_column
+        return stored
 
 
 def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData[ClassificationMetadata]:
@@ -66,12 +83,15 @@ def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData
 
     files = files.needed(context)
     classes = _stored_classes(context) or find_classes(recipe, files.learned_from, context.training)
-    metadata = ClassificationMetadata(tokenizer, classes)
+    text_column = context.stored_metadata.get("text_column")
+    if not (context.stored_metadata or settings.text or settings.earlier_rules):
+        text_column = guessed_text_column(files.learned_from[0], settings.label)
+    metadata = ClassificationMetadata(tokenizer, classes, text_column)
     _refuse_unused_teacher(recipe, metadata, context)
 
     make_rows = functools.partial(_labelled_rows, settings, metadata)
     # The names of a shard's classes may be in another file.
-    depends_on = (classes, declared_classes(files.scored[0], settings.text, settings.label))
+    depends_on = (classes, declared_classes(files.scored[0], settings.text, settings.label), text_column)
     train = cache.token_rows(files.train, make_rows, tokenizer, depends_on)
     evaluation = cache.token_rows(files.eval, make_rows, tokenizer, depends_on)
     skipped = skipped_in(train, evaluation)
@@ -88,7 +108,7 @@ def load_metadata(recipe: TextClassificationRecipe, context: Context) -> Classif
     if classes is None:
         classes = checkpoint_classes(recipe)
         classes = classes if classes.names else Classes(["0", "1"])
-    return ClassificationMetadata(tokenizer, classes)
+    return ClassificationMetadata(tokenizer, classes, context.stored_metadata.get("text_column"))
 
 
 def count_classes(data: EncoderData[ClassificationMetadata], split: Source | Stream) -> ClassCounts:
@@ -147,6 +167,7 @@ def _labelled_rows(
     settings: LabelledTextData, metadata: ClassificationMetadata, paths: list[Path], skipped: Skipped
 ) -> Iterator[Row]:
     classes = metadata.classes
+    settings = metadata.settings_for(paths, settings)
     marks_unlabelled = bool(classes.names) and UNLABELLED not in classes.names
     for block in in_blocks(read_examples(settings, paths, skipped)):
         rows = encode_examples([example.texts for example in block], metadata.tokenizer, settings.length_limit)

@@ -97,8 +97,8 @@ class TextClassifier(Predictor):
         return {"label": "; ".join(labels), "labels": labels, "top": top}
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
-        settings = self.recipe.data
         for path in files_in(paths, is_text_table, "text file"):
+            settings = self.metadata.settings_for([path], self.recipe.data)
             examples = read_texts(path, settings.text, settings.label)
             for block in in_blocks(examples, self.recipe.batch_size):
                 results = self._predict_batch([example.texts for example in block])
@@ -117,7 +117,10 @@ class TextClassifier(Predictor):
     def _texts_of_row(self, row: Mapping[Any, Any], position: int) -> list[str]:
         cells = cells_of(row)
         columns = {key: [cell] for key, cell in cells.items()}
-        keys = find_text_columns(columns, self.recipe.data.text, self.recipe.data.label)
+        named = self.recipe.data.text
+        if not named and self.metadata.text_column and self.metadata.text_column in cells:
+            named = [self.metadata.text_column]
+        keys = find_text_columns(columns, named, self.recipe.data.label)
         missing = [key for key in keys if key not in cells]
         if missing:
             raise UsageError(f"input {position} has no {missing[0]}; {suggest(missing[0], cells)}")
