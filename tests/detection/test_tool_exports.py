@@ -14,6 +14,7 @@ from tf_examples import UsageError
 from tf_examples.tasks.detection.index import AnnotationIndex
 from tf_examples.tasks.detection.index_writer import IndexRules
 from tf_examples.tasks.detection.masks import encode_mask
+from tf_examples.tasks.detection.readers.box_tables import read_box_tables
 from tf_examples.tasks.detection.readers.splits import find_splits
 
 GULL = ("gull", [4, 2, 12, 6])
@@ -238,3 +239,10 @@ def test_cvats_crowds_can_be_taken_as_written():
 def test_what_is_wrong_is_named(files, message):
     with pytest.raises(UsageError, match=message):
         read({"a.jpg": None} | files)
+
+
+def test_a_table_of_one_class_needs_no_column_for_it():
+    write({"training_images/a.jpg": None, "train.csv": "image,xmin,ymin,xmax,ymax\na.jpg,4,2,12,6\n"})
+    (image,) = read_box_tables([Path("data/train.csv")]).images
+    assert image.path.is_file()
+    assert [(box.category, box.box) for box in image.objects] == [("object", (4, 2, 12, 6))]

@@ -34,6 +34,7 @@ _COLUMNS = {
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 # The order of Keras RetinaNet's file, which has no header.
 _REQUIRED = ("filename", *_EDGES, "class")
+_ONLY_CLASS = "object"
 _HEADER_OR_ROW = re.compile(rb'(?i)\bx[_ -]?min\b|\bx1\b|\.[a-z]{3,4}"?(\s*[,;\t|]\s*"?[-+]?\d[\d.e+-]*"?){4}')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _ROBOFLOW_STEM = "_annotations"
@@ -106,7 +107,10 @@ def _column_positions(table: Delimited) -> dict[str, int]:
             raise UsageError(f"{table.path} has two columns called {found[0]}")
         if found:
             positions[column] = keys.index(found[0])
-        elif column in _REQUIRED:
+    # A table of one class needs no column for it, but a column with an unknown name may be that column.
+    has_one_class = len(positions) == len(keys)
+    for column in _REQUIRED:
+        if column not in positions and not (column == "class" and has_one_class):
             raise UsageError(f"{table.path} has no column `{column}`; a table of boxes has {', '.join(_REQUIRED)}")
     return positions
 
@@ -129,10 +133,11 @@ def _box_row(cells: dict[str, str], separator: str) -> _BoxRow:
     size = (width, height) if width and height else None
     if not any(cells[edge] for edge in _EDGES):
         return _BoxRow(cells["filename"], size, None)
-    if not cells["class"]:
+    category = cells.get("class", _ONLY_CLASS)
+    if not category:
         raise ValueError("a box has no class")
     box = tuple(_number(cells[edge]) for edge in _EDGES)
-    return _BoxRow(cells["filename"], size, ObjectAnnotation(box, cells["class"]))
+    return _BoxRow(cells["filename"], size, ObjectAnnotation(box, category))
 
 
 def _number(cell: str) -> float:
@@ -159,8 +164,9 @@ def _text_rows(file: Path) -> Iterator[_BoxRow]:
 def _find_image(file_name: str, table: Path) -> Path:
     """A missing image gets its likeliest path, under which it is reported later."""
     split = split_word(table.name) or ""
+    competition_folders = (f"{split}_images", f"{split}ing_images")
     for root in (table.parent, table.absolute().parent.parent):
-        for name in (split, f"images/{split}", f"{split}/images", "", *IMAGE_FOLDERS):
+        for name in (split, f"images/{split}", f"{split}/images", "", *IMAGE_FOLDERS, *competition_folders):
             path = relocated(file_name, root / name)
             if path:
                 return path
