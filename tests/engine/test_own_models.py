@@ -125,7 +125,10 @@ def task_with(**methods):
             {"task": task_with(losses=lambda _, m, b, __: {"a": tf_examples.weighted_sum(m(b["x"])[:, :1], b)})},
             "one value for each example",
         ),
-        ({"task": task_with(counts=lambda *_: {"los": tf.constant(1.0)})}, "names none of the loss terms"),
+        (
+            {"task": task_with(counts=lambda *_: {"los": tf.constant(1.0)})},
+            "counts: there is no loss term los; did you mean loss",
+        ),
         ({"task": task_with(parts=lambda _, m: [tf_examples.Part("main", m.weights, ["los"])])}, "did you mean loss"),
         ({"task": task_with(), "loss": "mse"}, "takes no `loss`"),
         ({"task": task_with(), "data": {"x": points()[0], "weight": np.ones(48)}}, "adds its own `weight`"),

@@ -46,6 +46,15 @@ def test_a_changed_setting_is_refused_and_the_record_stays(change, shown, steps)
     assert contents() == before
 
 
+def test_a_dry_run_refuses_what_the_resumed_run_would():
+    train_dense(model_dir="run")
+    before = contents()
+    assert train_dense(model_dir="run", steps=6, dry_run=True)["steps"] == 6
+    with pytest.raises(UsageError, match=r"optimizer\.learning_rate"):
+        train_dense(model_dir="run", learning_rate=0.5, dry_run=True)
+    assert contents() == before
+
+
 def sequential(activation):
     return lambda: keras.Sequential([keras.Input([4]), keras.layers.Dense(8, activation), keras.layers.Dense(3)])
 

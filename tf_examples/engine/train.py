@@ -91,7 +91,11 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
 def dry_run(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> TrainResult:
     """Check the data and build the model, and describe the run. Nothing is trained, and no run folder is made."""
     with runtime.watched():
-        trainer = create_trainer(recipe, user, settings, runtime)
+        folder = RunFolder(settings.model_dir) if settings.model_dir else None
+        earlier = resume.read(folder, runtime) if folder else None
+        trainer = create_trainer(recipe, user, settings, runtime, earlier)
+        if folder and earlier:
+            resume.check_resumable(earlier, recipe_as_run(trainer), trainer.data.record, folder.path)
         as_callbacks(user.callbacks)
         create_evaluators(trainer, KerasMetrics(user.metrics))
         show_plan(trainer, {})

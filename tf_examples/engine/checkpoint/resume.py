@@ -76,10 +76,15 @@ class EarlierRun:
 
 
 def claim_and_read(folder: RunFolder, runtime: Runtime) -> EarlierRun | None:
-    """Lock the folder on rank 0, and tell every rank of the run in it, if that has a checkpoint."""
+    """Lock the folder on rank 0, and then `read` it."""
+    runtime.from_chief(folder.claim)
+    return read(folder, runtime)
+
+
+def read(folder: RunFolder, runtime: Runtime) -> EarlierRun | None:
+    """Tell every rank of the run in rank 0's folder, if that has a checkpoint."""
 
     def on_chief() -> Tree | None:
-        folder.claim()
         earlier = _read_earlier_run(folder)
         return dataclasses.asdict(earlier) if earlier else None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from tf_examples.tasks.base import Batch, Objective, Part
 # The loss term that holds what layers gave to `add_loss`.
 ADDED_LOSS = "added"
 _LARGEST_SEED = 2**30
+_SIMILARITY_OF_A_TYPO = 0.85
 
 
 class SparseGradient(NamedTuple):
@@ -134,8 +136,12 @@ class GradientFunction:
             for name in terms or ():
                 if name not in (*loss_sums, ADDED_LOSS):
                     raise UsageError(f"{task}.parts: there is no loss term {name}; {suggest(name, loss_sums)}")
-        if divisors.counts and not divisors.counts.keys() & loss_sums.keys():
-            raise UsageError(f"{task}.counts names none of the loss terms, which are {', '.join(loss_sums)}")
+        # A task may count a term that its settings have turned off, so only a near miss is taken for a mistake.
+        uncounted_terms = loss_sums.keys() - divisors.counts.keys()
+        for name in divisors.counts.keys() - loss_sums.keys():
+            similar = difflib.get_close_matches(name, uncounted_terms, n=1, cutoff=_SIMILARITY_OF_A_TYPO)
+            if similar:
+                raise UsageError(f"{task}.counts: there is no loss term {name}; did you mean {similar[0]}?")
 
     def _seeded_states(self, seed: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
         """A state for each random generator, derived from `seed`. So dropout needs nothing from a checkpoint."""
