@@ -278,3 +278,48 @@ def test_a_models_predictions_beside_class_folders_are_not_their_labels():
     pictures("cat/a.png", "dog/b.png")
     table("predictions.csv", "file,label,index,probability", "cat/a.png,dog,1,0.6", "dog/b.png,cat,0,0.7")
     assert labels(opened()) == {"cat/a.png": "cat", "dog/b.png": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "expected"),
+    [
+        ("lesion_id,dx", ["p,x", "q,y", "p,x", ",y", ",x"], [0, 1, 0, 2, 3]),
+        ("lesion_id,PatientID,target", ["a,p,0", "b,p,1", "c,,0", "c,,0", "d,q,1"], [0, 0, 1, 1, 2]),
+        ("subject", ["p", "q", "p", "q", "p"], None),
+    ],
+)
+def test_a_patients_images_are_a_group_unless_the_patient_is_the_label(header, cells, expected):
+    pictures(*(f"{number}.png" for number in range(5)))
+    table("metadata.csv", f"image,{header}", *(f"{number}.png,{cell}" for number, cell in enumerate(cells)))
+    groups = opened().train.groups
+    assert (None if groups is None else groups.tolist()) == expected
+
+
+def test_roboflows_copies_are_a_group_except_in_format_1():
+    pictures("train/a/p_png.rf.0a.png", "train/a/p_png.rf.1b.png", "train/a/q_png.rf.2c.png", "train/b/p_png.rf.3d.png")
+    assert opened().train.groups.tolist() == [0, 0, 1, 2]
+    assert opened(layout="format_1").train.groups is None
+
+
+def test_a_table_of_something_else_does_not_replace_class_folders():
+    pictures("cat/a.png", "cat/b.png", "dog/c.png")
+    table("metadata.csv", "file,photographer", "cat/a.png,ann", "cat/b.png,bob", "dog/c.png,ann")
+    with pytest.raises(UsageError, match=r"cat and dog, or photographer.*data.layout.*data.label"):
+        opened()
+    assert opened(layout="class_folders").class_names == ["cat", "dog"]
+    assert opened(label=["photographer"]).class_names == ["ann", "bob"]
+    table("metadata.csv", "file,animal", "cat/a.png,Felis", "cat/b.png,Felis", "dog/c.png,Canis")
+    assert opened().class_names == ["Canis", "Felis"]
+
+
+@pytest.mark.parametrize("labelled_by", ["folders", "tables", "one table"])
+def test_an_unused_test_split_is_counted_as_such(labelled_by):
+    names = ["train/a/1.png", "train/b/2.png", "valid/a/3.png", "test/a/4.png", "test/b/5.png"]
+    pictures(*names, "extra/6.png")
+    rows = [f"{name},{Path(name).parent.name}" for name in names]
+    if labelled_by == "one table":
+        table("labels.csv", "file,label", *rows)
+    elif labelled_by == "tables":
+        for split in ("train", "valid", "test"):
+            table(f"{split}.csv", "file,label", *(row for row in rows if row.startswith(split)))
+    assert opened().skipped == {"images of the test split, which is not used": 2, "images without a label": 1}

@@ -33,12 +33,18 @@ Paths = Sequence[Path]
 
 @dataclass(frozen=True)
 class _Splits:
-    """The files or folders of each split, and as `left_out` those that are in no split or have no labels."""
+    """The files or folders of each split.
+
+    Attributes:
+        left_out: The folders of images that are in neither split.
+        unused: A test split that has labels, beside a validation split.
+    """
 
     train: Paths = ()
     evaluation: Paths = ()
     eval_is_test: bool = False
     left_out: Paths = ()
+    unused: Paths = ()
 
 
 def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledImages:
@@ -63,6 +69,12 @@ def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledIm
         )
     if where.dir and Path(where.dir).is_dir():
         options = dataclasses.replace(options, data_dir=Path(where.dir))
+    options = dataclasses.replace(
+        options,
+        finds_groups=where.separate_duplicates and options.layout != "format_1",
+        table_is_named=any(Path(path).is_file() for path in (where.train, where.dir) if path),
+        unused=splits.unused,
+    )
     reader = READERS[formats[0] if formats else _DEFAULT_READER].implementation
     found: LabelledImages = reader.read(splits.train, splits.evaluation, options)
 
@@ -70,7 +82,8 @@ def open_labelled_images(where: DataSection, options: ReadOptions) -> LabelledIm
     if formats != [_LIST_READER]:
         for path in splits.left_out:
             files, others = list_folder(path)
-            skipped.update(folders.count_left_out(files + others))
+            reason = folders.UNUSED_TEST if path in splits.unused else folders.UNLABELLED
+            skipped.update(folders.count_left_out(files + others, reason))
     eval_is_test = found.eval is not None and (found.eval_is_test or splits.eval_is_test)
     return dataclasses.replace(found, skipped=dict(skipped), eval_is_test=eval_is_test)
 
@@ -109,7 +122,8 @@ def _split_paths(where: DataSection, options: ReadOptions) -> _Splits:
         train = []
     train = without_evaluation_files(_record_files(train) or train, where)
     left_out = () if where.train or where.eval else found.left_out
-    return _Splits(train, _record_files(evaluation) or evaluation, found.eval_is_test and not where.eval, left_out)
+    eval_is_test = found.eval_is_test and not where.eval
+    return _Splits(train, _record_files(evaluation) or evaluation, eval_is_test, left_out, found.unused)
 
 
 def _data_files(paths: Paths, options: ReadOptions) -> Paths:
@@ -157,9 +171,10 @@ def _splits_of_images(folder: Path, options: ReadOptions, finds_train: bool) -> 
         labelled[str(listed_split)] = listed
     if not labelled:
         return _Splits([folder])
+    unused = labelled.pop(layout.TEST, ()) if layout.VALIDATION in labelled else ()
     used = [path for paths in labelled.values() for path in paths]
     left_out = [path for path in layout.image_folders(chain[-1]) if path not in used]
-    return dataclasses.replace(_from_names(labelled, folder), left_out=left_out)
+    return dataclasses.replace(_from_names(labelled, folder), left_out=left_out, unused=unused)
 
 
 def _from_names(splits: Mapping[str, Paths], folder: Path) -> _Splits:

@@ -15,11 +15,13 @@ from tf_examples.data.classification import layout
 from tf_examples.data.classification.image_index import IndexedSplit, decode_file, index_files, labelled_images
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions, names_by_index
 from tf_examples.data.image_files import FORMAT_1_SUFFIXES, FolderListing, count_passed_over, is_image_name, list_folder
+from tf_examples.data.image_groups import image_groups
 from tf_examples.data.readers import Reader
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, suggest
 
 UNLABELLED = "images without a label"
+UNUSED_TEST = "images of the test split, which is not used"
 
 FilesByClass = dict[str, list[Path]]
 
@@ -56,8 +58,8 @@ def read_folders(train: Sequence[Path], evaluation: Sequence[Path], options: Rea
     found_names = sorted(train_files.images or evaluation_files.images)
     classes = options.classes or {name: index for index, name in enumerate(found_names)}
     return labelled_images(
-        _index_split(train_files.images, classes, options.cache_dir),
-        _index_split(evaluation_files.images, classes, options.cache_dir),
+        _index_split(train_files.images, classes, options),
+        _index_split(evaluation_files.images, classes, options),
         names_by_index(classes),
         decode_file,
         options,
@@ -70,15 +72,15 @@ def read_unlabelled(folder: Path, options: ReadOptions) -> LabelledImages:
     files, others = _list_folder(folder, options)
     if not files:
         raise UsageError(f"no images were found in {folder}")
-    split = _index_split({"": files}, {"": 0}, options.cache_dir)
+    split = _index_split({"": files}, {"": 0}, options)
     return labelled_images(split, IndexedSplit(), [""], decode_file, options, count_passed_over(others))
 
 
-def count_left_out(files: Sequence[Path]) -> dict[str, int]:
-    """Count images that have no label, and other files by their suffix, as entries for `skipped`."""
+def count_left_out(files: Sequence[Path], reason: str = UNLABELLED) -> dict[str, int]:
+    """Count images under `reason`, and other files by their suffix, as entries for `skipped`."""
     others = [file for file in files if not is_image_name(file.name)]
-    unlabelled = {UNLABELLED: len(files) - len(others)} if len(others) < len(files) else {}
-    return unlabelled | count_passed_over(others)
+    images = {reason: len(files) - len(others)} if len(others) < len(files) else {}
+    return images | count_passed_over(others)
 
 
 def list_classes(paths: Sequence[Path], options: ReadOptions) -> ClassFolders:
@@ -170,14 +172,15 @@ def _add_files(classes: FilesByClass, folder_name: str, files: list[Path]) -> No
         classes.setdefault(class_name, []).extend(files)
 
 
-def _index_split(files: FilesByClass, classes: Mapping[str, int], cache_dir: Path) -> IndexedSplit:
+def _index_split(files: FilesByClass, classes: Mapping[str, int], options: ReadOptions) -> IndexedSplit:
     paths: list[Path] = []
     labels: list[int] = []
     for name in sorted(files):
         label = _class_index(name, classes, example=files[name][0])
         paths += files[name]
         labels += [label] * len(files[name])
-    return index_files(paths, np.array(labels, np.int64), cache_dir)
+    groups = image_groups(paths) if options.finds_groups else None
+    return index_files(paths, np.array(labels, np.int64), options.cache_dir, groups)
 
 
 def _class_index(name: str, classes: Mapping[str, int], example: Path) -> int:

@@ -48,21 +48,24 @@ class _StoredImages(Columns):
         return self._identities
 
 
-def index_files(paths: Sequence[Path], labels: np.ndarray, cache_dir: Path) -> IndexedSplit:
-    """Check image files, unless the cache has their checks. `labels` has a row for each, which becomes `y`."""
+def index_files(
+    paths: Sequence[Path], labels: np.ndarray, cache_dir: Path, groups: np.ndarray | None = None
+) -> IndexedSplit:
+    """Check image files, unless the cache has their checks. `labels` (for `y`) and `groups` have a row for each."""
     if not paths:
         return IndexedSplit()
     checks = cached_arrays(cache_dir, f"image-files-2-{stamp(paths)}", lambda: _check_files(paths))
-    return good_images({"path": np.array([os.fsencode(path) for path in paths], object), "y": labels}, checks)
+    return good_images({"path": np.array([os.fsencode(path) for path in paths], object), "y": labels}, checks, groups)
 
 
-def good_images(columns: Arrays, checks: Arrays) -> IndexedSplit:
+def good_images(columns: Arrays, checks: Arrays, groups: np.ndarray | None = None) -> IndexedSplit:
     """Return those rows of `columns` whose images are good. `checks` is what `as_arrays` made of all their checks."""
     good = checks["good"]
     rows = {key: column[good] for key, column in columns.items()}
     rows["native"] = checks["native"][good]
     fingerprint = digest(checks["checksum"][good], rows["y"])
     source = _StoredImages(rows, fingerprint, checks["identity"][good])
+    source.groups = None if groups is None else groups[good]
     return IndexedSplit(source, checks["problems"].tolist(), checks["levels"])
 
 

@@ -23,6 +23,8 @@ from tf_examples.data.classification.label_table import (
 )
 from tf_examples.data.classification.labelled import LabelledImages, ReadOptions
 from tf_examples.data.classification.targets import Labels, Targets, read_targets
+from tf_examples.data.image_files import image_files
+from tf_examples.data.image_groups import image_groups
 from tf_examples.data.readers import Reader
 from tf_examples.data.splits import entries
 from tf_examples.errors import UsageError, listing
@@ -36,6 +38,8 @@ _PREDICTIONS = "predictions"
 # A file of such a name is meant to hold labels, so one that cannot be read is an error.
 _LABELS_NAME = re.compile("label|annot|metadata|truth|_classes|train|val|test", re.IGNORECASE)
 _LABELS_FOLDER = re.compile("labels?|annotations?|meta(data)?|csv|csvs|splits?|lists?", re.IGNORECASE)
+# Folders that only spread the pictures out, as `images_001` and `batch2` do.
+_STORAGE_FOLDER = re.compile(r"image|img|(batch|part|shard|chunk|fold|folder|patient|study)[ _-]?\d", re.IGNORECASE)
 # What a spreadsheet has below its rows.
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|average|mean", re.IGNORECASE)
 # A folder with more tables than this has one for each image, which is no list.
@@ -121,10 +125,15 @@ def read_lists(train: Sequence[Path], evaluation: Sequence[Path], options: ReadO
     tables = [_read_split(train, layout.TRAIN, finder, options), _read_split(evaluation, None, finder, options)]
     listed = {str(file) for table in tables if table for file in table.columns[FILE_COLUMN]}
     if train:
-        skipped[folders.UNLABELLED] = sum(str(file) not in listed for file in finder.files)
+        unlisted = {file for file in finder.files if str(file) not in listed}
+        unused = unlisted & _images_of(options.unused, finder)
+        skipped[folders.UNUSED_TEST] = len(unused)
+        skipped[folders.UNLABELLED] = len(unlisted) - len(unused)
     eval_is_test = False
     if tables[0] and not evaluation:
+        row_count = len(tables[0])
         tables[0], tables[1], eval_is_test = _divide(tables[0], finder)
+        skipped[folders.UNUSED_TEST] += row_count - sum(len(table) for table in tables if table)
     if tables[0] and tables[1]:
         _name_alike(tables[0], tables[1])
 
@@ -133,14 +142,64 @@ def read_lists(train: Sequence[Path], evaluation: Sequence[Path], options: ReadO
     targets = read_targets(present, FILE_COLUMN, options, submission)
     if options.label_kind == "auto" and targets.kind == "single" and _has_a_row_for_each_label(present[0], targets):
         targets = read_targets(present, FILE_COLUMN, dataclasses.replace(options, label_kind="multiple"), submission)
+    if not submission:
+        _refuse_rival_class_folders(present[0], targets, finder, options)
 
     remaining_labels = iter(targets.labels)
     splits = []
     for table in tables:
         files, values = _one_row_each(table, next(remaining_labels), targets, options, skipped) if table else ([], [])
-        splits.append(index_files(files, np.asarray(values), options.cache_dir))
+        groups = _groups(table, files, targets) if table and options.finds_groups else None
+        splits.append(index_files(files, np.asarray(values), options.cache_dir, groups))
     found = labelled_images(splits[0], splits[1], targets.names, decode_file, options, skipped)
     return dataclasses.replace(found, label_kind=targets.kind, label_columns=targets.columns, eval_is_test=eval_is_test)
+
+
+def _images_of(paths: Sequence[Path], finder: ImageFinder) -> set[Path]:
+    """The images in these folders, and those that these tables name."""
+    images: set[Path] = set()
+    for path in paths:
+        if path.is_dir():
+            images.update(image_files(path))
+            continue
+        table = read_table(path)
+        column = find_image_column(table, finder, None)
+        for cell in [] if column is None else table.columns[column]:
+            images.update(finder.find(str(cell), path.parent))
+    return images
+
+
+def _groups(table: LabelTable, files: Sequence[Path], targets: Targets) -> np.ndarray | None:
+    paths = map(str, table.columns[FILE_COLUMN])
+    stated = dict(zip(paths, label_columns.row_groups(table, targets.columns), strict=True))
+    return image_groups(files, stated)
+
+
+def _refuse_rival_class_folders(table: LabelTable, targets: Targets, finder: ImageFinder, options: ReadOptions) -> None:
+    """A table beside class folders may only describe the pictures, as one of their photographers does."""
+    is_chosen = options.table_is_named or options.label or options.stored_columns or options.label_kind != "auto"
+    is_about_labels = table.path.name == label_columns.ROBOFLOW_TABLE or "label" in table.path.name.lower()
+    if is_chosen or is_about_labels or any(map(label_columns.has_usual_name, targets.columns)):
+        return
+    pairs = set()
+    labels = targets.labels[0]
+    for row, value in zip(labels.rows, labels.values, strict=True):
+        file = str(table.columns[FILE_COLUMN][row])
+        if file:
+            pairs.add((Path(file).parent, value.tobytes()))
+    parents = {parent for parent, _ in pairs}
+    names = sorted({parent.name for parent in parents if _may_be_class_folder(parent, finder)})
+    say_the_same = len(pairs) == len(parents) == len({value for _, value in pairs})
+    if len(names) > 1 and not say_the_same:
+        raise UsageError(
+            f"the labels could be the folders, such as {names[0]} and {names[1]}, or {', '.join(targets.columns)} in "
+            f"{table.path}; choose with --set data.layout=class_folders or --set data.label=NAME"
+        )
+
+
+def _may_be_class_folder(folder: Path, finder: ImageFinder) -> bool:
+    is_storage = _STORAGE_FOLDER.search(folder.name) or layout.is_picture_folder(folder, is_alone=False)
+    return not (is_storage or folder == finder.root or layout.is_plain_split(folder.name))
 
 
 def _folder_of_images(table: Path) -> Path:

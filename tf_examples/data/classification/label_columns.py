@@ -25,6 +25,11 @@ _BOOKKEEPING = re.compile(
     r"|unnamed.*|index|idx|id|(image|img|patient|lesion|study|row)_?(id|name)|.*(path|paths|url|file_?name|date|time)"
     r"|k?_?fold|width|height|source|licen[cs]e|author|caption|text|description|usage|remarks?|notes?|comments?"
 )
+# Columns that say whose image it is. A patient has several lesions or studies, so patients come first.
+_GROUP_COLUMNS = (
+    re.compile(r"(patient|subject|participant)_?(id|no|number|name)?|person_?id"),
+    re.compile(r"(lesion|case|study)_?(id|no|number)|study_?instance_?uid"),
+)
 _SPLIT_COLUMNS = ("split", "set", "subset", "data_set", "dataset", "partition", "phase", "usage", "mode", "stage")
 _VALIDATION_FLAGS = ("is_valid", "is_val", "is_validation")
 _FLAGS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "-1": 0}
@@ -69,6 +74,23 @@ def row_splits(table: LabelTable) -> tuple[str, list[str]] | None:
             if all(splits.values()):
                 return name, [str(splits[str(cell)]) for cell in cells]
     return None
+
+
+def row_groups(table: LabelTable, labels: Sequence[str]) -> list[str]:
+    """Return each row's patient, else its lesion or study, else an empty text. The columns `labels` are no groups."""
+    names = []
+    for pattern in _GROUP_COLUMNS:
+        names += [name for name in table.columns if pattern.fullmatch(column_key(name)) and name not in labels]
+    groups = []
+    for row in range(len(table)):
+        stated = (f"{name}={table.columns[name][row]}" for name in names if not is_missing(table.columns[name][row]))
+        groups.append(next(stated, ""))
+    return groups
+
+
+def has_usual_name(column: str) -> bool:
+    """Return whether a column's name says that it holds labels."""
+    return any(column_key(column) in names for names in _LABEL_NAMES)
 
 
 def candidate_columns(table: LabelTable, image_column: str | None) -> list[str]:

@@ -37,6 +37,9 @@ class ReadOptions:
         stored_columns: The columns of labels that a stored run was trained on.
         label_kind: What they hold, where the user or a stored run says so.
         decimal: The decimal mark of numbers, where the user has given it.
+        finds_groups: Whether a patient's images, and the copies of one picture, are to be held out together.
+        table_is_named: Whether the user named the table of labels outright.
+        unused: The tables or class folders of a test split that is not read, because there is a validation split.
     """
 
     cache_dir: Path
@@ -53,6 +56,9 @@ class ReadOptions:
     stored_columns: Sequence[str] = ()
     label_kind: LabelKind | Literal["auto"] = "auto"
     decimal: str | None = None
+    finds_groups: bool = False
+    table_is_named: bool = False
+    unused: Sequence[Path] = ()
 
 
 class Decoder(Protocol):
