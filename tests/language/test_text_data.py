@@ -234,3 +234,30 @@ def test_a_teacher_is_refused_for_scores():
     TaskParts("bert", data_dir=path).data.metadata.tokenizer.save(Path())
     with pytest.raises(UsageError, match=r"distillation\.teacher needs classes"):
         TaskParts("bert", data_dir=path, set={"distillation.teacher": str(Path.cwd())})
+
+
+def test_texts_without_a_label_are_counted():
+    lines = [f"film {number},{label}" for number, label in enumerate(["good", "bad", "N/A", ""] * 5)]
+    Path("all.csv").write_text("\n".join(["text,label", *lines]))
+    parts = TaskParts("bert", data_dir="all.csv")
+    assert class_counts(parts) == {"bad": 5, "good": 5}
+    assert parts.data.skipped == {"texts without a label": 10}
+
+
+def test_many_whole_scores_are_no_classes():
+    lines = [f"{7 * number},post {number},{'ab'[number % 2]}" for number in range(30)]
+    Path("all.csv").write_text("\n".join(["score,text,subreddit", *lines]))
+    with pytest.raises(UsageError, match=r"number in score or the class in subreddit.*data.label"):
+        _ = TaskParts("bert", data_dir="all.csv").data
+    assert TaskParts("bert", data_dir="all.csv", set={"data.label": "score"}).data.metadata.is_regression
+
+
+def test_a_column_of_0_and_1_for_each_class():
+    lines = [f"c{number},a remark {number},{number % 2},0,{int(number < 5)}" for number in range(20)]
+    Path("data").mkdir()
+    Path("data/train.csv").write_text("\n".join(["id,comment_text,toxic,threat,insult", *lines]))
+    Path("data/test.csv").write_text("id,comment_text\nd1,a new remark\n")
+    parts = TaskParts("bert", data_dir="data")
+    assert parts.data.metadata.classes.multi_label
+    assert list(class_counts(parts).items()) == [("toxic", 10), ("threat", 0), ("insult", 5)]
+    assert parts.data.skipped == {"texts without a label": 1}

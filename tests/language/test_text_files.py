@@ -57,7 +57,7 @@ def test_every_usual_form_gives_the_clean_rows(name, text, encoding):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("a.tsv", CLEAN + "no label\t\n", "line 4: the label is missing"),
+        ("a.tsv", "sentence\tlabel\nno label\t\n", "the label is missing in every row"),
         ("a.csv", "text,label\n" + "a,1\n" * 5 + "one, two,1\n", "line 7: 3 fields"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"', "line 2: expected one JSON object"),
         ("a.tsv", CLEAN + "x" * 1_000_001, "line 4: longer than the limit"),
@@ -160,3 +160,10 @@ def test_colas_label_is_found_without_a_header():
     path = written("cola.tsv", "gj04\t1\t\tThe pond froze solid.\ngj04\t0\t*\tThey drank the pub.\n" * 3)
     rows = [(*row.texts, row.label) for row in read_labelled([path], [], None)]
     assert rows == [("The pond froze solid.", "1"), ("They drank the pub.", "0")] * 3
+
+
+def test_runs_of_format_1_keep_their_labels():
+    rows = read_labelled([written("a.tsv", CLEAN + "odd\tN/A\n")], [], None, verbatim=True)
+    assert [row.label for row in rows] == ["1", "0", "N/A"]
+    with pytest.raises(UsageError, match="line 4: the label is missing"):
+        list(read_labelled([written("a.tsv", CLEAN + "no label\t\n")], [], None, verbatim=True))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tf_examples.data import hugging_face
-from tf_examples.data.delimited import column_key
+from tf_examples.data.delimited import MISSING, column_key
 from tf_examples.data.lines import plain_suffix, read_lines
 from tf_examples.data.readers import find_reader
+from tf_examples.data.tables.cells import missing_labels
 from tf_examples.data.text.rows import Skipped
 from tf_examples.data.text.table_readers import TEXT_TABLE, UNLABELLED, Cell
 from tf_examples.data.text.tables import Columns, TextTable, cell_in, open_text_table, text_in
@@ -47,7 +48,9 @@ _TEXT_COLUMNS = (
     ("text",),
     ("review",),
 )
+# Runs of format 1 refuse these labels, and take any other for a class.
 _MISSING_LABELS = ("", "?", "-")
+_FLAGS = {"0": False, "1": True, "0.0": False, "1.0": True, "false": False, "true": True}
 # A list as a data frame writes it into a CSV cell: ['a', 'b'], ["a","b"] or [1 2].
 _LIST_ITEM = re.compile(r"""'([^']*)'|"([^"]*)"|([^\s,'"][^,]*)""")
 _NUMBERS = re.compile(r"[-\d.,\s]*")
@@ -95,25 +98,35 @@ def read_labelled(
         '1'
     """
     skipped = collections.Counter() if skipped is None else skipped
+    has_examples = False
     for path in paths:
         # Runs of format 1 took a header with unusual names above categories for a row.
         table = _open(path, [*text_columns, "column_1"] if verbatim else text_columns, label_column)
         text_keys = find_text_columns(table.columns, text_columns, label_column)
         label_key = _label_key(path, table.columns, text_keys, label_column)
         has_named_classes = bool(_class_names(path, label_key))
+        flag_keys = _flag_keys(path, table.columns, text_keys, label_column)
+        missing = missing_labels(set(map(str, table.columns.get(label_key, ()))))
         rows = table.rows if verbatim else table.rows_without_totals(skipped)
         for line, cells in rows:
             location = f"{path}, line {line}"
             texts = tuple(text_in(cells, key, location) for key in text_keys)
-            label = cell_in(cells, label_key, location)
+            label = _flagged(cells, flag_keys, location) if flag_keys else cell_in(cells, label_key, location)
             if verbatim and isinstance(label, tuple):
                 label = str(list(label))
-            if has_named_classes and label in (UNLABELLED, ""):
+            if has_named_classes:
+                is_unlabelled = label in (UNLABELLED, "")
+            else:
+                is_unlabelled = not verbatim and isinstance(label, str) and label.lower() in missing
+            if is_unlabelled:
                 skipped[WITHOUT_LABEL] += 1
-            elif label in _MISSING_LABELS:
+            elif verbatim and label in _MISSING_LABELS:
                 raise UsageError(f"{location}: the label is missing")
             else:
+                has_examples = True
                 yield LabelledText(path, line, texts, label if verbatim else _as_meant(label))
+    if paths and not has_examples:
+        raise UsageError(f"{paths[0]} has no labels: the label is missing in every row; see data.label")
 
 
 def read_texts(path: Path, text_columns: Sequence[str], label_column: str | None) -> Iterator[LabelledText]:
@@ -131,12 +144,19 @@ def read_texts(path: Path, text_columns: Sequence[str], label_column: str | None
 
 
 def declared_classes(path: Path, text_columns: Sequence[str], label_column: str | None) -> list[str]:
-    """Return the class names that a Hugging Face shard states for its labels, in their order. Other files have none."""
-    if not hugging_face.is_shard(path):
-        return []
+    """Return the classes that a Hugging Face shard states, or that have a column of 0 and 1 each, in their order."""
     columns = _open(path, text_columns, label_column).columns
     text_keys = find_text_columns(columns, text_columns, label_column)
-    return _class_names(path, _label_key(path, columns, text_keys, label_column))
+    flag_keys = _flag_keys(path, columns, text_keys, label_column)
+    return flag_keys or _class_names(path, _label_key(path, columns, text_keys, label_column))
+
+
+def label_and_rivals(path: Path, text_columns: Sequence[str], label_column: str | None) -> tuple[str, list[str]]:
+    """Return the key of a table's label column, and those of its other columns that hold categories."""
+    columns = _open(path, text_columns, label_column).columns
+    text_keys = find_text_columns(columns, text_columns, label_column)
+    label_key = _label_key(path, columns, text_keys, label_column)
+    return label_key, [key for key in columns if key not in (label_key, *text_keys) and _are_categories(columns[key])]
 
 
 def count_if_unlabelled(
@@ -153,13 +173,15 @@ def count_if_unlabelled(
     training_columns = _open(labelled, text_columns, label_column).columns
     text_keys = find_text_columns(training_columns, text_columns, label_column)
     label_key = _label_key(labelled, training_columns, text_keys, label_column)
+    # The training file's names mark the header of a file that has no usual ones.
+    known_columns = [key for key in text_keys if not key.startswith("column_")]
     count = 0
     for path in paths:
-        table = _open(path, text_columns, label_column)
+        table = _open(path, [*text_columns, *known_columns], label_column)
         if label_key not in table.columns and _find_label_column(table.columns, None):
             return 0
         for _, cells in table.rows:
-            if cells.get(label_key, "") not in (UNLABELLED, f"{UNLABELLED}.0", *_MISSING_LABELS):
+            if str(cells.get(label_key, "")).lower() not in (UNLABELLED, f"{UNLABELLED}.0", *MISSING):
                 return 0
             count += 1
     return count
@@ -228,6 +250,9 @@ def _label_key(path: Path, columns: Columns, text_keys: Sequence[str], named: st
     others = [key for key in others if _class_names(path, key)] or others
     if len(others) == 1:
         return others[0]
+    flag_keys = _flag_keys(path, columns, text_keys, named)
+    if flag_keys:
+        return flag_keys[0]
     # CoLA has no header. Its columns are a source, the label, the author's own mark and the text.
     if len(others) == 3 and "column_2" in columns and set(columns["column_2"]) <= {"0", "1"}:
         return others[1]
@@ -236,6 +261,32 @@ def _label_key(path: Path, columns: Columns, text_keys: Sequence[str], named: st
     if len(categories) == 1 and all(key in categories or _is_no_label(columns[key]) for key in others):
         return categories[0]
     raise UsageError(f"{path}: name the label with --set data.label=NAME; the columns are {', '.join(columns)}")
+
+
+def _flag_keys(path: Path, columns: Columns, text_keys: Sequence[str], named: str | None) -> list[str]:
+    """The columns of a table that has a 0 or a 1 for each class, and nothing else that could be the label."""
+    others = [key for key in columns if key not in text_keys]
+    if _find_label_column(columns, named) or "column_1" in columns:
+        return []
+    flags = [key for key in others if _are_flags(columns[key])]
+    has_only_flags = len(flags) > 1 and all(key in flags or _is_no_label(columns[key]) for key in others)
+    return flags if has_only_flags and not any(_class_names(path, key) for key in others) else []
+
+
+def _are_flags(cells: Sequence[Cell]) -> bool:
+    values = {str(cell).lower() for cell in cells} - {"", UNLABELLED}
+    return bool(values) and values.issubset(_FLAGS)
+
+
+def _flagged(cells: Mapping[str, Cell], keys: Sequence[str], location: str) -> Label:
+    """Those of `keys` that have a 1 in this row. An empty text if the row has no label."""
+    values = {key: str(cell_in(cells, key, location)).lower() for key in keys}
+    if set(values.values()) <= {"", UNLABELLED}:
+        return ""
+    for key, value in values.items():
+        if value and value not in _FLAGS:
+            raise UsageError(f"{location}: {key} should be 0 or 1, not {value}")
+    return tuple(key for key, value in values.items() if _FLAGS.get(value))
 
 
 def _are_categories(cells: Sequence[Cell]) -> bool:

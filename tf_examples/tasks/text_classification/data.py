@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_examples.data import hugging_face
 from tf_examples.data.source import Source, Stream
 from tf_examples.data.text.labelled import (
     WITHOUT_LABEL,
@@ -91,7 +92,9 @@ def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData
 
     make_rows = functools.partial(_labelled_rows, settings, metadata)
     # The names of a shard's classes may be in another file.
-    depends_on = (classes, declared_classes(files.scored[0], settings.text, settings.label), text_column)
+    is_shard = hugging_face.is_shard(files.scored[0])
+    declared = declared_classes(files.scored[0], settings.text, settings.label) if is_shard else []
+    depends_on = (classes, declared, text_column)
     train = cache.token_rows(files.train, make_rows, tokenizer, depends_on)
     evaluation = cache.token_rows(files.eval, make_rows, tokenizer, depends_on)
     skipped = skipped_in(train, evaluation)

@@ -12,7 +12,7 @@ from tf_examples.data.classification.labelled import names_by_index
 from tf_examples.data.classification.labels_file import read_labels
 from tf_examples.data.spelling import spelling_key, tidy_spelling
 from tf_examples.data.tables.schema import MAX_CLASSES, class_name
-from tf_examples.data.text.labelled import Label, LabelledText, declared_classes, read_labelled
+from tf_examples.data.text.labelled import Label, LabelledText, declared_classes, label_and_rivals, read_labelled
 from tf_examples.data.text.rows import Skipped
 from tf_examples.errors import UsageError, suggest
 from tf_examples.models.convert.locate import locate
@@ -25,6 +25,7 @@ SCORE_UNIT = 1e-4
 # Labels are scores if they are numbers, not all whole, and there are more different ones than this.
 _MAX_NUMERIC_CLASSES = 20
 _NUMBER = re.compile(r"-?\d{1,5}([.,]\d+)?(e-\d+)?")
+_QUANTITY_WORDS = frozenset({"score", "price", "count", "age", "votes", "upvotes", "likes", "points", "amount"})
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
 
 
@@ -91,13 +92,15 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     survey = _survey(settings, paths)
     if settings.labels:
         return Classes(names_by_index(read_labels(Path(settings.labels))), survey.multi_label)
-    declared = declared_classes(paths[0], settings.text, settings.label)
+    declared = [] if settings.earlier_rules else declared_classes(paths[0], settings.text, settings.label)
     stored = checkpoint_classes(recipe).names
     if survey.flag_count and not declared:
         numbered = [f"label_{index}" for index in range(survey.flag_count)]
         return Classes(stored if len(stored) == survey.flag_count else numbered, multi_label=True)
     labels = {_key(name): name for name in declared} or survey.spellings
     if not (survey.multi_label or declared) and _are_scores(list(labels)):
+        return Classes([])
+    if not (survey.multi_label or declared) and _are_whole_scores(list(labels), settings, paths[0]):
         return Classes([])
 
     # A fine-tuned checkpoint keeps its own order, for labels that are its names or its indices.
@@ -171,6 +174,23 @@ def _are_scores(labels: list[str]) -> bool:
     are_numbers = all(_NUMBER.fullmatch(label) for label in labels)
     are_indices = all(label.isdecimal() for label in labels)
     return len(labels) > _MAX_NUMERIC_CLASSES and are_numbers and not are_indices
+
+
+def _are_whole_scores(labels: list[str], settings: LabelledTextData, path: Path) -> bool:
+    """Many whole numbers are scores if their column is named as a quantity, and otherwise the numbers of classes."""
+    if settings.earlier_rules or len(labels) <= _MAX_NUMERIC_CLASSES or not all(map(str.isdecimal, labels)):
+        return False
+    column, rivals = label_and_rivals(path, settings.text, settings.label)
+    if _QUANTITY_WORDS.isdisjoint(column.split("_")):
+        return False
+    if rivals and not settings.label:
+        raise UsageError(
+            f"{path}: the label could be the number in {column} or the class in {' or '.join(rivals)}; "
+            "name it with --set data.label=NAME"
+        )
+    if not all(_NUMBER.fullmatch(label) for label in labels):
+        raise UsageError(f"{path}: a score may have five digits before its decimal mark; scale {column} down")
+    return True
 
 
 def _class_order(name: str) -> tuple[int, str]:
