@@ -194,3 +194,13 @@ def test_soft_suppression_keeps_the_overlapped_box_with_a_lower_score():
     boxes = np.array([[[0, 0, 10, 10], [0, 0, 10, 5]]], np.float32)
     found = detector._select(boxes, np.array([[[0.9], [0.8]]], np.float32), np.array([[32, 32]], np.float32))
     np.testing.assert_allclose(found["scores"][0], [0.9, 0.8 * np.exp(-0.5)], rtol=1e-6)
+
+
+def test_roboflows_copies_are_held_out_together():
+    Path("data/train").mkdir(parents=True)
+    names = [f"p{number // 3}_png.rf.{number:032x}.png" for number in range(6)]
+    for number, name in enumerate(names):
+        Image.new("L", (20, 20), number).save(f"data/train/{name}")
+    Path("data/train/_annotations.csv").write_text("".join(f"{name},4,2,12,6,gull\n" for name in names))
+    data = load().data
+    assert {tuple(data.train.groups), tuple(data.eval.groups)} == {(0, 0, 0), (1, 1, 1)}

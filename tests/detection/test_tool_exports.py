@@ -246,3 +246,24 @@ def test_a_table_of_one_class_needs_no_column_for_it():
     (image,) = read_box_tables([Path("data/train.csv")]).images
     assert image.path.is_file()
     assert [(box.category, box.box) for box in image.objects] == [("object", (4, 2, 12, 6))]
+
+
+def test_misnamed_label_files_are_refused_and_not_taken_for_background():
+    files = {f"images/a{number}.jpg": None for number in range(4)}
+    files |= {f"labels/{name}.txt": YOLO for name in ("a0", "a1", "a2_jpg", "a3_jpg")}
+    with pytest.raises(UsageError, match=r"2 of 4 label files match no picture, such as .*a2_jpg.txt.*a2.jpg"):
+        read(files)
+
+
+def test_the_other_splits_label_files_are_no_orphans():
+    files = {f"images/*/*{number}.jpg": None for number in range(4)} | {"labels/*0.txt": YOLO, "labels/*1.txt": YOLO}
+    assert [index.skipped for index in read(files)] == [{}, {}]
+
+
+def test_a_bbox_column_holds_a_corner_and_a_size():
+    rows = 'image_id,width,height,bbox,source\nb6ab,20,10,"[4.0, 2.0, 8.0, 4.0]",usask_1\n'
+    files = {"train/b6ab.jpg": None, "test/c.jpg": None, "train.csv": rows}
+    (index,) = read(files | {"sample_submission.csv": "image_id,PredictionString\nc,1.0 0 0 50 50\n"})
+    assert objects_of(index) == [("object", [4, 2, 12, 6])]
+    with pytest.raises(UsageError, match="line 2: bbox should be"):
+        read({"train.csv": rows.replace(", 4.0]", "]")})

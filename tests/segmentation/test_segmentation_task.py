@@ -72,6 +72,15 @@ def test_images_as_paths_and_arrays_give_what_the_command_writes():
         predictor.predict("noise.png")
 
 
+def test_a_table_says_which_mask_is_whose():
+    write_pairs("images/a{}.png", "masks/a{}.png", MASK)
+    write_image("new/a0/x.png", MASK)
+    write_image("new/a1/x.png", MASK)
+    TaskParts("unet2d", data_dir="data").predictor.predict_files([Path("new")], Path())
+    expected = ["file,mask", "new/a0/x.png,x.mask.png", "new/a1/x.png,x-2.mask.png"]
+    assert Path("predictions.csv").read_text().splitlines() == expected
+
+
 def test_volumes_as_paths_and_arrays_give_what_the_command_writes():
     write_brats()
     predictor = TaskParts("unet3d", data_dir="data").predictor

@@ -10,6 +10,7 @@ from mask_files import write_image
 from PIL import Image, ImageFilter
 from task_parts import TaskParts
 
+from tf_examples.data.annotations.shapes import Shape, ellipse_points, polygon_shape
 from tf_examples.tasks.segmentation.cases import cases_at
 from tf_examples.tasks.segmentation.readers.layouts import read_layout
 
@@ -129,7 +130,7 @@ def test_volumes_in_any_geometry():
 
 @pytest.mark.parametrize("tool", ["labelme", "cvat", "yolo"])
 def test_polygons_are_painted(tool):
-    corners = np.array([[13, 11], [42, 11], [42, 36], [13, 36]])
+    corners = np.array([[13, 11], [43, 11], [43, 37], [13, 37]])
     points = ";".join(f"{x},{y}" for x, y in corners)
     elements = ""
     for number in range(3):
@@ -149,6 +150,22 @@ def test_polygons_are_painted(tool):
     assert data.metadata.classes.names == ["background", "cat"]
     (case,) = cases_at(data.train, np.zeros(1, int))
     np.testing.assert_array_equal(data.metadata.classes.read_labels(case), BOX)
+
+
+def test_a_shape_paints_as_many_pixels_as_its_area():
+    assert Shape("box", (4, 2, 24, 12)).mask(64, 32).sum() == 200
+    assert Shape("partly outside", (-9, -9, 70, 3)).mask(64, 32).sum() == 192
+    notched = np.array([[0, 0], [9, 0], [9, 9], [6, 9], [6, 3], [3, 3], [3, 9], [0, 9]])
+    assert polygon_shape("notched", notched).mask(64, 32).sum() == 81 - 18
+    circle = polygon_shape("circle", ellipse_points((16, 16), (10, 10)))
+    assert circle.mask(64, 32).sum() == pytest.approx(np.pi * 100, abs=3)
+
+
+def test_roboflows_copies_are_held_out_together():
+    for number, name in enumerate(["a_jpg.rf.0f", "a_jpg.rf.1f", "b_jpg.rf.2f"]):
+        write_image(f"data/train/{name}.jpg", noise(number))
+        write_image(f"data/train/{name}_mask.png", BOX)
+    assert TaskParts("unet2d", data_dir="data").data.train.groups.tolist() in ([0, 0], [1])
 
 
 def test_roboflows_export():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
 # Left, top, right and bottom.
 Box = tuple[float, float, float, float]
@@ -73,12 +73,27 @@ class Shape:
 
     def mask(self, width: int, height: int) -> np.ndarray:
         """Return the pixels that it covers in a picture of this size, as [height, width] booleans."""
-        canvas = Image.new("1", (width, height))
         if self.patch is None:
-            ImageDraw.Draw(canvas).polygon(self.outline().ravel().tolist(), fill=1)
-        else:
-            canvas.paste(Image.fromarray(self.patch.pixels()), (self.patch.left, self.patch.top))
+            return _pixels_inside(self.outline(), width, height)
+        canvas = Image.new("1", (width, height))
+        canvas.paste(Image.fromarray(self.patch.pixels()), (self.patch.left, self.patch.top))
         return np.asarray(canvas)
+
+
+def _pixels_inside(outline: np.ndarray, width: int, height: int) -> np.ndarray:
+    """The pixels whose centres lie inside. Pillow would paint the far edges too, which makes a shape too large."""
+    # A pixel is inside if the outline crosses its row an odd number of times to its left.
+    crossings = np.zeros((height, width + 1), bool)
+    corners = (outline - 0.5).tolist()
+    for start, end in zip(corners, corners[1:] + corners[:1], strict=True):
+        (x0, y0), (x1, y1) = (start, end) if start[1] < end[1] else (end, start)
+        rows = np.arange(min(max(math.ceil(y0), 0), height), max(min(math.ceil(y1), height), 0))
+        if len(rows):
+            columns = np.ceil(x0 + (rows - y0) * (x1 - x0) / (y1 - y0))
+            crossings[rows, columns.clip(0, width).astype(int)] ^= True
+    crossed = crossings.any(axis=1)
+    crossings[crossed] = np.logical_xor.accumulate(crossings[crossed], axis=1)
+    return crossings[:, :width]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tf_examples.data.annotations.locate import IMAGE_FOLDERS, as_posix, mentions, relocated
+from tf_examples.data.annotations.locate import IMAGE_FOLDERS, as_posix, mentions, pictures_in, relocated
 from tf_examples.data.annotations.yolo import YAML_SUFFIXES, read_settings
 from tf_examples.data.image_files import image_files, is_image_name
 from tf_examples.data.lines import read_lines
@@ -20,6 +20,8 @@ _CLASS_LISTS = ("classes.txt", "_classes.txt", "_darknet.labels", "darknet.label
 _LABEL_FOLDERS = ("labels", "Labels", "label", "annotations", "Annotations")
 # A folder of pictures, such as `images/train`, may lie this deep below the file that names the classes.
 _SEARCHED_PARENTS = 3
+# Up to this share of the label files may be left over from pictures that were deleted.
+_MAX_SHARE_OF_ORPHANS = 0.05
 
 
 class YoloSplit(NamedTuple):
@@ -79,6 +81,49 @@ def label_file(picture: Path) -> Path | None:
             if (place / name).is_file():
                 return place / name
     return None
+
+
+def count_orphans(labels: Mapping[Path, Path | None]) -> int:
+    """Count the label files that match no picture, given the `label_file` of each picture.
+
+    Raises:
+        UsageError: If there are many, and many pictures lack a file. Those would be taken for background.
+    """
+    picture_folders: dict[Path, set[Path]] = {}
+    for picture, file in labels.items():
+        if file:
+            picture_folders.setdefault(file.parent, set()).add(picture.parent)
+    orphans = []
+    for label_folder, folders in picture_folders.items():
+        names = _picture_names(folders, label_folder)
+        for file in entries(label_folder):
+            is_list = is_class_list(file) or split_word(file.stem) == file.stem
+            if file.suffix == ".txt" and not is_list and file.stem not in names:
+                orphans.append(file)
+
+    unlabelled = [picture for picture, file in labels.items() if file is None]
+    file_count = len(labels) - len(unlabelled) + len(orphans)
+    if min(len(orphans), len(unlabelled)) > max(1, _MAX_SHARE_OF_ORPHANS * file_count):
+        raise UsageError(
+            f"{len(orphans):,} of {file_count:,} label files match no picture, such as {orphans[0]}, and "
+            f"{len(unlabelled):,} pictures have no label file, such as {unlabelled[0]}; name each label file as its "
+            f"picture is named ({unlabelled[0].stem}.txt), or remove those whose pictures are gone"
+        )
+    return len(orphans)
+
+
+def _picture_names(folders: set[Path], label_folder: Path) -> set[str]:
+    """The names, with and without a suffix, of the pictures whose labels may be in `label_folder`."""
+    searched = set(filter(Path.is_dir, folders))
+    for parent in {folder.absolute().parent for folder in searched}:
+        # One `labels` folder may serve both `images/train` and `images/val`.
+        if parent.name.lower() in IMAGE_FOLDERS and label_folder.parent == parent.parent:
+            searched.update(filter(Path.is_dir, entries(parent)))
+    names = set()
+    for folder in searched:
+        for picture in pictures_in(folder):
+            names |= {picture.stem, picture.name}
+    return names
 
 
 def is_class_list(path: Path) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tf_examples.data.image_groups import image_groups
 from tf_examples.data.pixel_range import PixelRule, decide_rule
 from tf_examples.data.source import Source, Subset
 from tf_examples.errors import UsageError
@@ -94,8 +95,8 @@ def load_data(recipe: DetectionRecipe, context: Context) -> DetectionData:
     most_objects = max((int(index.object_counts()[: settings.first].max()) for index in indexes), default=0)
     metadata = stored or _learn_metadata(recipe, indexes, most_objects)
     return DetectionData(
-        train=_source_of(train_index, metadata, settings.first),
-        eval=_source_of(eval_index, metadata, settings.first),
+        train=_source_of(train_index, metadata, recipe),
+        eval=_source_of(eval_index, metadata, recipe),
         metadata=metadata,
         indexes=indexes,
         most_objects=max(most_objects, metadata.most_objects),
@@ -163,10 +164,13 @@ def _count_skipped(
     return dict(+skipped)
 
 
-def _source_of(index: AnnotationIndex | None, metadata: DetectionMetadata, first: int | None) -> Source | None:
+def _source_of(index: AnnotationIndex | None, metadata: DetectionMetadata, recipe: DetectionRecipe) -> Source | None:
     if index is None:
         return None
     source = AnnotatedImages(index, metadata.class_names, metadata.pixel_rule)
+    if recipe.data.separate_duplicates:
+        source.groups = image_groups([image.path for image in index.images])
+    first = recipe.data.first
     if first is None:
         return source
     return Subset(source, np.arange(min(first, len(source))))

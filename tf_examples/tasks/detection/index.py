@@ -134,7 +134,7 @@ def _cached_index(split: SplitFiles, cache_dir: Path, rules: IndexRules) -> Path
     def write(folder: Path) -> None:
         index_writer.write_index(read(), rules, split.files[0], cache_dir, folder)
 
-    return cached_folder(cache_dir, f"annotations-2-{digest(annotations_key, images_key, repr(rules))}", write)
+    return cached_folder(cache_dir, f"annotations-3-{digest(annotations_key, images_key, repr(rules))}", write)
 
 
 def _image_paths(read: Callable[[], Annotations], annotations_key: str, cache_dir: Path) -> list[Path]:

@@ -77,7 +77,7 @@ class Cases(Source):
             rows = check_all(lambda number: _decode(pairs[number], reading, folder, number), len(pairs), "checking")
             (folder / _SUMMARY_FILE).write_text(json.dumps(rows))
 
-        folder = cached_folder(cache_dir, f"masks-2-{digest(pairs_key(pairs), repr(reading))}", write)
+        folder = cached_folder(cache_dir, f"masks-3-{digest(pairs_key(pairs), repr(reading))}", write)
 
         summaries = json.loads((folder / _SUMMARY_FILE).read_text())
         self.cases = [Case(folder, number, **summary) for number, summary in enumerate(summaries)]

@@ -26,7 +26,7 @@ from tf_examples.tasks.segmentation.volumes import Scan, standardise
 from tf_examples.tasks.shared.image_inputs import is_path, load_image, numeric_array
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.pictures import write_png
-from tf_examples.tasks.shared.prediction import output_names
+from tf_examples.tasks.shared.prediction import output_names, write_rows
 
 
 def create_predictor(recipe: SegmentationRecipe, metadata: SegmentationMetadata, model: keras.Model) -> Predictor:
@@ -75,12 +75,17 @@ class SegmentationPredictor(Predictor):
         return results
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
-        """Write a mask for each image, page or volume. An image gets an overlay too."""
+        """Write a mask for each image, page or volume. An image gets an overlay too. Namesakes get a table."""
         cases = self._find_cases(paths)
         names = output_names([case.with_name(stem_of(case)) for case in cases])
         masks: list[Path] = []
+        rows = []
         for name, files in zip(names, cases.values(), strict=True):
-            masks += self._write_case(files, output, name)
+            for mask in self._write_case(files, output, name):
+                masks.append(mask)
+                rows.append({"file": str(files[0]), "mask": mask.name})
+        if names != [stem_of(case) for case in cases]:
+            write_rows(rows, output)
         return {"examples": len(masks), "files": [str(path) for path in masks]}
 
     def serving(self) -> Serving:

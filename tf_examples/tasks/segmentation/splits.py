@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tf_examples.data.image_groups import image_groups
 from tf_examples.data.splits import TEST_NAMES, existing, matching, pick_splits, training_paths
 from tf_examples.errors import UsageError
 from tf_examples.tasks.segmentation.config import SegmentationDataSection
@@ -81,7 +82,7 @@ def hold_out_groups(pairs: Sequence[Pair], settings: SegmentationDataSection) ->
     if all(pair.is_slice for pair in pairs):
         run_count = round(1 / settings.holdout) if settings.fold is None else settings.folds
         return np.arange(len(pairs)) * run_count // len(pairs)
-    return None
+    return image_groups(paths) if settings.separate_duplicates else None
 
 
 def _whole_layout(settings: SegmentationDataSection, cache_dir: Path) -> Layout | None:

@@ -28,14 +28,17 @@ _COLUMNS = {
     "xmax": ("xmax", "x2", "right"),
     "ymax": ("ymax", "y2", "bottom"),
     "class": ("class", "classname", "label", "labelname", "category", "name"),
+    "bbox": ("bbox",),
+    "source": ("source",),
     "width": ("width", "imagewidth"),
     "height": ("height", "imageheight"),
 }
 _EDGES = ("xmin", "ymin", "xmax", "ymax")
 # The order of Keras RetinaNet's file, which has no header.
 _REQUIRED = ("filename", *_EDGES, "class")
+_PICTURE_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".tif")
 _ONLY_CLASS = "object"
-_HEADER_OR_ROW = re.compile(rb'(?i)\bx[_ -]?min\b|\bx1\b|\.[a-z]{3,4}"?(\s*[,;\t|]\s*"?[-+]?\d[\d.e+-]*"?){4}')
+_HEADER_OR_ROW = re.compile(rb'(?i)\bx[_ -]?min\b|\bx1\b|\bbbox\b|\.[a-z]{3,4}"?(\s*[,;\t|]\s*"?[-+]?\d[\d.e+-]*"?){4}')
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 _ROBOFLOW_STEM = "_annotations"
 _ROBOFLOW_TEXT = "_annotations.txt"
@@ -77,13 +80,21 @@ def read_box_tables(files: Sequence[Path]) -> Annotations:
             # Roboflow writes no row for an image that was marked as showing nothing.
             for path in pictures_in(file.parent):
                 images.setdefault(path, ImageAnnotation(path.stem, path, None, []))
-    return Annotations(categories, [images[path] for path in sorted(images)])
+    have_sizes = {file.name != _ROBOFLOW_TEXT and "bbox" in _column_positions(_open(file)) for file in files}
+    if len(have_sizes) > 1:
+        raise UsageError(f"of the tables beside {files[0]}, only some have a column `bbox`; write their boxes alike")
+    in_order = [images[path] for path in sorted(images)]
+    return Annotations(categories, in_order, box_format="xywh" if any(have_sizes) else "xyxy")
+
+
+def _open(file: Path) -> Delimited:
+    table = open_delimited(file, (*_REQUIRED, "bbox"))
+    has_no_header = table.header and is_image_name(table.header[0])
+    return dataclasses.replace(table, header=None) if has_no_header else table
 
 
 def _table_rows(file: Path) -> Iterator[_BoxRow]:
-    table = open_delimited(file, _REQUIRED)
-    if table.header and is_image_name(table.header[0]):
-        table = dataclasses.replace(table, header=None)
+    table = _open(file)
     positions = _column_positions(table)
     if table.header is None:
         # Rows without a box at the top look like a title.
@@ -109,7 +120,9 @@ def _column_positions(table: Delimited) -> dict[str, int]:
             positions[column] = keys.index(found[0])
     # A table of one class needs no column for it, but a column with an unknown name may be that column.
     has_one_class = len(positions) == len(keys)
-    for column in _REQUIRED:
+    if all(edge in positions for edge in _EDGES):
+        positions.pop("bbox", None)
+    for column in ("filename", "class") if "bbox" in positions else _REQUIRED:
         if column not in positions and not (column == "class" and has_one_class):
             raise UsageError(f"{table.path} has no column `{column}`; a table of boxes has {', '.join(_REQUIRED)}")
     return positions
@@ -131,13 +144,21 @@ def _box_row(cells: dict[str, str], separator: str) -> _BoxRow:
     width = int(_number(cells.get("width") or "0"))
     height = int(_number(cells.get("height") or "0"))
     size = (width, height) if width and height else None
-    if not any(cells[edge] for edge in _EDGES):
+    numbers = _bbox_numbers(cells["bbox"]) if "bbox" in cells else [cells[edge] for edge in _EDGES]
+    if not any(numbers):
         return _BoxRow(cells["filename"], size, None)
     category = cells.get("class", _ONLY_CLASS)
     if not category:
         raise ValueError("a box has no class")
-    box = tuple(_number(cells[edge]) for edge in _EDGES)
+    box = tuple(map(_number, numbers))
     return _BoxRow(cells["filename"], size, ObjectAnnotation(box, category))
+
+
+def _bbox_numbers(cell: str) -> list[str]:
+    numbers = cell.strip("[]() ").replace(",", " ").split()
+    if numbers and len(numbers) != len(_EDGES):
+        raise ValueError(f"bbox should be [left, top, width, height], not {cell}")
+    return numbers
 
 
 def _number(cell: str) -> float:
@@ -164,12 +185,15 @@ def _text_rows(file: Path) -> Iterator[_BoxRow]:
 def _find_image(file_name: str, table: Path) -> Path:
     """A missing image gets its likeliest path, under which it is reported later."""
     split = split_word(table.name) or ""
+    # A competition's table names an image by its id alone.
+    suffixes = ("",) if is_image_name(as_posix(file_name).name) else (*_PICTURE_SUFFIXES, "")
     competition_folders = (f"{split}_images", f"{split}ing_images")
     for root in (table.parent, table.absolute().parent.parent):
         for name in (split, f"images/{split}", f"{split}/images", "", *IMAGE_FOLDERS, *competition_folders):
-            path = relocated(file_name, root / name)
-            if path:
-                return path
+            for suffix in suffixes:
+                path = relocated(file_name + suffix, root / name)
+                if path:
+                    return path
     return table.parent / as_posix(file_name)
 
 

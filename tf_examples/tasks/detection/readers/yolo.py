@@ -6,12 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tf_examples.data.annotations import yolo
-from tf_examples.data.annotations.locate import pictures_in
 from tf_examples.data.annotations.shapes import Shape
-from tf_examples.data.annotations.yolo_layout import YoloSplit, is_class_list, is_yolo_settings, label_file
+from tf_examples.data.annotations.yolo_layout import YoloSplit, count_orphans, is_yolo_settings, label_file
 from tf_examples.data.image_files import is_image_name
 from tf_examples.data.readers import Reader
-from tf_examples.data.splits import entries, split_word
 from tf_examples.tasks.detection.readers.annotations import Annotations, CategoryId, ImageAnnotation, ObjectAnnotation
 from tf_examples.tasks.detection.readers.drawings import polygons_as_json
 
@@ -39,31 +37,13 @@ def read_yolo(files: Sequence[Path]) -> Annotations:
         images.append(ImageAnnotation(picture.stem, picture, None, objects))
 
     categories: dict[CategoryId, str] = {number: name for name, number in numbers.items()}
-    skipped = {"label files without an image": _count_orphans(labels)}
+    skipped = {"label files without an image": count_orphans(labels)}
     return Annotations(categories, images, bool(classes.names), box_format="relative_xyxy", skipped=skipped)
 
 
 def _object(shape: Shape, category: int) -> ObjectAnnotation:
     segmentation = b"" if shape.is_box else polygons_as_json([shape.outline()])
     return ObjectAnnotation(shape.box, category, segmentation=segmentation)
-
-
-def _count_orphans(labels: dict[Path, Path | None]) -> int:
-    image_folders: dict[Path, set[Path]] = {}
-    for picture, file in labels.items():
-        if file:
-            image_folders.setdefault(file.parent, set()).add(picture.parent)
-
-    count = 0
-    for label_folder, folders in image_folders.items():
-        names = set()
-        for folder in filter(Path.is_dir, folders):
-            pictures = pictures_in(folder)
-            names |= {picture.stem for picture in pictures} | {picture.name for picture in pictures}
-        for file in entries(label_folder):
-            is_list = is_class_list(file) or split_word(file.stem) == file.stem
-            count += file.suffix == ".txt" and not is_list and file.stem not in names
-    return count
 
 
 READER = Reader(recognizes=is_yolo_settings, read=read_yolo)

@@ -109,6 +109,9 @@ def _from_yolo(root: Path) -> Iterator[tuple[str, Path | None, Drawing]]:
         sources = [yolo_layout.label_file(picture) for picture in split.pictures]
         if not any(sources):
             continue
-        for picture, source in zip(split.pictures, sources, strict=True):
+        labels = dict(zip(split.pictures, sources, strict=True))
+        # This refuses label files that are named unlike their pictures.
+        yolo_layout.count_orphans(labels)
+        for picture, source in labels.items():
             shapes = yolo.read_labels(source, classes) if source else []
             yield name, source, Drawing(picture.name, picture, None, shapes)
