@@ -40,8 +40,10 @@ def two_domains(root, split, numbers):
 
 def masks(root, split, numbers):
     for position, number in enumerate(numbers):
-        put(root / split / "images" / f"{position}.png", picture(number))
-        put(root / split / "masks" / f"{position}.png", picture(number)[..., 0] // 128)
+        # Numbered files would be taken for consecutive slices, which are held out in whole runs.
+        name = "".join("abcdefghij"[int(digit)] for digit in f"{position:02d}")
+        put(root / split / "images" / f"{name}.png", picture(number))
+        put(root / split / "masks" / f"{name}.png", picture(number)[..., 0] // 128)
 
 
 def coco(root, split, numbers):

@@ -231,6 +231,9 @@ def released_fields(case):
     return dotted(config)
 
 
+COMPONENT_WITH = {"schedule.decay_start": "cosine"}
+
+
 def test_recipe_keys_can_be_set():
     checked = set()
     for case in cases.CASES:
@@ -240,7 +243,14 @@ def test_recipe_keys_can_be_set():
                 is_in_section = key.startswith("selection.")  # The manual shows `selection.*`.
                 if key in WORDS or key.rpartition(".")[2] in WORDS or is_in_section:
                     shown[key] = value
+            # A setting of one optimizer or schedule is tried under one that has it.
+            special = {key: shown.pop(key) for key in list(shown) if key.endswith(tuple(COMPONENT_WITH))}
             resolve_recipe(case.model, "tiny", case.task, shown)
+            for key, value in special.items():
+                section, _, field = key.rpartition(".")
+                name = COMPONENT_WITH[f"{section.rpartition('.')[2]}.{field}"]
+                resolve_recipe(case.model, "tiny", case.task, {f"{section}.name": name, key: value})
+            checked.update(special)
             checked.update(shown)
     sections = ("data.", "optimizer.", "schedule.", "loss.", "augment.", "distillation.")
     assert {word for word in WORDS if word.startswith(sections)} - checked == set()

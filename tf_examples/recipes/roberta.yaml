@@ -25,12 +25,14 @@ recipes:
   hello_deepspeed:
     task: pretraining
     model: {name: roberta_base, width: 256, depth: 6, heads: 8, hidden: 512}
-    data: {tokenizer: FacebookAI/roberta-base, max_length: 512, pack: 1}
+    data: {tokenizer: FacebookAI/roberta-base, max_length: 512}
     batch_size: 8
     steps: 10000
     checkpoint_steps: 1000
     log_steps: 10
     optimizer: {name: adam, base_rate: 1.0e-4}
+    by_task:
+      pretraining: {data: {pack: 1}}
 
   quick:
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}

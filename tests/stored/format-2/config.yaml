@@ -15,11 +15,21 @@ data:
   split_seed: 0
   fold: null
   folds: 5
+  selection_holdout: 0.1
+  separate_duplicates: true
+  score_trained: false
   image_size: 16
   num_classes: null
   first_label: 1
   skip_bad: false
   synthetic_examples: 64
+  pixel_range: auto
+  layout: auto
+  image_dir: null
+  image_column: null
+  label: null
+  label_kind: auto
+  decimal: null
   crop: shift
   flip: true
   shift_pixels: 1
@@ -39,6 +49,7 @@ optimizer:
   base_rate: 0.01
   base_batch_size: 256
   rate_scaling: none
+  layer_decay: 1.0
   weight_decay: 0.0001
   decay_vectors: false
   clip_norm: null
@@ -52,18 +63,24 @@ schedule:
   warmup_start_rate: 0.0
 task_class: null
 batch_size: 12
+batch_per_replica: false
 accumulation_steps: 1
+micro_batch_size: null
 eval_batch_size: null
 epochs: null
 steps: 300
 max_steps_per_epoch: null
+small_data: null
+as_written: false
 seed: 0
 dtype: fp32
 loss_scale:
   initial: 32768.0
   growth_steps: 2000
 max_skipped_steps: 10
-sync_batch_norm: false
+max_skipped_share: 0.01
+allow_non_finite_data: false
+sync_batch_norm: null
 ema_decay: 0.0
 freeze: []
 parts: {}
@@ -92,6 +109,7 @@ loss:
 per_class_accuracy: false
 top_k: 5
 run:
+  first_step: 0
   total_steps: 300
   train_examples: 1438
   steps_per_epoch: 119.83333333333333
@@ -100,6 +118,7 @@ run:
   strategy: single
   replicas: 1
   per_device_batch_size: null
+  synchronized_batch_norm: false
   jit: false
   deterministic: false
   plugins: []

@@ -95,7 +95,7 @@ def _settings(config: Any) -> Any:
 
 def _describe_function(function: Any) -> Tree:
     """The names and numbers in a function of the user's. Comments, layout and local names do not count."""
-    if not isinstance(function, types.FunctionType) or function.__module__.partition(".")[0] in _LIBRARIES:
+    if not isinstance(function, types.FunctionType) or str(function.__module__).partition(".")[0] in _LIBRARIES:
         return {}
     return {_CODE_KEY: _names_and_numbers(function.__code__)}
 
