@@ -14,7 +14,10 @@ pytestmark = pytest.mark.slow
 
 TRAIN = ["train", "--model=subjects:troubled", "--recipe=tiny", "--dataset=synthetic", "--set=data.image_size=8"]
 LAUNCH = [*COMMAND, "launch", "--np=2"]
-STRATEGIES = ["--strategy=multi_worker", pytest.param("--strategy=horovod", marks=needs_horovod)]
+STRATEGIES = [
+    "--strategy=multi_worker",
+    pytest.param("--strategy=horovod", marks=[needs_horovod, pytest.mark.exhaustive]),
+]
 
 
 def saved_steps():
@@ -51,7 +54,7 @@ def test_a_killed_rank_ends_a_bare_mpirun_job():
 
 
 @needs_mpirun
-@pytest.mark.parametrize("phase", ["train:3", "eval:1"])
+@pytest.mark.parametrize("phase", ["train:3", pytest.param("eval:1", marks=pytest.mark.exhaustive)])
 def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase):
     trouble = {"TROUBLE": f"1:{phase}:sleep15"}
     with Job(

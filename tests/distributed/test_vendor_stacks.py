@@ -28,9 +28,16 @@ def on_stack(python, calls):
     return results
 
 
-def test_every_family_trains_with_intels_cpu_plugin():
+@pytest.mark.parametrize(
+    "families",
+    [
+        pytest.param(["resnet", "unet2d", "bert", "wide_deep", "fused_mlp"], id="some"),
+        pytest.param([family.name for family in public_families()], id="all", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_the_families_train_with_intels_cpu_plugin(families):
     tiny = {"recipe": "tiny", "dataset": "synthetic", "steps": 2}
-    results = on_stack(stack_python("intel-cpu"), [{"model": family.name, **tiny} for family in public_families()])
+    results = on_stack(stack_python("intel-cpu"), [{"model": family, **tiny} for family in families])
     assert all(result["step"] == 2 and result["metrics"]["loss"] is not None for result in results)
 
 

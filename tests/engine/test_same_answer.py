@@ -24,11 +24,16 @@ CASES = {
     "uneven_lengths_and_sparse": ({"call": "subjects:train_tokens"}, {"accumulation_steps": 2}, 1e-6),
     "regulariser": ({"call": "subjects:train_regularised"}, {}, 1e-6),
 }
+# Across processes, CI runs one rank count for each strategy.
 JOBS = [
     pytest.param(("single", 1), id="single"),
     *(pytest.param(("mirrored", count), id=f"mirrored-{count}") for count in (1, 2, 3)),
-    *(pytest.param(("multi_worker", count), id=f"multi_worker-{count}", marks=needs_mpirun) for count in (1, 2, 3)),
-    *(pytest.param(("horovod", count), id=f"horovod-{count}", marks=needs_horovod) for count in (1, 2, 3)),
+    pytest.param(("multi_worker", 1), id="multi_worker-1", marks=[needs_mpirun, pytest.mark.exhaustive]),
+    pytest.param(("multi_worker", 2), id="multi_worker-2", marks=[needs_mpirun, pytest.mark.exhaustive]),
+    pytest.param(("multi_worker", 3), id="multi_worker-3", marks=needs_mpirun),
+    pytest.param(("horovod", 1), id="horovod-1", marks=[needs_horovod, pytest.mark.exhaustive]),
+    pytest.param(("horovod", 2), id="horovod-2", marks=needs_horovod),
+    pytest.param(("horovod", 3), id="horovod-3", marks=[needs_horovod, pytest.mark.exhaustive]),
 ]
 
 

@@ -84,7 +84,7 @@ def reference_run(tmp_path_factory):
     return get
 
 
-@each_family
+@each_task
 def test_two_replicas_equal_one(family, task, reference_run):
     folder, flags, _ = reference_run(family, task)
     with started(family, task, num_devices=2, **flags) as trainer:
@@ -94,7 +94,7 @@ def test_two_replicas_equal_one(family, task, reference_run):
         np.testing.assert_allclose(first.numpy(), second.numpy(), atol=1e-4, rtol=1e-6, err_msg=first.path)
 
 
-@each_family
+@each_task
 def test_saves_and_reloads(family, task, reference_run):
     folder, _, trained = reference_run(family, task)
     assert tf_examples.evaluate(model_dir=folder)["metrics"] == pytest.approx(trained["metrics"], abs=1e-5)
@@ -115,7 +115,7 @@ def on_jax():
         yield ask
 
 
-@each_family
+@each_task
 def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
     folder = reference_run(family, task)[0]
     # Stacked instance norms amplify rounding: to 2e-4 of the largest value in CycleGAN.

@@ -88,7 +88,7 @@ def test_evaluate(case):
 
 
 @each_of(STORED)
-@pytest.mark.parametrize("checkpoint", ["best", "last"])
+@pytest.mark.parametrize("checkpoint", ["best", pytest.param("last", marks=pytest.mark.exhaustive)])
 def test_checkpoint(case, checkpoint):
     Path("run/model.weights.h5").unlink()
     result = evaluate(case, checkpoint=checkpoint)
