@@ -16,6 +16,8 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.models import create_model
 
+pytestmark = pytest.mark.slow
+
 CROSS_ENTROPY = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 
 

@@ -18,6 +18,8 @@ from tf_examples import RunError, UsageError
 from tf_examples.engine.checkpoint import files
 from tf_examples.private_apis import read_random_state
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder="run"):
     curves = ("tensorboard", ".lock")
