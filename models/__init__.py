@@ -3,6 +3,8 @@
 Importing a family here registers it for `create_model`, and lets Keras load its saved `.keras` files.
 """
 
+from .convert.known_checkpoints import list_checkpoints
+from .convert.load_report import load_report
 from .detection import (
     SSD,
     Detector,
@@ -106,6 +108,8 @@ __all__ = [
     "WideDeep",
     "create_model",
     "encoding_from_config",
+    "list_checkpoints",
     "list_models",
+    "load_report",
     "network_from_config",
 ]

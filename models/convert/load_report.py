@@ -18,10 +18,12 @@ class LoadReport:
         arguments: The constructor's arguments that the checkpoint decided, such as the number of layers. A run stores
             them, so that it can build the model again without the checkpoint.
         new_layers: The names of the layers that the checkpoint had no weights for, such as a new head.
+        left_over: The names of the checkpoint's tensors or layers that were not used, such as another task's head.
     """
 
     arguments: Mapping[str, Any] = field(default_factory=dict)
     new_layers: tuple[str, ...] = ()
+    left_over: tuple[str, ...] = ()
 
 
 # Kept beside the models, because Keras would track and save an attribute.
@@ -33,9 +35,9 @@ def set_load_report(model: keras.Model, report: LoadReport) -> None:
     _REPORTS[model] = report
 
 
-def report_new_layers(model: keras.Model, names: Iterable[str]) -> None:
-    """Record the layers that a checkpoint had no weights for, and keep the report's `arguments`."""
-    set_load_report(model, replace(load_report(model), new_layers=tuple(names)))
+def report_new_layers(model: keras.Model, names: Iterable[str], left_over: Iterable[str] = ()) -> None:
+    """Record the layers that a checkpoint had no weights for, and what it had to spare. `arguments` are kept."""
+    set_load_report(model, replace(load_report(model), new_layers=tuple(names), left_over=tuple(left_over)))
 
 
 def load_report(model: keras.Model) -> LoadReport:
@@ -47,3 +49,9 @@ def load_report(model: keras.Model) -> LoadReport:
         ('logits',)
     """
     return _REPORTS.get(model, LoadReport())
+
+
+def loaded_layers(model: keras.Model) -> tuple[str, ...]:
+    """Return the names of the layers that got their weights from the checkpoint, if `model` was built from one."""
+    new_layers = load_report(model).new_layers
+    return tuple(layer.name for layer in model.layers if layer.weights and layer.name not in new_layers)

@@ -7,6 +7,8 @@ import os
 import re
 from pathlib import Path
 
+from .known_checkpoints import checkpoint_hint
+
 Source = str | os.PathLike[str]
 
 PICKLE_SUFFIXES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
@@ -20,6 +22,10 @@ _HUB_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "vocab.txt",
+    "modules.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "*_Pooling/config.json",
     "model.safetensors",
     "model.safetensors.index.json",
     "model-*-of-*.safetensors",
@@ -35,11 +41,12 @@ def one_line(error: object, limit: int = 400) -> str:
     return " ".join(str(error).split())[:limit]
 
 
-def locate(source: Source) -> Path:
+def locate(source: Source, model: str | None = None) -> Path:
     """Find a checkpoint, and download it if need be.
 
     Args:
         source: A file or folder, or `owner/name` or `owner/name@revision` on the Hugging Face hub.
+        model: The family or the preset that is being built. An error then suggests its checkpoints.
 
     Returns:
         The file or folder on this machine.
@@ -51,6 +58,8 @@ def locate(source: Source) -> Path:
     path = Path(source).expanduser()
     if os.path.exists(path):  # noqa: PTH110, because Path.exists raises on a name that is too long
         return path
+    if isinstance(source, str) and "/" not in source and path.suffix not in _WEIGHTS_SUFFIXES:
+        raise WeightsError(f"no weights at {path}; {checkpoint_hint(source, model)}")
     # A mistyped path must not be sent to the hub.
     hub_name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
     if not hub_name or path.suffix in _WEIGHTS_SUFFIXES:

@@ -21,6 +21,8 @@ _MAX_SETTINGS_BYTES = 16 << 20
 # PyTorch's names for a layer's tensors, in the order of the Keras layer's `weights`.
 _TENSOR_NAMES = ("weight", "bias", "running_mean", "running_var")
 _MATCHES_NOTHING = "$^"
+# What PyTorch stores beside the weights.
+_BUFFER_SUFFIXES = ("num_batches_tracked", "_ids")
 
 
 def is_hub_layout(path: Path) -> bool:
@@ -126,13 +128,18 @@ class Tensors:
         for variable, tensor_name in zip(layer.weights, _TENSOR_NAMES, strict=False):
             self.assign(variable, f"{prefix}.{tensor_name}", convert)
 
-    def finish(self, spare: str = _MATCHES_NOTHING) -> None:
-        """Refuse the tensors that were not taken, except those whose names the pattern `spare` matches."""
+    def finish(self, spare: str = _MATCHES_NOTHING) -> tuple[str, ...]:
+        """Refuse the tensors that were not taken, except those whose names the pattern `spare` matches.
+
+        Returns:
+            The names of the spare tensors, for the `LoadReport`. Counters and tables of ids are left out.
+        """
         left = [name for name in self._unused if not re.search(spare, name)]
         if left:
             raise WeightsError(
                 f"{self.origin} has {len(left)} unused tensor(s), such as {min(left)}; is it a larger model?"
             )
+        return tuple(name for name in self._unused if not name.endswith(_BUFFER_SUFFIXES))
 
 
 def _with_keras_axes(kernel: np.ndarray) -> np.ndarray:

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import json
+from pathlib import Path
+
+import yaml
 
 from tf_examples.cli.flags import FlagValues, add_flag
 from tf_examples.config.families import public_families
 from tf_examples.config.options import Options
+
+# Read here as a file, because importing `tf_examples.models` would start TensorFlow.
+_CHECKPOINTS_FILE = Path(__file__).parents[1] / "models" / "convert" / "known_checkpoints.yaml"
 
 
 def define(flags: FlagValues) -> None:
@@ -16,7 +22,7 @@ def define(flags: FlagValues) -> None:
 
 
 def run(flags: FlagValues, arguments: list[str]) -> None:
-    """Print the model families."""
+    """Print the model families, and the checkpoints that are known to load."""
     if flags.plugin:
         from tf_examples.jobs import import_plugins
 
@@ -25,10 +31,13 @@ def run(flags: FlagValues, arguments: list[str]) -> None:
         {"name": family.name, "presets": family.presets, "tasks": [*family.tasks], "recipes": [*family.recipes]}
         for family in public_families()
     ]
+    checkpoints = yaml.safe_load(_CHECKPOINTS_FILE.read_bytes())
     if flags.json:
-        print(json.dumps({"models": models}))
+        print(json.dumps({"models": models, "checkpoints": checkpoints}))
         return
     for model in models:
         print(model["name"])
         for heading in ("presets", "tasks", "recipes"):
             print(f"  {heading:<8} {' '.join(model[heading])}")
+        for checkpoint in checkpoints.get(model["name"], ()):
+            print("  weights  {name} (--model={model} --task={task}: {about})".format(**checkpoint))

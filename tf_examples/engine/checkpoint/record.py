@@ -20,6 +20,7 @@ from tf_examples.engine.checkpoint.saver import Saver
 from tf_examples.engine.checkpoint.user_code import describe_user_code
 from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.setup.model import with_checkpoints_arguments
+from tf_examples.engine.setup.weights_report import describe_weights
 from tf_examples.engine.step.trainer import Trainer
 from tf_examples.files import write_json
 
@@ -67,6 +68,8 @@ class RunRecord:
             self._write_data_record()
             if self.user_code:
                 write_json(folder.user_code, self.user_code)
+            if self.recipe.model.weights and not self.earlier:
+                write_json(folder.load_report, describe_weights(self._trainer.model, self.recipe.model.weights))
             write_recipe_file(folder.config, self.recipe, self._notes(changes))
 
     def finish(self, saver: Saver, evaluation: Evaluation, result: dict[str, Any]) -> None:

@@ -73,6 +73,7 @@ class RunFolder:
         self.config = path / CONFIG_FILE
         self.data_record = path / "task.json"
         self.user_code = path / "user_code.json"
+        self.load_report = path / "load_report.json"
         self.trained_examples = path / "trained_examples.npz"
         self.result = path / RESULT_FILE
         self.weights = path / RUN_WEIGHTS
@@ -85,7 +86,7 @@ class RunFolder:
         """Create and lock the folder, unless another run is using it or a run would replace a user's file in it."""
         if self._lock.is_locked:
             return
-        records = (self.config, self.data_record, self.trained_examples, self.result)
+        records = (self.config, self.data_record, self.load_report, self.trained_examples, self.result)
         paths = (*records, self.weights, self.model, self.checkpoints.folder)
         try:
             self._protect_users_files(

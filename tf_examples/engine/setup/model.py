@@ -15,14 +15,15 @@ import tensorflow as tf
 
 from tf_examples.config.families import family_named, is_import_path
 from tf_examples.config.recipe import Recipe
-from tf_examples.console import say
 from tf_examples.engine.feed import evaluation_feed
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import LoadedData, weights_errors_as_usage_errors
+from tf_examples.engine.setup.weights_report import announce_weights
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models.convert.load_report import load_report
+from tf_examples.models.convert.stored_arguments import CheckpointConflictError
 from tf_examples.models.registry import get_constructor
 from tf_examples.models.weights import WeightsError, load_weights
 from tf_examples.tasks.base import Task
@@ -34,7 +35,6 @@ Builder = Callable[..., keras.Model]
 
 # `freeze: [backbone]` means every layer but those whose names start like this.
 _HEAD_PREFIXES = ("logits", "head_")
-_MAX_LAYERS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _construct(recipe: Recipe, builder: Builder | None, offered: Mapping[str, An
     constructor = builder or family.constructor or _built_in_constructor(name)
     arguments = _constructor_arguments(recipe, inspect.signature(constructor), offered)
     try:
-        model = constructor(**arguments)
+        model = _call_at_checkpoints_size(constructor, arguments, recipe)
     except (ValueError, TypeError) as error:
         if family.is_users_own or isinstance(error, Failure | WeightsError):
             raise  # in the user's own code, the traceback is the message
@@ -136,6 +136,20 @@ def _construct(recipe: Recipe, builder: Builder | None, offered: Mapping[str, An
     if not isinstance(model, keras.Model):
         raise UsageError(f"--model={name} returned {type(model).__name__}, not a keras.Model")
     return model
+
+
+def _call_at_checkpoints_size(constructor: Builder, arguments: Mapping[str, Any], recipe: Recipe) -> keras.Model:
+    """The size in a named recipe gives way to the checkpoint's. A size or a preset that the user chose does not."""
+    try:
+        return constructor(**arguments)
+    except CheckpointConflictError as conflict:
+        # What is not among the arguments comes from the preset.
+        keys = {name: f"model.{name}" if name in arguments else "model.name" for name in conflict.asked}
+        chosen = {name: value for name, value in conflict.asked.items() if keys[name] in recipe.user_keys}
+        if chosen:
+            raise CheckpointConflictError(str(recipe.model.weights), chosen, conflict.stored) from None
+        resized = {**arguments, **conflict.stored}
+    return constructor(**resized)
 
 
 def _built_in_constructor(name: str) -> Builder:
@@ -179,22 +193,9 @@ def _finish(model: keras.Model, recipe: Recipe, training: bool) -> None:
     # The built-in constructors load their own weights, since they know other projects' checkpoints.
     if recipe.model.weights and family_named(recipe.family).is_users_own:
         load_weights(model, recipe.model.weights)
-    _report_new_layers(model, recipe, training)
+    if recipe.model.weights:
+        announce_weights(model, recipe.model.weights, training)
     _freeze(model, recipe.freeze)
-
-
-def _report_new_layers(model: keras.Model, recipe: Recipe, training: bool) -> None:
-    """A layer that the checkpoint did not fill is fine to train, but would give random predictions."""
-    new_layers = load_report(model).new_layers
-    if not new_layers:
-        return
-    shown = ", ".join(new_layers[:_MAX_LAYERS_NAMED])
-    if len(new_layers) > _MAX_LAYERS_NAMED:
-        shown += f" and {len(new_layers) - _MAX_LAYERS_NAMED} more layers"
-    weights = recipe.model.weights
-    if not training:
-        raise UsageError(f"--weights: {weights} has nothing that fits {shown}; train first, or see --labels")
-    say(f"not in {weights}, and so new: {shown}")
 
 
 def _freeze(model: keras.Model, patterns: list[str]) -> None:

@@ -1,0 +1,20 @@
+# The checkpoints on the Hugging Face hub that have been loaded. Others of the same architectures load too.
+# Under its family, each has the values of --model and --task that fit it, and a few words about it.
+resnet:
+  - {name: timm/resnet18.a1_in1k, model: resnet18, task: classification, about: ImageNet}
+  - {name: timm/resnet50.a1_in1k, model: resnet50, task: classification, about: ImageNet}
+  - {name: microsoft/resnet-50, model: resnet50, task: classification, about: ImageNet}
+vit:
+  - {name: google/vit-base-patch16-224, model: vit_b16, task: classification, about: ImageNet}
+bert:
+  - {name: google-bert/bert-base-uncased, model: bert, task: pretraining, about: English in lower case}
+distilbert:
+  - {name: distilbert/distilbert-base-uncased, model: distilbert, task: pretraining, about: English in lower case}
+  - {name: distilbert/distilbert-base-uncased-finetuned-sst-2-english, model: distilbert, task: classification, about: sentiment}
+  - {name: distilbert/distilbert-base-cased-distilled-squad, model: distilbert, task: question_answering, about: SQuAD}
+albert:
+  - {name: albert/albert-base-v2, model: albert, task: pretraining, about: English in lower case}
+roberta:
+  - {name: FacebookAI/roberta-base, model: roberta, task: pretraining, about: English}
+t5:
+  - {name: google-t5/t5-small, model: t5, task: text_to_text, about: translation and summaries}
