@@ -14,7 +14,8 @@ from tf_examples.models.language import names, t5, transformer
 from tf_examples.models.layers.attention import RootMeanSquareNorm, TransformerBlock
 from tf_examples.models.registry import get_constructor
 from tf_examples.models.weights import WeightsError
-from tf_examples.tasks.shared.text.search import beam_search
+from tf_examples.tasks.shared.text.search import Search, generate
+from tf_examples.tasks.text_to_text.generation import start_decoding
 
 SMALL = {"vocab_size": 5, "width": 8, "depth": 2, "heads": 2, "hidden": 8}
 
@@ -53,7 +54,8 @@ def test_a_wide_beam_finds_what_trying_every_sentence_finds(family):
     expected = sentences[best][up_to_the_end[best]].tolist()
 
     layer = model.get_layer(names.ENCODER_DECODER)
-    found = beam_search(layer, source, np.sign(source), [3], end_id, len(sentences), length_penalty)
+    search = Search(end_id=end_id, beams=len(sentences), length_penalty=length_penalty)
+    found = generate(start_decoding(layer, source, np.sign(source), search.beams), search, tf.constant([3]))
     assert found[0, : len(expected)].numpy().tolist() == expected
 
 
