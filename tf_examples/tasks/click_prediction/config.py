@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from tf_examples.tasks.shared.tables.config import TableRecipe
+from tf_examples.tasks.table_classification.config import TableClassificationRecipe
 
 
-class ClickPredictionRecipe(TableRecipe):
+class ClickPredictionRecipe(TableClassificationRecipe):
     """Classification on a table, with crosses for the wide part and embeddings for the deep part."""
 
     crosses: list[list[str]] | None = None

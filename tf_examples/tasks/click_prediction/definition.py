@@ -10,6 +10,7 @@ from tf_examples.tasks.click_prediction.config import ClickPredictionRecipe
 from tf_examples.tasks.click_prediction.features import WideDeepFeatures
 from tf_examples.tasks.click_prediction.task import ClickPrediction
 from tf_examples.tasks.definition import TaskData, TaskDefinition
+from tf_examples.tasks.shared.class_weights import class_weights
 from tf_examples.tasks.shared.tables.data import TableMetadata, count_classes, load_metadata
 from tf_examples.tasks.table_classification.data import load_data
 from tf_examples.tasks.table_classification.predict import TableClassifier
@@ -33,7 +34,8 @@ def model_arguments(recipe: ClickPredictionRecipe, metadata: TableMetadata) -> d
 
 def create_task(recipe: ClickPredictionRecipe, data: TaskData[TableMetadata], model: keras.Model) -> ClickPrediction:
     """Return the loss, the metrics and the model's two parts."""
-    return ClickPrediction(WideDeepFeatures(recipe, data.metadata.schema))
+    weights = class_weights(recipe.class_weight, data, count_classes)
+    return ClickPrediction(WideDeepFeatures(recipe, data.metadata.schema), weights)
 
 
 def create_predictor(recipe: ClickPredictionRecipe, metadata: TableMetadata, model: keras.Model) -> TableClassifier:

@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from tf_examples.tasks.definition import TaskData, TaskDefinition
+from tf_examples.tasks.shared.class_weights import class_weights
 from tf_examples.tasks.shared.tables.data import TableMetadata, count_classes, load_metadata
 from tf_examples.tasks.shared.tables.features import DenseFeatures
 from tf_examples.tasks.table_classification.config import TableClassificationRecipe
@@ -25,7 +26,8 @@ def create_task(
     recipe: TableClassificationRecipe, data: TaskData[TableMetadata], model: keras.Model
 ) -> TableClassification:
     """Return the loss and the metrics."""
-    return TableClassification(DenseFeatures(data.metadata.schema))
+    weights = class_weights(recipe.class_weight, data, count_classes)
+    return TableClassification(DenseFeatures(data.metadata.schema), weights)
 
 
 def create_predictor(recipe: TableClassificationRecipe, metadata: TableMetadata, model: keras.Model) -> TableClassifier:

@@ -29,13 +29,14 @@ class TableClassification(Task):
 
     lower_is_better: Mapping[str, bool] = {"auc": False, "map_at_12": False, "accuracy": False}
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: Features, class_weights: list[float] | None = None) -> None:
         self._features = features
+        self._class_weights = class_weights
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         """Return the cross-entropy, summed over the batch."""
         logits = class_logits(model, self._features(batch), training)
-        return _cross_entropy(logits, batch)
+        return _cross_entropy(logits, batch, self._class_weights if training else None)
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Count the correct rows, and with two classes record how the rows are ranked."""
@@ -65,6 +66,8 @@ class TableClassification(Task):
         return metrics
 
 
-def _cross_entropy(logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+def _cross_entropy(logits: tf.Tensor, batch: Batch, class_weights: list[float] | None = None) -> dict[str, tf.Tensor]:
     per_example = tf.nn.sparse_softmax_cross_entropy_with_logits(batch["y"], logits)
+    if class_weights:
+        per_example *= tf.gather(class_weights, batch["y"])
     return {"loss": weighted_sum(per_example, batch)}
