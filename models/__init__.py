@@ -27,6 +27,7 @@ from .fields import (
 )
 from .generative import CycleGAN
 from .language import T5, Albert, Bert, DistilBert, Electra, Roberta, Transformer
+from .lora import add_lora, merge_lora
 from .physics import GnnDense, ParticleTransformer
 from .recommendation import WideDeep
 from .registry import create_model, list_models
@@ -106,10 +107,12 @@ __all__ = [
     "ViTL16",
     "ViTL32",
     "WideDeep",
+    "add_lora",
     "create_model",
     "encoding_from_config",
     "list_checkpoints",
     "list_models",
     "load_report",
+    "merge_lora",
     "network_from_config",
 ]

@@ -1,4 +1,4 @@
-"""The one private Keras name that the models use. A test notices when a release of Keras changes it."""
+"""The private Keras names that the models use. Tests notice when a release of Keras changes one."""
 
 from __future__ import annotations
 
@@ -15,3 +15,24 @@ def load_weights_except(model: keras.Model, path: Path, skip: Sequence[keras.Lay
     The public `model.load_weights` takes `objects_to_skip` for the first of the two formats only.
     """
     saving_lib.load_weights_only(model, path, objects_to_skip=skip)
+
+
+def nested_layers(layer: keras.Layer) -> list[keras.Layer]:
+    """Return `layer` and every layer inside it, at any depth. A layer comes before those inside it."""
+    return list(layer._flatten_layers())
+
+
+def base_kernel(layer: keras.layers.Dense | keras.layers.EinsumDense) -> keras.Variable:
+    """Return the kernel's own variable. With LoRA, `layer.kernel` is a tensor that includes the adapter."""
+    return layer._kernel
+
+
+def remove_adapter(layer: keras.layers.Dense | keras.layers.EinsumDense) -> None:
+    """Undo `enable_lora`, for which Keras has no method."""
+    for name in ("lora_kernel_a", "lora_kernel_b"):
+        layer._untrack_variable(getattr(layer, name))
+        # The layer's own `del` runs the garbage collector each time, which takes seconds for a whole model.
+        super(keras.Layer, layer).__delattr__(name)
+    layer.lora_enabled = False
+    layer.lora_rank = None
+    layer.lora_alpha = None

@@ -193,3 +193,16 @@ def train_with_keras_objects(model_dir, **flags):
     )
     label = tf_examples.load(model_dir).predict(points(1)[0])[0]["index"]
     return {**result, "history": result.history, "label": label}
+
+
+def normalised(input_shape, num_classes):
+    layers = [keras.layers.Dense(8, use_bias=False), keras.layers.BatchNormalization(), keras.layers.ReLU()]
+    return keras.Sequential([keras.Input(input_shape), *layers, keras.layers.Dense(num_classes, name="logits")])
+
+
+def train_thawing(**flags):
+    """The backbone joins after step 2, at a quarter of the rate."""
+    settings = {"freeze": ["backbone"], "unfreeze": {"at": 2, "unit": "steps", "rate_factor": 0.25}}
+    settings |= {"optimizer.name": "adamw", "optimizer.weight_decay": 0.1, "optimizer.clip_norm": 0.1}
+    flags = {"learning_rate": 0.01, "sync_batch_norm": True, **flags, "set": settings | flags.get("set", {})}
+    return train_dense(normalised, **flags)

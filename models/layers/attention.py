@@ -118,10 +118,10 @@ class Attention(keras.Layer):
         self.size = size
         self.scale = size**-0.5 if scale_scores else 1.0
         # The output's projection draws its seed first, and comes last among the weights.
-        out = _dense(width, use_bias, deviation, self.dtype_policy)
-        self.query = _dense(heads * size, use_bias, deviation, self.dtype_policy)
-        self.key = _dense(heads * size, use_bias, deviation, self.dtype_policy)
-        self.value = _dense(heads * size, use_bias, deviation, self.dtype_policy)
+        out = _dense(width, use_bias, deviation, self.dtype_policy, "out")
+        self.query = _dense(heads * size, use_bias, deviation, self.dtype_policy, "query")
+        self.key = _dense(heads * size, use_bias, deviation, self.dtype_policy, "key")
+        self.value = _dense(heads * size, use_bias, deviation, self.dtype_policy, "value")
         self.out = out
         self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
 
@@ -232,8 +232,8 @@ class TransformerBlock(keras.Layer):
 
         self.attentions = [self._new_attention(width) for _ in range(attention_count)]
         self.norms = [norm_class(epsilon=self.epsilon, dtype=self.dtype_policy) for _ in range(attention_count + 1)]
-        self.expand = _dense(self.hidden, self.use_bias, self.deviation, self.dtype_policy)
-        self.contract = _dense(width, self.use_bias, self.deviation, self.dtype_policy)
+        self.expand = _dense(self.hidden, self.use_bias, self.deviation, self.dtype_policy, "expand")
+        self.contract = _dense(width, self.use_bias, self.deviation, self.dtype_policy, "contract")
         for layer in (*self.attentions, *self.norms, self.expand):
             layer.build(x_shape)
         self.contract.build((*x_shape[:-1], self.hidden))
@@ -315,8 +315,9 @@ class TransformerBlock(keras.Layer):
         return total if self.norm_first else norm(total)
 
 
-def _dense(units: int, use_bias: bool, deviation: float | None, policy: keras.DTypePolicy) -> layers.Dense:
-    return layers.Dense(units, use_bias=use_bias, kernel_initializer=normal(deviation), dtype=policy)
+def _dense(units: int, use_bias: bool, deviation: float | None, policy: keras.DTypePolicy, name: str) -> layers.Dense:
+    """LoRA finds a projection by its name."""
+    return layers.Dense(units, use_bias=use_bias, kernel_initializer=normal(deviation), dtype=policy, name=name)
 
 
 def _extend_cache(cache: KeysAndValues | None, new: KeysAndValues, write_at: Any) -> KeysAndValues:

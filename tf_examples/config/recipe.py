@@ -18,6 +18,7 @@ from pydantic import (
 )
 
 from tf_examples.config.section import Fraction, Section, Seed
+from tf_examples.config.transfer import LoraSection, UnfreezeSection
 from tf_examples.config.trees import Tree, merge, nest
 from tf_examples.optimizers.schedules import Constant, Schedule
 from tf_examples.optimizers.settings import AdamSettings, OptimizerSettings
@@ -200,6 +201,10 @@ class Recipe(PartSection):
     """Above 0, a moving average of the weights is kept with this decay, and is what is evaluated and saved."""
     freeze: list[str] = Field(default_factory=list)
     """The layers that do not train: `backbone`, or patterns for their names such as `stage1_*`."""
+    unfreeze: UnfreezeSection | None = None
+    """When the layers of `freeze` start to train after all, at a lower rate. Without it, they never do."""
+    lora: LoraSection | None = None
+    """Low-rank adapters that train in place of a transformer's weights."""
     parts: dict[str, PartSection] = Field(default_factory=dict)
     """The `optimizer` and `schedule` of each further part of the model, such as CycleGAN's `discriminators`."""
 

@@ -71,7 +71,6 @@ class Loop:
         self._progress = trainer.state.progress
         self._since_log = Means()
         self._saved_at = time.monotonic()
-        self._trainable_at_start = _trainable_ids(trainer)
         # The evaluation of the present weights, if there has been one.
         self._evaluation: Evaluation | None = None
 
@@ -131,8 +130,8 @@ class Loop:
 
     def _refuse_changed_trainability(self) -> None:
         """The step is traced once, so a layer that a callback freezes would go on training."""
-        if self._has_users_callbacks and _trainable_ids(self._trainer) != self._trainable_at_start:
-            raise UsageError("a callback changed which layers train; use `freeze`, and a second run with --weights")
+        if self._has_users_callbacks and self._trainer.trainability_changed():
+            raise UsageError("a callback changed which layers train; use the recipe's `freeze` and `unfreeze`")
 
     def _train_step(self) -> StepResult:
         self._notify(lambda callback: callback.on_step_begin(self._run))
@@ -290,10 +289,6 @@ class Loop:
                 watchdog.tell(f"step {self._saver.save_alone(self._trainer.update_lock)} is saved")
             except Failure as error:
                 watchdog.tell(str(error))
-
-
-def _trainable_ids(trainer: Trainer) -> set[int]:
-    return {id(variable) for variable in trainer.model.trainable_variables}
 
 
 def _losses_of(result: StepResult) -> dict[str, float]:

@@ -36,6 +36,7 @@ from tf_examples.errors import UsageError
 from tf_examples.files import launched_run_path, new_run_path
 from tf_examples.loggers.jsonl import JsonLinesLogger
 from tf_examples.loggers.settings import LoggerSettings
+from tf_examples.models.lora import merge_lora
 from tf_examples.registry import LOGGERS
 from tf_examples.train_result import TrainResult
 
@@ -83,6 +84,8 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
         result = _make_result(trainer, run, evaluation, loop.throughput.overall(), earlier if is_finished else None)
         for weight, average in trainer.state.averaged_weights():
             weight.assign(average)
+        if trainer.recipe.lora:
+            merge_lora(trainer.model)
         runtime.expect("saving the model", slow=True)
         runtime.from_chief(lambda: record.finish(saver, evaluation, result))
         return TrainResult(result, trainer.model, history.history, folder.path)

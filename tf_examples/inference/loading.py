@@ -25,10 +25,12 @@ from tf_examples.engine.setup.data import (
     weights_errors_as_usage_errors,
 )
 from tf_examples.engine.setup.division import StoredRun
+from tf_examples.engine.setup.freezing import add_adapters
 from tf_examples.engine.setup.model import Builder, BuiltModel, build_for_data, build_predictor
 from tf_examples.engine.step.state import assign_strictly, model_variables, weights_to_use
 from tf_examples.errors import UsageError
 from tf_examples.files import read_json
+from tf_examples.models.lora import merge_lora
 from tf_examples.models.weights import WeightsError, load_weights
 from tf_examples.tasks.definition import Context, Metadata
 from tf_examples.tasks.predictor import Predictor
@@ -60,7 +62,7 @@ def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, run
         user = dataclasses.replace(user, loss=stored_loss(read_json(folder.user_code)))
     data = load_data(recipe, user, context, run=_run_of_weights(recipe, context))
     built = build_for_data(data, _builder(recipe, user, folder), runtime, training=False)
-    step = _load_run_weights(built.model, folder, settings.checkpoint) if folder else 0
+    step = _load_run_weights(built.model, recipe, folder, settings.checkpoint) if folder else 0
     return ModelWithData(data, built, step)
 
 
@@ -73,7 +75,7 @@ def load_predictor(recipe: Recipe, user: UserObjects, settings: RunSettings, run
         metadata = definition.load_metadata(recipe, context)
     folder = _folder_with_weights(recipe, settings)
     predictor = build_predictor(recipe, definition, metadata, _builder(recipe, user, folder), runtime)
-    step = _load_run_weights(predictor.model, folder, settings.checkpoint) if folder else 0
+    step = _load_run_weights(predictor.model, recipe, folder, settings.checkpoint) if folder else 0
     return LoadedPredictor(predictor, metadata, step)
 
 
@@ -122,7 +124,7 @@ def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None) -> Bui
     return load_saved_model
 
 
-def _load_run_weights(model: keras.Model, folder: RunFolder, which: str | None) -> int:
+def _load_run_weights(model: keras.Model, recipe: Recipe, folder: RunFolder, which: str | None) -> int:
     """Load the run's final weights, or a checkpoint. Return the step that they are from."""
     is_finished = folder.result.exists()
     if which is None and folder.weights.exists() and (is_finished or not folder.checkpoints.steps()):
@@ -135,7 +137,11 @@ def _load_run_weights(model: keras.Model, folder: RunFolder, which: str | None) 
 
     path, checkpoint = _read_checkpoint(folder, which or "last")
     say(f"reading {path}")
+    if recipe.lora:
+        add_adapters(model, recipe.lora)  # a checkpoint holds them apart from the kernels
     assign_strictly(model_variables(model), weights_to_use(checkpoint.arrays), path)
+    if recipe.lora:
+        merge_lora(model)
     return checkpoint.step
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -83,6 +84,7 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
     train_size = len(trainer.data.train_split) or "endless"
     rows = {
         "model": f"{recipe.model.name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",
+        "trains": _describe_trained_weights(trainer),
         "data": f"{origin}: {train_size} to train on, {len(trainer.data.eval_split)} to evaluate",
         "skipped": describe_skipped(trainer.data.data.skipped),
         "device": runtime.device.name,
@@ -106,6 +108,19 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
         rows["steps"] += f" ({plan.total_steps / plan.order.steps_per_epoch:.3g} epochs)"
     rows |= more_rows
     say("\n".join(f"{name:<13}{text}" for name, text in rows.items() if text))
+
+
+def _describe_trained_weights(trainer: Trainer) -> str:
+    """Empty unless the recipe keeps some weights from training."""
+    if not (trainer.recipe.freeze or trainer.recipe.lora):
+        return ""
+    count = 0
+    for optimized in trainer.state.parts:
+        count += sum(math.prod(variable.shape) for variable in optimized.part.variables)
+    text = f"{count:,} parameters ({count / trainer.model.count_params():.2%})"
+    if trainer.unfreezing and not trainer.state.progress.unfrozen:
+        text += f"; the frozen layers join after step {trainer.unfreezing.step:,}"
+    return text
 
 
 def _resumed(earlier: EarlierRun | None, settings: RunSettings) -> StoredRun | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +17,7 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.engine.feed import evaluation_feed
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import LoadedData, weights_errors_as_usage_errors
+from tf_examples.engine.setup.freezing import add_adapters, freeze_for_whole_run
 from tf_examples.engine.setup.weights_report import announce_weights
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
@@ -32,9 +32,6 @@ from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.predictor import Predictor
 
 Builder = Callable[..., keras.Model]
-
-# `freeze: [backbone]` means every layer but those whose names start like this.
-_HEAD_PREFIXES = ("logits", "head_")
 
 
 @dataclass(frozen=True)
@@ -195,17 +192,6 @@ def _finish(model: keras.Model, recipe: Recipe, training: bool) -> None:
         load_weights(model, recipe.model.weights)
     if recipe.model.weights:
         announce_weights(model, recipe.model.weights, training)
-    _freeze(model, recipe.freeze)
-
-
-def _freeze(model: keras.Model, patterns: list[str]) -> None:
-    for pattern in patterns:
-        if pattern == "backbone":
-            layers = [layer for layer in model.layers if not layer.name.startswith(_HEAD_PREFIXES)]
-        else:
-            layers = [layer for layer in model.layers if fnmatch.fnmatchcase(layer.name, pattern)]
-        if not layers:
-            names = ["backbone", *(layer.name for layer in model.layers if layer.weights)]
-            raise UsageError(f"freeze: no layer is called {pattern}; {suggest(pattern, names)}")
-        for layer in layers:
-            layer.trainable = False
+    freeze_for_whole_run(model, recipe)
+    if recipe.lora and training:
+        add_adapters(model, recipe.lora)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
@@ -40,6 +40,7 @@ class Progress:
         non_finite_steps: Those of them that a smaller loss scale could not have saved.
         consecutive_non_finite_steps: The latest run of such steps.
         learning_rate: The rate that a callback has set in place of the schedule's, if any.
+        unfrozen: Whether the layers of `unfreeze` have begun to train. A longer schedule does not freeze them again.
     """
 
     step: int = 0
@@ -49,6 +50,7 @@ class Progress:
     non_finite_steps: int = 0
     consecutive_non_finite_steps: int = 0
     learning_rate: float | None = None
+    unfrozen: bool = False
 
     def count_applied_step(self, growth_steps: int | None) -> None:
         """Count a step that updated the weights. With `growth_steps`, the loss scale doubles after so many."""
@@ -77,12 +79,20 @@ class OptimizedPart:
 
     Attributes:
         rate_factors: What the rate is multiplied by, under the `id` of each variable that does not get all of it.
+        thaws: Whether these are the part's variables that are frozen at first. They have an optimizer of their own,
+            since Adam's correction of its moments must count their steps alone.
     """
 
     part: Part
     settings: PartSection
     optimizer: Optimizer
     rate_factors: Mapping[int, float]
+    thaws: bool = False
+
+    @property
+    def stored_name(self) -> str:
+        """What checkpoints call it."""
+        return f"{self.part.name}.unfrozen" if self.thaws else self.part.name
 
 
 class State:
@@ -94,6 +104,10 @@ class State:
         recipe: Says which optimizers those are.
         strategy: Creates the optimizers' variables on every replica.
         build_optimizer: Builds the Keras optimizer that the user passed, if any.
+        thawing: The `id` of each variable of `parts` that is frozen at first.
+
+    Attributes:
+        all_parts: Every part with its optimizer, in the order of `parts`. Those that thaw come last.
     """
 
     def __init__(
@@ -103,29 +117,35 @@ class State:
         recipe: Recipe,
         strategy: Strategy,
         build_optimizer: OptimizerBuilder | None = None,
+        thawing: Collection[int] = (),
     ) -> None:
         _check_parts(parts, recipe)
         self.model = model
         self.scales_loss = recipe.dtype == "fp16"
         self.progress = Progress(loss_scale=recipe.loss_scale.initial if self.scales_loss else 1.0)
-        self.parts: list[OptimizedPart] = []
+        self.all_parts: list[OptimizedPart] = []
         # From a position in `model.weights` to that weight's moving average.
         self._averages: dict[int, keras.Variable] = {}
 
         with strategy.scope(), tf.device(strategy.devices[0]):
-            for part in (part for part in parts if part.variables):
+            for part, thaws in _split_parts(parts, thawing):
                 settings = recipe if part.name == MAIN_PART else recipe.parts.get(part.name, recipe)
                 optimizer = _create_optimizer(settings, part, build_optimizer)
                 factors = rate_factors(model, settings.optimizer.layer_decay)
-                self.parts.append(OptimizedPart(part, settings, optimizer, factors))
+                self.all_parts.append(OptimizedPart(part, settings, optimizer, factors, thaws))
             if recipe.ema_decay:
                 self._averages = _copies_of_float_weights(model)
+
+    @property
+    def parts(self) -> list[OptimizedPart]:
+        """The parts that train now."""
+        return [optimized for optimized in self.all_parts if self.progress.unfrozen or not optimized.thaws]
 
     def variables(self) -> dict[str, keras.Variable]:
         """Return every variable, named by position, since Keras's own names depend on what else was built."""
         named = model_variables(self.model)
         named |= {f"{AVERAGE_PREFIX}{index}": average for index, average in self._averages.items()}
-        for optimized in self.parts:
+        for optimized in self.all_parts:
             # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
             seen: collections.Counter[str] = collections.Counter()
             for variable in optimized.optimizer.keras_optimizer.variables:
@@ -133,7 +153,7 @@ class State:
                 if kind.isdecimal():
                     kind = "variable"  # Keras numbers the unnamed variables of the whole process
                 if kind != "rate":  # the rate follows from the step
-                    named[f"optimizer/{optimized.part.name}/{kind}/{seen[kind]}"] = variable
+                    named[f"optimizer/{optimized.stored_name}/{kind}/{seen[kind]}"] = variable
                     seen[kind] += 1
         return named
 
@@ -185,6 +205,19 @@ def _check_parts(parts: list[Part], recipe: Recipe) -> None:
             raise UsageError(f"parts.{name}: the model has no such part; {suggest(name, names)}")
     if not any(part.variables for part in parts):
         raise UsageError("the model has no trainable weights")
+
+
+def _split_parts(parts: list[Part], thawing: Collection[int]) -> list[tuple[Part, bool]]:
+    """Each part's variables that train from the start, and then each part's that thaw. None is empty."""
+    pieces = []
+    for thaws in (False, True):
+        for part in parts:
+            variables = [variable for variable in part.variables if (id(variable) in thawing) == thaws]
+            if variables:
+                pieces.append((replace(part, variables=variables), thaws))
+        if not pieces:
+            raise UsageError("freeze leaves no weight to train")
+    return pieces
 
 
 def _create_optimizer(section: PartSection, part: Part, build_optimizer: OptimizerBuilder | None) -> Optimizer:

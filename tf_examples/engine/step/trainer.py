@@ -10,6 +10,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, cast
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -22,6 +23,7 @@ from tf_examples.engine.setup.model import BuiltModel, kernel_target, use_fast_p
 from tf_examples.engine.setup.plan import Plan
 from tf_examples.engine.step.graphs import MicroBatches, StepGraphs
 from tf_examples.engine.step.state import OptimizerBuilder, State
+from tf_examples.engine.step.unfreezing import Unfreezing
 from tf_examples.engine.step.update import Controls, Summary, Votes
 from tf_examples.engine.sync_batch_norm import synchronise
 from tf_examples.errors import UsageError
@@ -72,6 +74,7 @@ class Trainer:
         fast_paths: The names of the fast paths in use.
         update_lock: Held while variables are written. Outside it, the state can be saved at any moment.
         input_seconds: How long the latest step waited for its batches.
+        unfreezing: The layers that are frozen for the first part of the run, if there are any.
 
     Example:
         >>> with trainer:
@@ -101,25 +104,31 @@ class Trainer:
             self.runtime = dataclasses.replace(runtime, jit=False)  # XLA cannot compile collectives
         self.fast_paths = use_fast_paths(self.model, self.runtime)
         parts = self.task.parts(self.model)
-        self.state = runtime.together(lambda: State(self.model, parts, self.recipe, runtime.strategy, build_optimizer))
+        self.unfreezing = runtime.together(self._plan_unfreezing)
+        thawing = self.unfreezing.variable_ids if self.unfreezing else ()
+        self.state = runtime.together(
+            lambda: State(self.model, parts, self.recipe, runtime.strategy, build_optimizer, thawing)
+        )
+        if self.unfreezing:
+            self._refuse_own_schedules()
+            self.unfreezing.freeze()
+        self._trainable_ids = _trainable_ids(self.model)
         self.fast_paths += self._use_native_optimizers()
 
     def __enter__(self) -> Trainer:
         runtime = self.runtime
-        self._first_step = self.state.progress.step
-        runtime.expect(f"tracing step {self._first_step + 1}", slow=True)
+        runtime.expect(f"opening the input of step {self.state.progress.step + 1}", slow=True)
         feed = training_feed(
             self.data.train_split,
             self.pipeline,
             runtime.strategy,
             order=self.plan.order,
-            first_step=self._first_step,
+            first_step=self.state.progress.step,
             micro_batches=self.plan.accumulation_steps,
             seed=self.recipe.seed,
         )
-        self._graphs = StepGraphs(
-            self.state, self.task, runtime.strategy, feed.specs, self.plan.accumulation_steps, runtime.jit
-        )
+        self._batch_specs = feed.specs
+        self._trace_step()
         self._batches = cast(Generator[list[Batch], None, None], iter(feed))
         # Under XLA any step may meet a new shape, here or on another rank, and compile again.
         self._any_step_may_compile = runtime.jit and not feed.has_fixed_shapes
@@ -131,7 +140,9 @@ class Trainer:
     def train_step(self, votes: Votes = NO_VOTES) -> StepResult:
         """Read the next batch, and train on it."""
         step = self.state.progress.step
-        self.runtime.expect(f"step {step + 1}", slow=step == self._first_step or self._any_step_may_compile)
+        if self.unfreezing and step == self.unfreezing.step and not self.state.progress.unfrozen:
+            self._trace_step()
+        self.runtime.expect(f"step {step + 1}", slow=step == self._traced_step or self._any_step_may_compile)
         return self.train_on(self.next_batches(), self.examples_in(step), votes)
 
     def next_batches(self) -> MicroBatches:
@@ -190,11 +201,44 @@ class Trainer:
         rates = []
         for optimized in self.state.parts:
             own_rate = optimized.optimizer.own_rate()
-            rates.append(self.plan.learning_rate(optimized.settings, progress.step) if own_rate is None else own_rate)
+            rate = self.plan.learning_rate(optimized.settings, progress.step) if own_rate is None else own_rate
+            if optimized.thaws and self.recipe.unfreeze:
+                rate *= self.recipe.unfreeze.rate_factor
+            rates.append(rate)
         if progress.learning_rate is None:
             return rates
         factor = progress.learning_rate / rates[0] if rates[0] else 1.0
         return [progress.learning_rate, *(rate * factor for rate in rates[1:])]
+
+    def trainability_changed(self) -> bool:
+        """Return whether something else, such as a callback, has frozen or thawed a weight."""
+        return _trainable_ids(self.model) != self._trainable_ids
+
+    def _trace_step(self) -> None:
+        """A frozen layer is left out of the backward pass, so the step is traced again when layers thaw."""
+        runtime = self.runtime
+        progress = self.state.progress
+        if self.unfreezing and (progress.unfrozen or progress.step >= self.unfreezing.step):
+            self.unfreezing.thaw()
+            progress.unfrozen = True
+            self._trainable_ids = _trainable_ids(self.model)
+        self._traced_step = progress.step
+        runtime.expect(f"tracing step {progress.step + 1}", slow=True)
+        self._graphs = StepGraphs(
+            self.state, self.task, runtime.strategy, self._batch_specs, self.plan.accumulation_steps, runtime.jit
+        )
+
+    def _plan_unfreezing(self) -> Unfreezing | None:
+        if self.recipe.unfreeze and self.recipe.freeze:
+            return Unfreezing(self.model, self.recipe, self.plan.length)
+        if any(key.startswith("unfreeze.") for key in self.recipe.user_keys) and "freeze" not in self.recipe.user_keys:
+            raise UsageError("unfreeze is set, but nothing is frozen; add --set freeze=[backbone]")
+        return None
+
+    def _refuse_own_schedules(self) -> None:
+        if any(optimized.optimizer.own_rate() is not None for optimized in self.state.all_parts):
+            message = "unfreeze cannot lower the rate of an optimizer that has its own schedule; give it a plain rate"
+            raise everywhere(UsageError(message))
 
     def _dropout_seeds(self, micro_batch: int) -> tf.Tensor:
         replicas = np.asarray(self.runtime.strategy.local_replicas)
@@ -202,8 +246,14 @@ class Trainer:
         return tf.constant(seed_pairs(self.recipe.seed, _DROPOUT_SEED_STREAM, step, micro_batch, replicas))
 
     def _clip_factors(self, summary: Summary) -> list[float]:
+        # A part's thawed variables are clipped together with its others.
+        parts = self.state.parts
+        norms: dict[str, float] = {}
+        for optimized, norm in zip(parts, summary.gradient_norms, strict=True):
+            norms[optimized.part.name] = math.hypot(norms.get(optimized.part.name, 0.0), norm)
         factors = []
-        for optimized, norm in zip(self.state.parts, summary.gradient_norms, strict=True):
+        for optimized in parts:
+            norm = norms[optimized.part.name]
             limit = optimized.settings.optimizer.clip_norm
             factors.append(limit / norm if limit and norm > limit else 1.0)
         return factors
@@ -229,7 +279,7 @@ class Trainer:
     def _use_native_optimizers(self) -> list[str]:
         if self.runtime.jit or self.model.count_params() < _FEWEST_WEIGHTS_FOR_NATIVE_OPS:
             return []
-        names = {optimized.optimizer.use_native_ops(self._load_native_ops) for optimized in self.state.parts}
+        names = {optimized.optimizer.use_native_ops(self._load_native_ops) for optimized in self.state.all_parts}
         return sorted(name for name in names if name)
 
     def _load_native_ops(self) -> Any:
@@ -237,3 +287,7 @@ class Trainer:
         ops = native.load("dense", kernel_target(self.runtime))
         build = repr((sorted(processor_features()), native.compiler())) if ops else None
         return ops if len(set(self.runtime.strategy.exchange(build))) == 1 else None
+
+
+def _trainable_ids(model: keras.Model) -> set[int]:
+    return {id(variable) for variable in model.trainable_variables}
