@@ -26,7 +26,7 @@ from .fields import (
     network_from_config,
 )
 from .generative import CycleGAN
-from .language import T5, Albert, Bert, DistilBert, Electra, Roberta, Transformer
+from .language import GPT2, T5, Albert, Bert, DistilBert, Electra, Roberta, Transformer
 from .lora import add_lora, merge_lora
 from .physics import GnnDense, ParticleTransformer
 from .recommendation import WideDeep
@@ -57,6 +57,7 @@ from .vision import (
 )
 
 __all__ = [
+    "GPT2",
     "SSD",
     "T5",
     "Albert",

@@ -89,6 +89,7 @@ for _name, _recipe in {
     "image_classification": "ImageClassificationRecipe",
     "image_fitting": "ImageFittingRecipe",
     "image_translation": "ImageTranslationRecipe",
+    "language_modeling": "LanguageModelingRecipe",
     "particle_flow": "ParticleFlowRecipe",
     "pretraining": "PretrainingRecipe",
     "question_answering": "QuestionAnsweringRecipe",

@@ -4,8 +4,9 @@ from .albert import Albert
 from .bert import Bert
 from .distilbert import DistilBert
 from .electra import Electra
+from .gpt2 import GPT2
 from .roberta import Roberta
 from .t5 import T5
 from .transformer import Transformer
 
-__all__ = ["T5", "Albert", "Bert", "DistilBert", "Electra", "Roberta", "Transformer"]
+__all__ = ["GPT2", "T5", "Albert", "Bert", "DistilBert", "Electra", "Roberta", "Transformer"]

@@ -48,6 +48,13 @@ SENTENCE_PAIR_CLASSIFIER = "head_order"
 REPLACED_TOKEN_DENSE = "head_replaced_dense"
 REPLACED_TOKEN_CLASSIFIER = "head_replaced"
 
+# The further layers of GPT-2, which takes TOKEN_IDS and MASK, and has EMBEDDINGS and blocks as an encoder has.
+LAYOUT = "layout"
+POSITIONS = "positions"
+LAST_NORM = "last_norm"
+# Only where the output layer is not tied to the embeddings.
+OUTPUT_TABLE = "logits"
+
 # The inputs of an encoder-decoder, each int32 [batch, length].
 SOURCE_IDS = "source_ids"
 SOURCE_MASK = "source_mask"

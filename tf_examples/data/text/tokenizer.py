@@ -17,6 +17,8 @@ from tf_examples.files import read_text, write_text
 TOKENIZER_FILE = "tokenizer.json"
 # Learning a vocabulary holds its words in memory, so it reads no more lines than this.
 MAX_TRAINING_LINES = 2_000_000
+# GPT-2's one special token, which ends a document.
+END_OF_TEXT = "<|endoftext|>"
 
 _WORDPIECE_FILE = "vocab.txt"
 _MAX_FILE_BYTES = 1 << 28
@@ -82,6 +84,10 @@ class Tokenizer(abc.ABC):
     def decode(self, ids: Sequence[int]) -> str:
         """Return the text of `ids`. Special tokens, and ids beyond the vocabulary, are left out."""
 
+    def decode_exactly(self, ids: Sequence[int]) -> str:
+        """Like `decode`, but any white space at the text's ends stays."""
+        return self.decode(ids)
+
     @abc.abstractmethod
     def save(self, folder: Path) -> None:
         """Write the tokenizer's file into `folder`."""
@@ -120,7 +126,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
     @functools.cached_property
     def end_id(self) -> int:
-        return self._special_id("[SEP]", "</s>")
+        return self._special_id("[SEP]", "</s>", END_OF_TEXT)
 
     @functools.cached_property
     def mask_id(self) -> int:
@@ -133,8 +139,11 @@ class HuggingFaceTokenizer(Tokenizer):
         return [Encoding(encoding.ids, encoding.offsets) for encoding in self._encode_batch(texts)]
 
     def decode(self, ids: Sequence[int]) -> str:
+        return self.decode_exactly(ids).strip()
+
+    def decode_exactly(self, ids: Sequence[int]) -> str:
         known_ids = [token_id for token_id in ids if token_id < self.size]
-        return str(self._backend.decode(known_ids)).strip()
+        return str(self._backend.decode(known_ids))
 
     def save(self, folder: Path) -> None:
         write_text(folder / TOKENIZER_FILE, self._json)
@@ -188,6 +197,26 @@ def train_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=size, special_tokens=list(_SPECIAL_TOKENS), limit_alphabet=size // 2, show_progress=False
     )
+    return _trained(backend, trainer, texts)
+
+
+def train_byte_tokenizer(texts: Iterable[str], size: int) -> Tokenizer:
+    """Learn a vocabulary of GPT-2's kind. It merges bytes, so it gives back any text exactly, with its line breaks.
+
+    The arguments are those of `train_tokenizer`. The end mark is 0.
+    """
+    tokenizers = import_extra("tokenizers", "text")
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = tokenizers.decoders.ByteLevel()
+    every_byte = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size, special_tokens=[END_OF_TEXT], initial_alphabet=every_byte, show_progress=False
+    )
+    return _trained(backend, trainer, texts)
+
+
+def _trained(backend: Any, trainer: Any, texts: Iterable[str]) -> Tokenizer:
     lines = [_valid_unicode(text) for text in itertools.islice(texts, MAX_TRAINING_LINES)]
     backend.train_from_iterator(lines, trainer)
     return HuggingFaceTokenizer(backend)

@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from tf_examples.data.lines import read_lines
 from tf_examples.data.splits import files_in
+from tf_examples.data.text.corpus_files import is_text_column_file, texts_in
 from tf_examples.data.text.rows import Row
 from tf_examples.errors import UsageError
 from tf_examples.models.language import names
@@ -20,7 +21,6 @@ from tf_examples.tasks.base import Batch
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
 from tf_examples.tasks.pretraining.data import CorpusMetadata, is_corpus_file
-from tf_examples.tasks.pretraining.readers.text_column import is_text_column_file, texts_in
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.encoder import (

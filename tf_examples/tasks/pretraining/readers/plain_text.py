@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tf_examples.data.lines import plain_suffix, read_lines
+from tf_examples.data.lines import read_lines
 from tf_examples.data.readers import Reader
+from tf_examples.data.text.corpus_files import HEADING, is_plain_text
 from tf_examples.data.text.rows import GROUP, Row, Skipped, in_blocks
 from tf_examples.data.text.tokenizer import EncoderInput, Tokenizer
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
@@ -20,8 +21,6 @@ _GROUP_SEQUENCES = 200
 _MAX_ARTICLE_SEQUENCES = 4000
 # Runs of format 1 gave a pair no more room than this for its special tokens, though RoBERTa's tokenizer has four.
 _FORMAT_1_SPECIAL_TOKENS = 3
-# WikiText's form: " = Title = ".
-_HEADING = re.compile(r"\s*= [^=].*[^=] =\s*")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?= [A-Z\"])")
 
 
@@ -53,7 +52,7 @@ class PlainText:
         for path in self.paths:
             group_size = _GROUP_SEQUENCES
             for sentence, token_ids in _tokenized_sentences(self.lines_of(path), tokenizer):
-                is_heading = _HEADING.fullmatch(sentence) is not None
+                is_heading = HEADING.fullmatch(sentence) is not None
                 if is_heading:
                     group_size = _MAX_ARTICLE_SEQUENCES
                 if is_heading or not token_ids:
@@ -131,13 +130,8 @@ def _tokenized_sentences(lines: Iterator[str], tokenizer: Tokenizer) -> Iterator
         yield from zip(block, tokenizer.encode([sentence.strip() for sentence in block]), strict=True)
 
 
-def _is_plain_text(path: Path) -> bool:
-    has_text_suffix = plain_suffix(path) in (".txt", ".tokens", ".raw")
-    return has_text_suffix and not path.name.lower().startswith(("readme", "license", "vocab"))
-
-
 def _read(paths: Sequence[Path]) -> PlainText:
     return PlainText(paths, _lines_of_file)
 
 
-READER = Reader(recognizes=_is_plain_text, read=_read)
+READER = Reader(recognizes=is_plain_text, read=_read)

@@ -181,12 +181,17 @@ class TextCache:
     settings: TextData
     folder: Path
 
-    def learned_tokenizer(self, paths: list[Path], read_texts: Callable[[list[Path]], Iterable[str]]) -> Tokenizer:
-        """Return a vocabulary that is learned from `read_texts(paths)`."""
+    def learned_tokenizer(
+        self,
+        paths: list[Path],
+        read_texts: Callable[[list[Path]], Iterable[str]],
+        train: Callable[[Iterable[str], int], Tokenizer] = train_tokenizer,
+    ) -> Tokenizer:
+        """Return a vocabulary that `train` learns from `read_texts(paths)`."""
 
         def learn(folder: Path) -> None:
             say(f"learning a vocabulary of up to {self.settings.vocab_size:,} pieces")
-            train_tokenizer(read_texts(paths), self.settings.vocab_size).save(folder)
+            train(read_texts(paths), self.settings.vocab_size).save(folder)
 
         folder = cached_folder(self.folder, f"vocabulary-2-{self._key(paths)}", learn)
         tokenizer = load_tokenizer(folder)
