@@ -54,12 +54,17 @@ def get_constructor(name: str) -> Constructor:
     return _CONSTRUCTORS[name]
 
 
-def create_model(name: str, *, weights: Weights = None, **options: Any) -> keras.Model:
+def create_model(
+    model: str | None = None, /, *, weights: Weights = None, name: str | None = None, **options: Any
+) -> keras.Model:
     """Build a model by its name.
 
     Args:
-        name: A preset such as `resnet50`, or a family such as `resnet`, which stands for its usual member.
+        model: A preset such as `resnet50`, or a family such as `resnet`. A family has the size of its `weights`, or
+            without any that of its usual member.
         weights: A Hugging Face name, a folder, a weights file or a run folder. None gives random weights.
+        name: The Keras name of the model, which tells two of a kind apart inside a larger model. Without `model`, it
+            is also the preset or the family.
         **options: Further arguments of that model's constructor, such as `num_classes`.
 
     Returns:
@@ -67,8 +72,15 @@ def create_model(name: str, *, weights: Weights = None, **options: Any) -> keras
 
     Example:
         >>> model = create_model("resnet50", num_classes=5, weights="microsoft/resnet-50")
+        >>> teacher = create_model("resnet", weights="timm/resnet18.a1_in1k", name="teacher")
     """
-    return get_constructor(name)(weights=weights, **options)
+    chosen = model or name
+    if chosen is None:
+        raise TypeError("create_model needs a family or a preset; list_models() gives their names")
+    built = get_constructor(chosen)(weights=weights, **options)
+    if model and name:
+        built.name = name
+    return built
 
 
 def with_weights(model: keras.Model, weights: Weights) -> keras.Model:

@@ -30,3 +30,7 @@ segnet:
   command: train --model=segnet --recipe=quick --data_dir={samples}/camvid
   at_least: {miou: 0.3}
   minutes: 10
+googlenet:
+  command: train --model=googlenet --recipe=quick --data_dir={samples}/cifar10
+  at_least: {accuracy: 0.65}
+  minutes: 10

@@ -42,6 +42,7 @@ class ConfigKeys:
         read_elsewhere: The keys that the family's own code, or its task, reads and honours.
         harmless: The keys that do not affect the mathematics, beside those that no family minds.
         heads: For each class that `architectures` may name, the task of its head. Any other class is refused.
+        file: The settings file, where it is another than `config.json`.
 
     Example:
         >>> keys = ConfigKeys(
@@ -61,6 +62,7 @@ class ConfigKeys:
     read_elsewhere: Collection[str] = ()
     harmless: Collection[str] = ()
     heads: Mapping[str, str]
+    file: str = "config.json"
 
     def read(self, weights: Source) -> dict[str, Any]:
         """Return the `config.json` of `weights` with the defaults, or nothing if there is no such file.
@@ -68,7 +70,7 @@ class ConfigKeys:
         Raises:
             WeightsError: If it is another family's, or has a key, a value or a head that is not supported.
         """
-        stored = read_settings(locate(weights))
+        stored = read_settings(locate(weights), self.file)
         if not stored:
             return {}
         model_type = stored.get("model_type") or self.model_type
@@ -77,7 +79,7 @@ class ConfigKeys:
         config = {**self.defaults, **{key: value for key, value in stored.items() if value is not None}}
         problems = self._unsupported_values(config) + self._unsupported_heads(config) + self._unknown_keys(config)
         if problems:
-            raise WeightsError(f"the config.json of {weights} {'; and it '.join(problems)}")
+            raise WeightsError(f"the {self.file} of {weights} {'; and it '.join(problems)}")
         return config
 
     def read_arguments(self, weights: Source) -> dict[str, Any]:

@@ -46,12 +46,14 @@ class KerasFile:
         model_name: The saved model's name. Empty where the file does not say.
         layers: The layers that have weights. Keras 2 keeps the model's order, and Keras 3 keeps it only within each
             class of layer.
+        is_ours: Whether one of our models wrote it, and not keras.applications.
     """
 
     path: Path
     is_keras_2: bool
     model_name: str
     layers: list[StoredLayer]
+    is_ours: bool = False
 
 
 def weight_shapes(layer: keras.Layer) -> Shapes:
@@ -74,8 +76,11 @@ def open_keras_file(path: Path) -> Iterator[KerasFile]:
             if "layer_names" in weights.attrs:
                 yield KerasFile(path, is_keras_2=True, model_name="", layers=_keras_2_layers(weights))
             else:
-                model_name = _stored_name(weights)
-                yield KerasFile(path, is_keras_2=False, model_name=model_name, layers=_keras_3_layers(weights))
+                layers = _keras_3_layers(weights)
+                is_ours = _has_our_layers(weights)
+                yield KerasFile(
+                    path, is_keras_2=False, model_name=_stored_name(weights), layers=layers, is_ours=is_ours
+                )
     except (OSError, KeyError, RecursionError, zipfile.BadZipFile) as error:
         raise WeightsError(f"{path} is damaged, or is not a Keras weights file: {one_line(error)}") from error
 
@@ -142,6 +147,12 @@ def _keras_3_layers(root: h5py.Group) -> list[StoredLayer]:
         if tensors:
             layers.append(StoredLayer(_stored_name(group) or key, tensors))
     return layers
+
+
+def _has_our_layers(root: h5py.Group) -> bool:
+    """Our image models start or end with layers of these names, and no model of keras.applications does."""
+    groups = _children(_member(root, "layers")).values() if "layers" in root else ()
+    return any(_stored_name(group) in ("normalize", "logits") for group in groups)
 
 
 def _stored_name(group: h5py.Group) -> str:

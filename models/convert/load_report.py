@@ -19,11 +19,13 @@ class LoadReport:
             them, so that it can build the model again without the checkpoint.
         new_layers: The names of the layers that the checkpoint had no weights for, such as a new head.
         left_over: The names of the checkpoint's tensors or layers that were not used, such as another task's head.
+        source: The checkpoint of an image classifier, for `checkpoint_info`.
     """
 
     arguments: Mapping[str, Any] = field(default_factory=dict)
     new_layers: tuple[str, ...] = ()
     left_over: tuple[str, ...] = ()
+    source: str | None = None
 
 
 # Kept beside the models, because Keras would track and save an attribute.

@@ -62,7 +62,7 @@ def checkpoint_decides(
             if weights is not None:
                 stored = read_arguments(weights)
                 given = {name: value for name, value in call.arguments.items() if value is not None}
-                _refuse_conflicts(weights, given, stored, adjustable)
+                refuse_conflicts(weights, given, stored, adjustable)
                 call.arguments.update({name: value for name, value in stored.items() if name in signature.parameters})
                 call.arguments.update(given)
             return constructor(*call.args, **call.kwargs)
@@ -72,16 +72,21 @@ def checkpoint_decides(
     return decorate
 
 
-def _refuse_conflicts(
+def refuse_conflicts(
     weights: Source, given: Mapping[str, Any], stored: Mapping[str, Any], adjustable: Collection[str]
 ) -> None:
+    """Raise `CheckpointConflictError` if a `given` argument that is not `adjustable` differs from the `stored` one."""
     asked = {}
     for name, value in given.items():
         if name in adjustable or stored.get(name) is None:
             continue
-        # A stored sequence is a list, since it comes from JSON or YAML.
-        comparable = list(value) if isinstance(value, tuple) else value
+        comparable = as_stored(value)
         if stored[name] not in (value, comparable):
             asked[name] = value
     if asked:
         raise CheckpointConflictError(weights, asked, {name: stored[name] for name in asked})
+
+
+def as_stored(value: Any) -> Any:
+    """Return an argument as JSON or YAML would store it, with lists in place of tuples."""
+    return [as_stored(item) for item in value] if isinstance(value, tuple | list) else value

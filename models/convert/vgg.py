@@ -22,7 +22,7 @@ def with_vgg16_weights(model: keras.Model, weights: Weights) -> keras.Model:
     path = locate(weights)
     if is_keras_file(path):
         with open_keras_file(path) as file:
-            if file.is_keras_2 or file.model_name == "vgg16":
+            if file.is_keras_2 or (file.model_name == "vgg16" and not file.is_ours):
                 _fill_encoder(model, file)
                 return model
     return load_with_new_heads(model, weights)

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import keras
 
 from ..registry import Weights
 from ..weights import load_weights, weights_file
-from .keras_files import KerasFile, Shapes, assign_in_order, is_keras_file, open_keras_file, weight_shapes
-from .load_report import LoadReport, report_new_layers, set_load_report
+from .keras_classifiers import HEAD as HEAD
+from .keras_classifiers import load_keras_classifier
+from .keras_files import is_keras_file, open_keras_file, weight_shapes
+from .load_report import report_new_layers
 from .locate import WeightsError, locate
+from .stems import fit_stem
 from .tensors import Tensors, is_hub_layout
 
 # A family's name mapping. It fills every layer but the head, and returns the checkpoint's name for the head.
 HubLoader = Callable[[keras.Model, Tensors], str]
 
-# The name of a classifier's last layer.
-HEAD = "logits"
-
 
 def load_classifier(
-    model: keras.Model,
-    weights: Weights,
-    from_hub: HubLoader | None = None,
-    arguments: Mapping[str, Any] | None = None,
+    model: keras.Model, weights: Weights, from_hub: HubLoader | None = None, application_is_bgr: bool = False
 ) -> keras.Model:
-    """Load `weights` into a classifier. Its head stays new if the number of classes differs.
+    """Load `weights` into a classifier, with or without its head.
+
+    The first convolution is fitted to the model's channels. The head stays new if it is for another number of classes,
+    and a dense layer if it is for another image size. Any other difference is refused.
 
     Args:
-        model: A classifier whose last layer is called `logits`.
+        model: A classifier. If it has a head, the last layer with weights is called `logits`.
         weights: The checkpoint, or None to load nothing.
         from_hub: The family's name mapping, if it can load the hub's safetensors.
-        arguments: The constructor's arguments that the checkpoint decided, for the `LoadReport`.
+        application_is_bgr: Whether the family's keras.applications file expects blue first.
 
     Returns:
         The model.
@@ -43,13 +42,20 @@ def load_classifier(
         return model
     path = locate(weights)
     if not is_hub_layout(path):
-        head_fits = _load_keras_file(model, weights_file(path))
+        load_keras_classifier(model, weights_file(path), application_is_bgr)
     elif from_hub is not None:
-        head_fits = _load_safetensors(model, path, from_hub)
+        _load_safetensors(model, path, from_hub)
     else:
         raise WeightsError(f"{model.name} loads its own runs and keras.applications files, not the hub's safetensors")
-    set_load_report(model, LoadReport(arguments or {}, new_layers=() if head_fits else (HEAD,)))
     return model
+
+
+def fill_stem(layer: keras.layers.Conv2D, tensors: Tensors, module: str) -> None:
+    """Fill a model's first convolution from the PyTorch module `module`, which may be for other channels."""
+    channels = layer.kernel.shape[2]
+    tensors.assign(layer.kernel, f"{module}.weight", lambda kernel: fit_stem(kernel.transpose(2, 3, 1, 0), channels))
+    if layer.use_bias:
+        tensors.assign(layer.bias, f"{module}.bias")
 
 
 def load_backbone(model: keras.Model, weights: Weights, classifier: Callable[..., keras.Model]) -> keras.Model:
@@ -110,54 +116,16 @@ def _are_own_weights(model: keras.Model, path: Path) -> bool:
         return file.model_name == model.name
 
 
-def _load_safetensors(model: keras.Model, path: Path, from_hub: HubLoader) -> bool:
-    """Returns whether the head was loaded too."""
+def _load_safetensors(model: keras.Model, path: Path, from_hub: HubLoader) -> None:
     tensors = Tensors.open(path)
     head_name = from_hub(model, tensors)
-    head = model.get_layer(HEAD)
-    features, classes = head.kernel.shape
-    head_fits = tensors.shape(f"{head_name}.weight") == (classes, features)
-    if head_fits:
-        tensors.fill(head, head_name)
-    tensors.finish(spare=rf"num_batches_tracked$|^{head_name}\.")
-    return head_fits
-
-
-def _load_keras_file(model: keras.Model, path: Path) -> bool:
-    """Returns whether the head was loaded too."""
-    head = model.get_layer(HEAD)
-    with open_keras_file(path) as file:
-        stored_heads = [layer for layer in file.layers if layer.name == HEAD]
-        if file.is_keras_2 or not stored_heads:
-            return _load_application(model, file)
-        head_fits = stored_heads[0].shapes == weight_shapes(head)
-    load_weights(model, path, skip=[] if head_fits else [head])
-    return head_fits
-
-
-def _load_application(model: keras.Model, file: KerasFile) -> bool:
-    """Load a keras.applications file, whose names are not ours. Returns whether the head was loaded too."""
-    # An input normalisation is the one layer with a scalar, and our models have their own.
-    stored = [layer for layer in file.layers if () not in layer.shapes]
-    layers = _layers_with_weights(model)
-    head_shapes = weight_shapes(model.get_layer(HEAD))
-    head_fits = any(layer.shapes == head_shapes for layer in stored)
-    if not head_fits:
-        stored = [layer for layer in stored if not _is_dense(layer.shapes)]
-        layers = layers[:-1]
-    # Within one kind of layer, every version of the format keeps the model's order.
-    layers.sort(key=lambda layer: _layer_kind(weight_shapes(layer)))
-    stored.sort(key=lambda layer: _layer_kind(layer.shapes))
-    assign_in_order(layers, stored, file.path)
-    return head_fits
-
-
-def _is_dense(shapes: Shapes) -> bool:
-    return len(shapes[0]) == 2
-
-
-def _layer_kind(shapes: Shapes) -> tuple[int, bool]:
-    """Tell batch norms, dense layers, convolutions and depthwise convolutions apart by their first weight."""
-    first = shapes[0]
-    is_depthwise = first[-1] == 1
-    return len(first), is_depthwise
+    new_layers = []
+    if any(layer.name == HEAD for layer in model.layers):
+        head = model.get_layer(HEAD)
+        features, classes = head.kernel.shape
+        if tensors.shape(f"{head_name}.weight") == (classes, features):
+            tensors.fill(head, head_name)
+        else:
+            new_layers.append(HEAD)
+    left_over = tensors.finish(spare=rf"num_batches_tracked$|^({head_name}|pooler)\.")
+    report_new_layers(model, new_layers, left_over)

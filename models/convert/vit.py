@@ -6,25 +6,54 @@ from typing import Any
 
 import keras
 
-from ..layers.attention import TransformerBlock
-from ..registry import Weights
-from .locate import locate
-from .tensors import Tensors, read_settings, run_arguments
+from ..layers.attention import ACTIVATIONS, TransformerBlock
+from .config_keys import NO_HEAD, ConfigKeys
+from .locate import Source, WeightsError, locate
+from .preprocessing import PROBLEM_TYPES
+from .tensors import Tensors, read_settings
+from .vision import fill_stem
 
-_DEFAULT_EPSILON = 1e-6
+KEYS = ConfigKeys(
+    model_type="vit",
+    arguments={
+        "patch": "patch_size",
+        "width": "hidden_size",
+        "depth": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "hidden": "intermediate_size",
+        "activation": "hidden_act",
+        "epsilon": "layer_norm_eps",
+    },
+    defaults={
+        "patch_size": 16,
+        "hidden_size": 768,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 12,
+        "intermediate_size": 3072,
+        "hidden_act": "gelu",
+        "layer_norm_eps": 1e-12,
+    },
+    supported={"hidden_act": tuple(ACTIVATIONS), "pooler_act": ("tanh",), "problem_type": PROBLEM_TYPES},
+    read_elsewhere=("image_size", "num_channels", "qkv_bias", "pooler_output_size"),
+    # Dropout is the recipe's to choose, and the stride belongs to the head of masked image modelling.
+    harmless=("hidden_dropout_prob", "attention_probs_dropout_prob", "encoder_stride"),
+    heads={"ViTForImageClassification": "classification", "ViTModel": NO_HEAD},
+)
 
 
-def vit_arguments(weights: Weights) -> dict[str, Any]:
-    """Return those of the constructor's `epsilon` and `representation` that a checkpoint or a run decides."""
-    if weights is None:
-        return {}
-    path = locate(weights)
-    config = read_settings(path)
-    if not config:
-        return {key: value for key, value in run_arguments(path).items() if key in ("epsilon", "representation")}
-    tensors = Tensors.open(path)
-    has_pooler = "pooler.dense.weight" in tensors or "vit.pooler.dense.weight" in tensors
-    return {"epsilon": config.get("layer_norm_eps", _DEFAULT_EPSILON), "representation": has_pooler}
+def vit_arguments(weights: Source) -> dict[str, Any]:
+    """Return the arguments of `ViT` that a checkpoint of transformers decides, or refuse one of its settings."""
+    config = KEYS.read(weights)
+    image_size = config.get("image_size", 0)
+    if not isinstance(config["patch_size"], int):
+        raise WeightsError(f"{weights} has patch_size={config['patch_size']}, where only one number is supported")
+    if isinstance(image_size, list) and len(set(image_size)) > 1:
+        raise WeightsError(f"{weights} has image_size={image_size}, where only a square is supported")
+    tensors = Tensors.open(locate(weights))
+    has_pooler = "pooler.dense.weight" in tensors
+    if has_pooler and config.get("pooler_output_size", config["hidden_size"]) != config["hidden_size"]:
+        raise WeightsError(f"{weights} has a pooler_output_size other than its hidden_size, which is not supported")
+    return {**KEYS.read_arguments(weights), "representation": has_pooler}
 
 
 def fill_vit(model: keras.Model, tensors: Tensors) -> str:
@@ -32,19 +61,25 @@ def fill_vit(model: keras.Model, tensors: Tensors) -> str:
     # A checkpoint has this prefix if it has a head.
     prefix = "vit." if "vit.embeddings.cls_token" in tensors else ""
 
-    tensors.fill(model.get_layer("patches"), f"{prefix}embeddings.patch_embeddings.projection")
+    fill_stem(model.get_layer("patches"), tensors, f"{prefix}embeddings.patch_embeddings.projection")
     embeddings = model.get_layer("positions")
     tensors.assign(embeddings.token, f"{prefix}embeddings.cls_token")
     tensors.assign(embeddings.positions, f"{prefix}embeddings.position_embeddings", embeddings.resize_positions)
 
+    has_qkv_bias = read_settings(tensors.origin).get("qkv_bias", True)
     blocks = [layer for layer in model.layers if isinstance(layer, TransformerBlock)]
     for number, block in enumerate(blocks):
         for name, layer in _block_layers(block).items():
-            tensors.fill(layer, f"{prefix}encoder.layer.{number}.{name}")
+            module = f"{prefix}encoder.layer.{number}.{name}"
+            if name.startswith("attention.attention") and not has_qkv_bias:
+                # Our biases stay at zero.
+                tensors.assign(layer.kernel, f"{module}.weight", lambda kernel: kernel.T)
+            else:
+                tensors.fill(layer, module)
 
     tensors.fill(model.get_layer("last_norm"), f"{prefix}layernorm")
-    if f"{prefix}pooler.dense.weight" in tensors:
-        tensors.fill(model.get_layer("representation"), f"{prefix}pooler.dense")
+    if any(layer.name == "representation" for layer in model.layers):
+        tensors.fill(model.get_layer("representation"), "pooler.dense")
     return "classifier"
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,10 +27,21 @@ _JOINED_CHANNELS = 32
 
 
 def normalize(images: KerasTensor, mean: Sequence[float], std: Sequence[float]) -> KerasTensor:
-    """Standardise each channel, in float32 so that half precision does not round the pixels."""
+    """Standardise each channel, in float32 so that half precision does not round the pixels.
+
+    Statistics for another number of channels are fitted to the images', in the way that a pretrained stem is.
+    """
+    mean = _for_channels(mean, images.shape[-1])
+    std = _for_channels(std, images.shape[-1])
     scale = [1 / channel_std for channel_std in std]
     offset = [-channel_mean / channel_std for channel_mean, channel_std in zip(mean, std, strict=True)]
     return layers.Rescaling(scale, offset, dtype="float32", name="normalize")(images)
+
+
+def _for_channels(values: Sequence[float], channels: int) -> list[float]:
+    if channels < len(values):
+        return [statistics.fmean(values[first::channels]) for first in range(channels)]
+    return [values[channel % len(values)] for channel in range(channels)]
 
 
 @serializable

@@ -1,4 +1,4 @@
-"""Instance normalisation, for any number of spatial axes."""
+"""Instance normalisation, for any number of spatial axes, and local response normalisation."""
 
 from __future__ import annotations
 
@@ -37,3 +37,24 @@ class InstanceNorm(keras.Layer):
         variance = ops.mean(centred * centred, spatial_axes, keepdims=True)
         scale = ops.rsqrt(variance + self.epsilon) * self.gamma
         return ops.cast(centred * scale + self.beta, inputs.dtype)
+
+
+@serializable
+class LocalResponseNorm(keras.Layer):
+    """Damps each channel by the squares of the five channels around it, with Caffe's constants for GoogLeNet.
+
+    It takes and returns [batch, height, width, channels], and computes in float32.
+    """
+
+    _WINDOW = 5
+    _ALPHA = 1e-4
+    _BETA = 0.75
+
+    def call(self, inputs: Any) -> Any:
+        """Normalise `inputs`."""
+        x = ops.cast(inputs, "float32")
+        channels = x.shape[-1]
+        margin = self._WINDOW // 2
+        squares = ops.pad(x * x, [[0, 0], [0, 0], [0, 0], [margin, margin]])
+        mean_square = sum(squares[..., start : start + channels] for start in range(self._WINDOW)) / self._WINDOW
+        return ops.cast(x * ops.power(1 + self._ALPHA * mean_square, -self._BETA), inputs.dtype)

@@ -9,43 +9,70 @@ from keras import KerasTensor, layers
 
 from ..convert.vision import load_classifier
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, normalize
-from ..registry import Weights, register
+from ..registry import Weights
+from .classifier import FeatureMaps, Top
+from .presets import family, preset
 
 # A block's 1x1 convolution has this many times `growth` channels.
 _BOTTLENECK_FACTOR = 4
 
 
-def _build_densenet(
-    name: str,
-    num_classes: int,
-    weights: Weights,
-    input_shape: ImageShape,
-    depths: Sequence[int],
-    growth: int,
-    small_stem: bool,
-    dropout: float,
+@family("densenet")
+def DenseNet(
+    num_classes: int = 1000,
+    weights: Weights = None,
+    *,
+    input_shape: ImageShape = (None, None, 3),
+    depths: Sequence[int] = (6, 12, 24, 16),
+    growth: int = 32,
+    small_stem: bool = False,
+    dropout: float = 0.0,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+    include_top: bool = True,
+    pooling: str | None = None,
+    features_only: bool = False,
+    classifier_activation: str | None = None,
+    name: str = "densenet121",
 ) -> keras.Model:
+    """Build a DenseNet, by default DenseNet-121. The arguments that are not described here are those of `ResNet`.
+
+    Args:
+        weights: A keras.applications file, a run folder, or a Keras weights file.
+        depths: The number of blocks in each stage.
+        growth: The channels that each block adds.
+
+    Returns:
+        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
+
+    Example:
+        >>> model = DenseNet121(num_classes=5)
+    """
+    top = Top(include_top, pooling, features_only, classifier_activation)
     images = keras.Input(tuple(input_shape), name="images")
-    x = normalize(images, IMAGENET_MEAN, IMAGENET_STD)
-    x = _stem(x, 2 * growth, small_stem)
+    maps = _stem(normalize(images, mean, std), 2 * growth, small_stem)
+    stride = max(maps)
+    x = maps[stride]
     for stage, depth in enumerate(depths, 1):
         if stage > 1:
             x = _transition(x, f"transition{stage}")
+            stride *= 2
         for block in range(1, depth + 1):
             x = _dense_block(x, growth, f"stage{stage}_block{block}")
-    x = _bn_relu(x, "last")
-    logits = classifier_head(x, num_classes, dropout)
-    return load_classifier(keras.Model(images, logits, name=name), weights)
+        maps[stride] = x
+    maps[stride] = _bn_relu(x, "last")
+    outputs = top.outputs(maps, lambda features: classifier_head(features, num_classes, dropout))
+    return load_classifier(keras.Model(images, outputs, name=name), weights)
 
 
-def _stem(x: KerasTensor, filters: int, small: bool) -> KerasTensor:
+def _stem(x: KerasTensor, filters: int, small: bool) -> FeatureMaps:
     if small:
-        return _conv(x, filters, 3, "stem")
+        return {1: _conv(x, filters, 3, "stem")}
     x = layers.ZeroPadding2D(3, name="stem_pad")(x)
     x = _conv(x, filters, 7, "stem", stride=2, padding="valid")
-    x = _bn_relu(x, "stem")
-    x = layers.ZeroPadding2D(1, name="stem_pool_pad")(x)
-    return layers.MaxPooling2D(3, strides=2, name="stem_pool")(x)
+    halved = _bn_relu(x, "stem")
+    x = layers.ZeroPadding2D(1, name="stem_pool_pad")(halved)
+    return {2: halved, 4: layers.MaxPooling2D(3, strides=2, name="stem_pool")(x)}
 
 
 def _dense_block(x: KerasTensor, growth: int, name: str) -> KerasTensor:
@@ -81,62 +108,9 @@ def _conv(x: KerasTensor, filters: int, kernel: int, name: str, stride: int = 1,
     )(x)
 
 
-@register("densenet121", "densenet")
-def DenseNet121(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    depths: Sequence[int] = (6, 12, 24, 16),
-    growth: int = 32,
-    small_stem: bool = False,
-    dropout: float = 0.0,
-) -> keras.Model:
-    """Build DenseNet-121.
-
-    Args:
-        num_classes: The number of logits. If a checkpoint has another number, the head stays new.
-        weights: A keras.applications file, a run folder, or a Keras weights file.
-        input_shape: [height, width, 3]. A side that is None may be of any length.
-        depths: The number of blocks in each stage.
-        growth: The channels that each block adds.
-        small_stem: Whether the network starts with one 3x3 convolution, which keeps a small image's resolution.
-        dropout: The rate of dropout before the head.
-
-    Returns:
-        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
-
-    Example:
-        >>> model = DenseNet121(num_classes=5)
-    """
-    return _build_densenet("densenet121", num_classes, weights, input_shape, depths, growth, small_stem, dropout)
-
-
-@register("densenet161")
-def DenseNet161(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    depths: Sequence[int] = (6, 12, 36, 24),
-    growth: int = 48,
-    small_stem: bool = False,
-    dropout: float = 0.0,
-) -> keras.Model:
-    """Build DenseNet-161. The arguments and the result are those of `DenseNet121`."""
-    return _build_densenet("densenet161", num_classes, weights, input_shape, depths, growth, small_stem, dropout)
-
-
-@register("densenet169")
-def DenseNet169(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    depths: Sequence[int] = (6, 12, 32, 32),
-    growth: int = 32,
-    small_stem: bool = False,
-    dropout: float = 0.0,
-) -> keras.Model:
-    """Build DenseNet-169. The arguments and the result are those of `DenseNet121`."""
-    return _build_densenet("densenet169", num_classes, weights, input_shape, depths, growth, small_stem, dropout)
+# DenseNet-121. It takes the arguments of `DenseNet`.
+DenseNet121 = preset(DenseNet, "densenet121", "DenseNet121", {"depths": (6, 12, 24, 16), "growth": 32})
+# DenseNet-161. It takes the arguments of `DenseNet`.
+DenseNet161 = preset(DenseNet, "densenet161", "DenseNet161", {"depths": (6, 12, 36, 24), "growth": 48})
+# DenseNet-169. It takes the arguments of `DenseNet`.
+DenseNet169 = preset(DenseNet, "densenet169", "DenseNet169", {"depths": (6, 12, 32, 32), "growth": 32})

@@ -3,76 +3,90 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import keras
 from keras import KerasTensor, layers
 
-from ..convert.preprocessing import pixel_scale
 from ..convert.resnet import fill_resnet
 from ..convert.vision import load_classifier
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, classifier_head, conv_bn, normalize
-from ..registry import Weights, register
+from ..registry import Weights
+from .classifier import FeatureMaps, Top
+from .presets import family, preset
 
 # A bottleneck block's output has this many times its stage's width.
 _EXPANSION = 4
 
 
-@dataclass(frozen=True)
-class ResNetSize:
-    """What a preset fixes.
+@family("resnet")
+def ResNet(
+    num_classes: int = 1000,
+    weights: Weights = None,
+    *,
+    input_shape: ImageShape = (None, None, 3),
+    depths: Sequence[int] = (3, 4, 6, 3),
+    bottleneck: bool = True,
+    width: int = 64,
+    groups: int = 1,
+    small_stem: bool = False,
+    downsample_in_first_stage: bool = False,
+    downsample_in_bottleneck: bool = False,
+    dropout: float = 0.0,
+    zero_init_residual: bool = False,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+    include_top: bool = True,
+    pooling: str | None = None,
+    features_only: bool = False,
+    classifier_activation: str | None = None,
+    name: str = "resnet50",
+) -> keras.Model:
+    """Build a ResNet: by default ResNet-50, and with `weights` the one that they hold.
 
-    Attributes:
-        name: The model's name.
+    Args:
+        num_classes: The number of logits; by default the checkpoint's. If that has another number, the head stays new.
+        weights: A Hugging Face name or folder (of transformers or timm), a run folder, or a Keras weights file. It may
+            also be given first. It decides the size, and an argument or a preset that disagrees with it is refused.
+        input_shape: [height, width, channels]. A side that is None may be of any length. A pretrained stem is fitted
+            to the channels.
         depths: The number of blocks in each stage.
         bottleneck: Whether the blocks have three convolutions, and not two.
+        width: The channels of the stem and the first stage. Each further stage doubles them.
+        groups: The groups of a bottleneck block's 3x3 convolution. More than one makes a ResNeXt.
         small_stem: Whether the network starts with one 3x3 convolution, which keeps a small image's resolution.
+        downsample_in_first_stage: Whether the first stage halves the resolution, as the others do.
+        downsample_in_bottleneck: Whether a bottleneck's stride is on its first convolution, as in ResNet v1.
+        dropout: The rate of dropout before the head.
+        zero_init_residual: Whether each block starts as the identity, which helps at large batches.
+        mean: What is subtracted from each channel; by default the checkpoint's.
+        std: What each channel is then divided by; by default the checkpoint's.
+        include_top: Whether the model has its head. Without it, the model returns its last feature map.
+        pooling: `avg` or `max` pools that map to [batch, channels].
+        features_only: Whether the model has no head, and returns the last feature map of each resolution. They are in
+            a dictionary, under the keys `stride2`, `stride4` and so on.
+        classifier_activation: A Keras activation for the logits, such as `softmax`.
+        name: The model's Keras name.
+
+    Returns:
+        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
+
+    Example:
+        >>> model = ResNet50(num_classes=5, weights="microsoft/resnet-50")
+        >>> encoder = ResNet("timm/resnet18.a1_in1k", include_top=False, pooling="avg")
     """
-
-    name: str
-    depths: tuple[int, ...]
-    bottleneck: bool = False
-    small_stem: bool = False
-
-
-_RESNET18 = ResNetSize("resnet18", (2, 2, 2, 2))
-_RESNET34 = ResNetSize("resnet34", (3, 4, 6, 3))
-_RESNET50 = ResNetSize("resnet50", (3, 4, 6, 3), bottleneck=True)
-_RESNET101 = ResNetSize("resnet101", (3, 4, 23, 3), bottleneck=True)
-_RESNET152 = ResNetSize("resnet152", (3, 8, 36, 3), bottleneck=True)
-_RESNET8 = ResNetSize("resnet8", (1, 1, 1), small_stem=True)
-_RESNET20 = ResNetSize("resnet20", (3, 3, 3), small_stem=True)
-_RESNET32 = ResNetSize("resnet32", (5, 5, 5), small_stem=True)
-_RESNET56 = ResNetSize("resnet56", (9, 9, 9), small_stem=True)
-
-
-def build_resnet(
-    size: ResNetSize,
-    num_classes: int,
-    weights: Weights,
-    input_shape: ImageShape,
-    width: int,
-    dropout: float,
-    zero_init_residual: bool,
-    groups: int,
-    mean: Sequence[float],
-    std: Sequence[float],
-) -> keras.Model:
-    """Build the classifier of one `size`. The other arguments are those of `ResNet50`."""
-    scale = pixel_scale(weights, mean, std)
+    top = Top(include_top, pooling, features_only, classifier_activation)
     images = keras.Input(tuple(input_shape), name="images")
-    stages = resnet_stages(
-        normalize(images, scale["mean"], scale["std"]),
-        size.depths,
-        width=width,
-        bottleneck=size.bottleneck,
-        small_stem=size.small_stem,
-        zero_init_residual=zero_init_residual,
-        groups=groups,
-    )
-    logits = classifier_head(stages[-1], num_classes, dropout)
-    model = keras.Model(images, logits, name=size.name)
-    return load_classifier(model, weights, fill_resnet, arguments=scale)
+    maps = _stem(normalize(images, mean, std), width, small_stem)
+    stride = max(maps)
+    first_stride = 2 if downsample_in_first_stage else 1
+    strides = [first_stride] + [2] * (len(depths) - 1)
+    blocks = _Blocks(bottleneck, groups, zero_init_residual, downsample_in_bottleneck)
+    for stage_stride, x in zip(strides, blocks.stages(maps[stride], depths, strides, width), strict=True):
+        stride *= stage_stride
+        maps[stride] = x
+    outputs = top.outputs(maps, lambda features: classifier_head(features, num_classes, dropout))
+    return load_classifier(keras.Model(images, outputs, name=name), weights, fill_resnet)
 
 
 def resnet_stages(
@@ -86,7 +100,7 @@ def resnet_stages(
     groups: int = 1,
     last_stride: int = 2,
 ) -> list[KerasTensor]:
-    """Build the stem and the stages, for a classifier or a feature pyramid to stand on.
+    """Build the stem and the stages, for a detector to stand on.
 
     Args:
         x: Normalised images, [batch, height, width, 3].
@@ -101,29 +115,17 @@ def resnet_stages(
     Returns:
         The output of each stage.
     """
-    x = _stem(x, width, small_stem)
-    last_gamma = "zeros" if zero_init_residual else "ones"
-    outputs = []
-    for stage, depth in enumerate(depths, 1):
-        stride = _stage_stride(stage, len(depths), last_stride)
-        for block in range(1, depth + 1):
-            name = f"stage{stage}_block{block}"
-            if bottleneck:
-                x = _bottleneck_block(x, width, stride, groups, last_gamma, name)
-            else:
-                x = _basic_block(x, width, stride, last_gamma, name)
-            stride = 1
-        outputs.append(x)
-        width *= 2
-    return outputs
+    stem = _stem(x, width, small_stem)
+    strides = [_stage_stride(stage, len(depths), last_stride) for stage in range(1, len(depths) + 1)]
+    return _Blocks(bottleneck, groups, zero_init_residual).stages(stem[max(stem)], depths, strides, width)
 
 
-def _stem(x: KerasTensor, width: int, small: bool) -> KerasTensor:
+def _stem(x: KerasTensor, width: int, small: bool) -> FeatureMaps:
     if small:
-        return conv_bn(x, width, 3, name="stem")
-    x = conv_bn(x, width, 7, stride=2, name="stem")
-    x = layers.ZeroPadding2D(1, name="stem_pool_pad")(x)
-    return layers.MaxPooling2D(3, strides=2, name="stem_pool")(x)
+        return {1: conv_bn(x, width, 3, name="stem")}
+    halved = conv_bn(x, width, 7, stride=2, name="stem")
+    x = layers.ZeroPadding2D(1, name="stem_pool_pad")(halved)
+    return {2: halved, 4: layers.MaxPooling2D(3, strides=2, name="stem_pool")(x)}
 
 
 def _stage_stride(stage: int, stage_count: int, last_stride: int) -> int:
@@ -132,21 +134,42 @@ def _stage_stride(stage: int, stage_count: int, last_stride: int) -> int:
     return last_stride if stage == stage_count else 2
 
 
-def _basic_block(x: KerasTensor, width: int, stride: int, last_gamma: str, name: str) -> KerasTensor:
-    shortcut = _shortcut(x, width, stride, name)
-    x = conv_bn(x, width, 3, stride=stride, name=f"{name}_1")
-    x = conv_bn(x, width, 3, activation=None, gamma=last_gamma, name=f"{name}_2")
-    return _add_and_activate(shortcut, x, name)
+class _Blocks:
+    """Builds residual blocks of one kind. `ResNet` describes the arguments."""
 
+    def __init__(
+        self, bottleneck: bool, groups: int, zero_init_residual: bool, downsample_in_bottleneck: bool = False
+    ) -> None:
+        self._block = self._bottleneck_block if bottleneck else self._basic_block
+        self._groups = groups
+        self._last_gamma = "zeros" if zero_init_residual else "ones"
+        self._downsample_in_bottleneck = downsample_in_bottleneck
 
-def _bottleneck_block(x: KerasTensor, width: int, stride: int, groups: int, last_gamma: str, name: str) -> KerasTensor:
-    # Grouping saves weights, which ResNeXt spends on a bottleneck twice as wide.
-    inner_width = 2 * width if groups > 1 else width
-    shortcut = _shortcut(x, _EXPANSION * width, stride, name)
-    x = conv_bn(x, inner_width, 1, name=f"{name}_1")
-    x = conv_bn(x, inner_width, 3, stride=stride, groups=groups, name=f"{name}_2")
-    x = conv_bn(x, _EXPANSION * width, 1, activation=None, gamma=last_gamma, name=f"{name}_3")
-    return _add_and_activate(shortcut, x, name)
+    def stages(self, x: KerasTensor, depths: Sequence[int], strides: Sequence[int], width: int) -> list[KerasTensor]:
+        """Return the output of each stage. A stage's stride is on its first block."""
+        outputs = []
+        for stage, (depth, stride) in enumerate(zip(depths, strides, strict=True), 1):
+            for block in range(1, depth + 1):
+                x = self._block(x, width, stride if block == 1 else 1, f"stage{stage}_block{block}")
+            outputs.append(x)
+            width *= 2
+        return outputs
+
+    def _basic_block(self, x: KerasTensor, width: int, stride: int, name: str) -> KerasTensor:
+        shortcut = _shortcut(x, width, stride, name)
+        x = conv_bn(x, width, 3, stride=stride, name=f"{name}_1")
+        x = conv_bn(x, width, 3, activation=None, gamma=self._last_gamma, name=f"{name}_2")
+        return _add_and_activate(shortcut, x, name)
+
+    def _bottleneck_block(self, x: KerasTensor, width: int, stride: int, name: str) -> KerasTensor:
+        # Grouping saves weights, which ResNeXt spends on a bottleneck twice as wide.
+        inner_width = 2 * width if self._groups > 1 else width
+        first_stride, second_stride = (stride, 1) if self._downsample_in_bottleneck else (1, stride)
+        shortcut = _shortcut(x, _EXPANSION * width, stride, name)
+        x = conv_bn(x, inner_width, 1, stride=first_stride, name=f"{name}_1")
+        x = conv_bn(x, inner_width, 3, stride=second_stride, groups=self._groups, name=f"{name}_2")
+        x = conv_bn(x, _EXPANSION * width, 1, activation=None, gamma=self._last_gamma, name=f"{name}_3")
+        return _add_and_activate(shortcut, x, name)
 
 
 def _shortcut(x: KerasTensor, channels: int, stride: int, name: str) -> KerasTensor:
@@ -161,190 +184,29 @@ def _add_and_activate(shortcut: KerasTensor, residual: KerasTensor, name: str) -
     return layers.Activation("relu", name=f"{name}_out")(x)
 
 
-@register("resnet50", "resnet")
-def ResNet50(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 64,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-50, which is designed for 224 px.
-
-    Args:
-        num_classes: The number of logits. If a checkpoint has another number, the head stays new.
-        weights: A Hugging Face name or folder (of transformers or timm), a run folder, or a Keras weights file.
-        input_shape: [height, width, 3]. A side that is None may be of any length.
-        width: The channels of the stem and the first stage. Each further stage doubles them.
-        dropout: The rate of dropout before the head.
-        zero_init_residual: Whether each block starts as the identity, which helps at large batches.
-        groups: The groups of a bottleneck block's 3x3 convolution.
-        mean: What is subtracted from each channel, unless the checkpoint states its own.
-        std: What each channel is then divided by, unless the checkpoint states its own.
-
-    Returns:
-        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
-
-    Example:
-        >>> model = ResNet50(num_classes=5, weights="microsoft/resnet-50")
-    """
-    return build_resnet(
-        _RESNET50, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
+def _for_224_px(*depths: int, bottleneck: bool) -> dict[str, Any]:
+    return {"depths": depths, "bottleneck": bottleneck, "width": 64, "groups": 1, "small_stem": False}
 
 
-@register("resnet18")
-def ResNet18(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 64,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-18, which is designed for 224 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET18, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
+def _for_32_px(*depths: int) -> dict[str, Any]:
+    return {"depths": depths, "bottleneck": False, "width": 16, "groups": 1, "small_stem": True}
 
 
-@register("resnet34")
-def ResNet34(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 64,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-34, which is designed for 224 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET34, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet101")
-def ResNet101(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 64,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-101, which is designed for 224 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET101, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet152")
-def ResNet152(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 64,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-152, which is designed for 224 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET152, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet8")
-def ResNet8(
-    num_classes: int = 10,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 16,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-8, which is designed for 32 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET8, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet20")
-def ResNet20(
-    num_classes: int = 10,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 16,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-20, which is designed for 32 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET20, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet32")
-def ResNet32(
-    num_classes: int = 10,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 16,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-32, which is designed for 32 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET32, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
-
-
-@register("resnet56")
-def ResNet56(
-    num_classes: int = 10,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (None, None, 3),
-    width: int = 16,
-    dropout: float = 0.0,
-    zero_init_residual: bool = False,
-    groups: int = 1,
-    mean: Sequence[float] = IMAGENET_MEAN,
-    std: Sequence[float] = IMAGENET_STD,
-) -> keras.Model:
-    """Build ResNet-56, which is designed for 32 px. The arguments and the result are those of `ResNet50`."""
-    return build_resnet(
-        _RESNET56, num_classes, weights, input_shape, width, dropout, zero_init_residual, groups, mean, std
-    )
+# ResNet-18, for 224 px. It takes the arguments of `ResNet`.
+ResNet18 = preset(ResNet, "resnet18", "ResNet18", _for_224_px(2, 2, 2, 2, bottleneck=False))
+# ResNet-34, for 224 px. It takes the arguments of `ResNet`.
+ResNet34 = preset(ResNet, "resnet34", "ResNet34", _for_224_px(3, 4, 6, 3, bottleneck=False))
+# ResNet-50, for 224 px. It takes the arguments of `ResNet`.
+ResNet50 = preset(ResNet, "resnet50", "ResNet50", _for_224_px(3, 4, 6, 3, bottleneck=True))
+# ResNet-101, for 224 px. It takes the arguments of `ResNet`.
+ResNet101 = preset(ResNet, "resnet101", "ResNet101", _for_224_px(3, 4, 23, 3, bottleneck=True))
+# ResNet-152, for 224 px. It takes the arguments of `ResNet`.
+ResNet152 = preset(ResNet, "resnet152", "ResNet152", _for_224_px(3, 8, 36, 3, bottleneck=True))
+# ResNet-8, for 32 px. It takes the arguments of `ResNet`.
+ResNet8 = preset(ResNet, "resnet8", "ResNet8", _for_32_px(1, 1, 1), num_classes=10)
+# ResNet-20, for 32 px. It takes the arguments of `ResNet`.
+ResNet20 = preset(ResNet, "resnet20", "ResNet20", _for_32_px(3, 3, 3), num_classes=10)
+# ResNet-32, for 32 px. It takes the arguments of `ResNet`.
+ResNet32 = preset(ResNet, "resnet32", "ResNet32", _for_32_px(5, 5, 5), num_classes=10)
+# ResNet-56, for 32 px. It takes the arguments of `ResNet`.
+ResNet56 = preset(ResNet, "resnet56", "ResNet56", _for_32_px(9, 9, 9), num_classes=10)

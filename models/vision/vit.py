@@ -8,15 +8,16 @@ from typing import Any
 
 import keras
 import numpy as np
-from keras import layers, ops
+from keras import KerasTensor, layers, ops
 from PIL import Image
 
-from ..convert.preprocessing import pixel_scale
 from ..convert.vision import HEAD, load_classifier
-from ..convert.vit import fill_vit, vit_arguments
+from ..convert.vit import fill_vit
 from ..layers.attention import TransformerBlock, normal
 from ..layers.convolution import HALF_RANGE, ImageShape, normalize
-from ..registry import Weights, register, serializable
+from ..registry import Weights, serializable
+from .classifier import Top
+from .presets import family, preset
 
 _INITIAL_DEVIATION = 0.02
 
@@ -61,41 +62,68 @@ class ClassTokenAndPositions(keras.Layer):
         self.positions.assign(self.resize_positions(np.asarray(store["1"])))
 
 
-def _build_vit(
-    name: str,
+@family("vit")
+def ViT(
+    num_classes: int = 1000,
+    weights: Weights = None,
     *,
-    num_classes: int,
-    weights: Weights,
-    input_shape: ImageShape,
-    patch: int,
-    width: int,
-    depth: int,
-    heads: int,
-    hidden: int | None,
-    dropout: float,
-    representation: bool,
-    epsilon: float,
-    mean: Sequence[float],
-    std: Sequence[float],
+    input_shape: ImageShape = (224, 224, 3),
+    patch: int = 16,
+    width: int = 768,
+    depth: int = 12,
+    heads: int = 12,
+    hidden: int | None = None,
+    activation: str = "gelu",
+    dropout: float = 0.0,
+    representation: bool = False,
+    epsilon: float = 1e-6,
+    mean: Sequence[float] = HALF_RANGE,
+    std: Sequence[float] = HALF_RANGE,
+    include_top: bool = True,
+    pooling: str | None = None,
+    features_only: bool = False,
+    classifier_activation: str | None = None,
+    name: str = "vit_b16",
 ) -> keras.Model:
+    """Build a Vision Transformer, by default ViT-B/16. The other arguments are those of `ResNet`.
+
+    Args:
+        weights: A Hugging Face name or folder (of transformers), a run folder, or a Keras weights file. Its positions
+            are interpolated to `input_shape`.
+        input_shape: [height, width, channels]; by default the checkpoint's. Both sides must be multiples of `patch`.
+        patch: The side of a patch, in pixels.
+        width: The features of each token.
+        depth: The number of Transformer blocks.
+        heads: The number of attention heads.
+        hidden: The width of each block's feed-forward layer. None means four times `width`.
+        activation: That of the feed-forward layers, as transformers names it.
+        dropout: The rate of dropout on the embeddings and in the blocks.
+        representation: Whether the head starts with a dense layer with tanh, as in pre-training.
+        epsilon: That of the layer norms.
+        include_top: Whether the model has its head. Without it, the model returns the patches' tokens as a feature
+            map, [batch, height / patch, width / patch, features].
+        pooling: `avg` or `max` pools that map to [batch, features], and `token` gives the class token in its place.
+
+    Returns:
+        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
+
+    Example:
+        >>> model = ViTB16(weights="google/vit-base-patch16-224", input_shape=(384, 384, 3))
+    """
     if any(side is None or side % patch for side in input_shape[:2]):
         raise ValueError(f"the image's sides should be multiples of the patch size, {patch}")
-    scale = pixel_scale(weights, mean, std)
-    stored = vit_arguments(weights)
-    epsilon = stored.get("epsilon", epsilon)
-    representation = stored.get("representation", representation)
-
+    top = Top(include_top, pooling, features_only, classifier_activation)
     images = keras.Input(tuple(input_shape), name="images")
-    x = normalize(images, scale["mean"], scale["std"])
-    x = layers.Conv2D(width, patch, strides=patch, name="patches")(x)
+    patches = layers.Conv2D(width, patch, strides=patch, name="patches")(normalize(images, mean, std))
     # A seed gives the same run only if the dropout draws its own seed before the positions are initialised.
     embedding_dropout = layers.Dropout(dropout, name="dropout")
-    x = ClassTokenAndPositions(name="positions")(x)
+    x = ClassTokenAndPositions(name="positions")(patches)
     x = embedding_dropout(x)
     for number in range(1, depth + 1):
         x = TransformerBlock(
             heads,
             hidden or 4 * width,
+            activation=activation,
             dropout=dropout,
             hidden_dropout=dropout,
             norm_first=True,
@@ -104,179 +132,31 @@ def _build_vit(
             name=f"block{number}",
         )(x)
 
-    class_token = x[:, 0]
-    x = layers.LayerNormalization(epsilon=epsilon, name="last_norm")(class_token)
+    last_norm = layers.LayerNormalization(epsilon=epsilon, name="last_norm")
+    if top.has_head:
+        outputs = top.activate(_head(last_norm(x[:, 0]), num_classes, representation))
+    elif pooling == "token":
+        outputs = last_norm(x[:, 0])
+    else:
+        grid = layers.Reshape(patches.shape[1:], name="grid")(last_norm(x[:, 1:]))
+        outputs = top.features({patch: grid})
+    return load_classifier(keras.Model(images, outputs, name=name), weights, fill_vit)
+
+
+def _head(x: KerasTensor, num_classes: int, representation: bool) -> KerasTensor:
     if representation:
-        x = layers.Dense(width, activation="tanh", name="representation")(x)
-    logits = layers.Dense(num_classes, kernel_initializer=normal(_INITIAL_DEVIATION), dtype="float32", name=HEAD)(x)
-
-    model = keras.Model(images, logits, name=name)
-    adopted = {**scale, "epsilon": epsilon, "representation": representation}
-    return load_classifier(model, weights, fill_vit, arguments=adopted)
+        x = layers.Dense(x.shape[-1], activation="tanh", name="representation")(x)
+    return layers.Dense(num_classes, kernel_initializer=normal(_INITIAL_DEVIATION), dtype="float32", name=HEAD)(x)
 
 
-@register("vit_b16", "vit")
-def ViTB16(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (224, 224, 3),
-    patch: int = 16,
-    width: int = 768,
-    depth: int = 12,
-    heads: int = 12,
-    hidden: int | None = None,
-    dropout: float = 0.0,
-    representation: bool = False,
-    epsilon: float = 1e-6,
-    mean: Sequence[float] = HALF_RANGE,
-    std: Sequence[float] = HALF_RANGE,
-) -> keras.Model:
-    """Build ViT-Base with patches of 16 px.
+_BASE = {"width": 768, "depth": 12, "heads": 12}
+_LARGE = {"width": 1024, "depth": 24, "heads": 16}
 
-    Args:
-        num_classes: The number of logits. If a checkpoint has another number, the head stays new.
-        weights: A Hugging Face name or folder (of transformers), a run folder, or a Keras weights file. Its positions
-            are interpolated to `input_shape`, and it decides `representation`, `epsilon`, `mean` and `std`.
-        input_shape: [height, width, 3]. Both sides must be multiples of `patch`.
-        patch: The side of a patch, in pixels.
-        width: The features of each token.
-        depth: The number of Transformer blocks.
-        heads: The number of attention heads.
-        hidden: The width of each block's feed-forward layer. None means four times `width`.
-        dropout: The rate of dropout on the embeddings and in the blocks.
-        representation: Whether a dense layer with tanh comes before the head, as in pre-training.
-        epsilon: That of the layer norms.
-        mean: What is subtracted from each channel.
-        std: What each channel is then divided by.
-
-    Returns:
-        A model from RGB in 0..255, [batch, height, width, 3], to float32 logits, [batch, num_classes].
-
-    Example:
-        >>> model = ViTB16(weights="google/vit-base-patch16-224", input_shape=(384, 384, 3))
-    """
-    return _build_vit(
-        "vit_b16",
-        num_classes=num_classes,
-        weights=weights,
-        input_shape=input_shape,
-        patch=patch,
-        width=width,
-        depth=depth,
-        heads=heads,
-        hidden=hidden,
-        dropout=dropout,
-        representation=representation,
-        epsilon=epsilon,
-        mean=mean,
-        std=std,
-    )
-
-
-@register("vit_b32")
-def ViTB32(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (224, 224, 3),
-    patch: int = 32,
-    width: int = 768,
-    depth: int = 12,
-    heads: int = 12,
-    hidden: int | None = None,
-    dropout: float = 0.0,
-    representation: bool = False,
-    epsilon: float = 1e-6,
-    mean: Sequence[float] = HALF_RANGE,
-    std: Sequence[float] = HALF_RANGE,
-) -> keras.Model:
-    """Build ViT-Base with patches of 32 px. The arguments and the result are those of `ViTB16`."""
-    return _build_vit(
-        "vit_b32",
-        num_classes=num_classes,
-        weights=weights,
-        input_shape=input_shape,
-        patch=patch,
-        width=width,
-        depth=depth,
-        heads=heads,
-        hidden=hidden,
-        dropout=dropout,
-        representation=representation,
-        epsilon=epsilon,
-        mean=mean,
-        std=std,
-    )
-
-
-@register("vit_l16")
-def ViTL16(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (224, 224, 3),
-    patch: int = 16,
-    width: int = 1024,
-    depth: int = 24,
-    heads: int = 16,
-    hidden: int | None = None,
-    dropout: float = 0.0,
-    representation: bool = False,
-    epsilon: float = 1e-6,
-    mean: Sequence[float] = HALF_RANGE,
-    std: Sequence[float] = HALF_RANGE,
-) -> keras.Model:
-    """Build ViT-Large with patches of 16 px. The arguments and the result are those of `ViTB16`."""
-    return _build_vit(
-        "vit_l16",
-        num_classes=num_classes,
-        weights=weights,
-        input_shape=input_shape,
-        patch=patch,
-        width=width,
-        depth=depth,
-        heads=heads,
-        hidden=hidden,
-        dropout=dropout,
-        representation=representation,
-        epsilon=epsilon,
-        mean=mean,
-        std=std,
-    )
-
-
-@register("vit_l32")
-def ViTL32(
-    num_classes: int = 1000,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (224, 224, 3),
-    patch: int = 32,
-    width: int = 1024,
-    depth: int = 24,
-    heads: int = 16,
-    hidden: int | None = None,
-    dropout: float = 0.0,
-    representation: bool = False,
-    epsilon: float = 1e-6,
-    mean: Sequence[float] = HALF_RANGE,
-    std: Sequence[float] = HALF_RANGE,
-) -> keras.Model:
-    """Build ViT-Large with patches of 32 px. The arguments and the result are those of `ViTB16`."""
-    return _build_vit(
-        "vit_l32",
-        num_classes=num_classes,
-        weights=weights,
-        input_shape=input_shape,
-        patch=patch,
-        width=width,
-        depth=depth,
-        heads=heads,
-        hidden=hidden,
-        dropout=dropout,
-        representation=representation,
-        epsilon=epsilon,
-        mean=mean,
-        std=std,
-    )
+# ViT-Base with patches of 16 px. It takes the arguments of `ViT`.
+ViTB16 = preset(ViT, "vit_b16", "ViTB16", {"patch": 16, **_BASE})
+# ViT-Base with patches of 32 px. It takes the arguments of `ViT`.
+ViTB32 = preset(ViT, "vit_b32", "ViTB32", {"patch": 32, **_BASE})
+# ViT-Large with patches of 16 px. It takes the arguments of `ViT`.
+ViTL16 = preset(ViT, "vit_l16", "ViTL16", {"patch": 16, **_LARGE})
+# ViT-Large with patches of 32 px. It takes the arguments of `ViT`.
+ViTL32 = preset(ViT, "vit_l32", "ViTL32", {"patch": 32, **_LARGE})

@@ -114,6 +114,7 @@ def encoders():
 
 
 CLASSIFIERS = ("resnet", "resnext", "densenet", "mobilenet_v2", "vit", "cifar_cnn")
+LATER_CLASSIFIERS = ("googlenet", "efficientnet", "vgg16")
 AUGMENTATION = {
     "data.crop": "resized",
     "augment.rotation": 10,
@@ -147,6 +148,7 @@ SMALL_ATTENTION = {
 
 CASES = [
     *(family("vision", name, "classification", "pictures") for name in CLASSIFIERS),
+    *(Case(f"vision-{name}-classification", name, "classification", stored=False) for name in LATER_CLASSIFIERS),
     variant("vision", "resnet", "classification", "augmented", AUGMENTATION),
     variant("vision", "resnet", "classification", "rand_augment", {"augment.rand_augment": 2}),
     variant("vision", "resnet", "classification", "fine_tuned", FROZEN, "vision-resnet-classification"),

@@ -24,11 +24,17 @@ from tf_examples.models.weights import WeightsError
 @pytest.mark.parametrize(
     ("name", "options", "count"),
     [
-        # torchvision's figures, then NVIDIA's.
+        # torchvision's figures.
         ("resnext50", {}, 25_028_904),
         ("resnext101", {}, 44_177_704),
         ("densenet161", {}, 28_681_000),
+        ("vgg16", {}, 138_357_544),
+        ("efficientnet_b3", {}, 12_233_232),
         ("vit_b32", {}, 88_224_232),
+        # The sum over Table 1 of the paper, without and with the two auxiliary heads.
+        ("googlenet", {}, 6_998_552),
+        ("googlenet", {"auxiliary_weight": 0.3}, 13_378_280),
+        # NVIDIA's figure.
         ("unet_industrial", {"width": 64, "down": (128, 256, 512), "bottom": 1024, "narrowing": 1}, 36_950_273),
     ],
 )

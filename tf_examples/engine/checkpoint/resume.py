@@ -117,6 +117,10 @@ def check_resumable(earlier: EarlierRun, recipe: Recipe, data: DataRecord, path:
     allowed = []
     refused = []
     changes = differences(earlier.recipe, recipe.model_dump(mode="json"))
+    if recipe.model.weights:
+        # An earlier release recorded fewer of the arguments that a checkpoint decides.
+        known = {*flatten(earlier.recipe), *recipe.user_keys}
+        changes = {key: change for key, change in changes.items() if key in known or not key.startswith("model.")}
     # Another optimizer or schedule brings other fields with it, so its name comes first.
     for key in sorted(changes, key=lambda key: not key.endswith("name")):
         old, new = changes[key]

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
 from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.tasks.shared.class_weights import ClassWeight
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -108,6 +109,8 @@ class ImageClassificationRecipe(Recipe):
     """Random changes to the training images."""
     loss: ClassificationLoss = Field(default_factory=ClassificationLoss)
     """The settings of the loss."""
+    class_weight: ClassWeight = None
+    """How much each class counts in the training loss: `balanced`, or a weight for each class's name."""
     per_class_accuracy: bool = False
     """Whether the accuracy on each class is printed after the last evaluation."""
     top_k: PositiveInt = 5

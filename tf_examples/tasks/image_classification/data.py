@@ -21,8 +21,9 @@ from tf_examples.data.pixel_range import EACH_PICTURE_ALONE, PixelRule, decide_r
 from tf_examples.data.source import Columns, Source, Stream
 from tf_examples.data.splits import existing
 from tf_examples.errors import UsageError
+from tf_examples.models.convert import preprocessing as checkpoint
 from tf_examples.models.convert.locate import locate
-from tf_examples.models.convert.tensors import read_settings
+from tf_examples.models.convert.tensors import is_hub_layout
 from tf_examples.tasks.definition import Context, Metadata, TaskData
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 
@@ -138,7 +139,7 @@ def load_data(recipe: ImageClassificationRecipe, context: Context) -> Classifica
         metadata = ArrayMetadata(class_names, found.shape, input_shape_of(found.train or found.eval))
     else:
         image_size = _image_size(found.shape, recipe, context)
-        means, scales = _statistics(found, context)
+        means, scales = _statistics(found, recipe, context)
         metadata = ImageMetadata(
             class_names,
             image_size,
@@ -223,7 +224,9 @@ def _say_what_was_found(found: LabelledImages, metadata: ImageMetadata) -> None:
         say(f"in {kind} pictures of more than 8 bits, {black:g} is black and {white:g} is white")
 
 
-def _statistics(found: LabelledImages, context: Context) -> tuple[tuple[float, ...], tuple[float, ...]]:
+def _statistics(
+    found: LabelledImages, recipe: ImageClassificationRecipe, context: Context
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
     """The mean and the standard deviation of each number. Classes have none."""
     stored = context.stored_metadata
     split = found.train or found.eval
@@ -231,6 +234,8 @@ def _statistics(found: LabelledImages, context: Context) -> tuple[tuple[float, .
         return (), ()
     if "means" in stored:
         return tuple(stored["means"]), tuple(stored["scales"])
+    if _hub_checkpoint(recipe) and not context.training:
+        return (0.0,), (1.0,)  # its head gives the numbers themselves
     values = np.concatenate([rows["y"] for rows in read_through(split)]).astype(np.float64)
     deviations = values.std(axis=0)
     scales = np.where(deviations > 0, deviations, 1)
@@ -239,9 +244,12 @@ def _statistics(found: LabelledImages, context: Context) -> tuple[tuple[float, .
 
 
 def _label_kind(recipe: ImageClassificationRecipe, context: Context) -> LabelKind | Literal["auto"]:
-    """A stored run keeps its kind, whatever other data looks like."""
+    """A stored run keeps its kind, whatever other data looks like. So does a checkpoint's head, outside training."""
     if context.stored_metadata:
         return context.stored_metadata.get("label_kind", "single")
+    weights = _hub_checkpoint(recipe)
+    if weights and not context.training and recipe.data.label_kind == "auto":
+        return checkpoint.label_kind(weights) or "auto"
     return recipe.data.label_kind
 
 
@@ -312,14 +320,15 @@ def _class_names(found: list[str], recipe: ImageClassificationRecipe, context: C
     return stored or found + numbered(count)[len(found) :]
 
 
+def _hub_checkpoint(recipe: ImageClassificationRecipe) -> str | None:
+    """The weights, if they are of transformers or timm."""
+    weights = recipe.model.weights
+    return weights if weights and is_hub_layout(locate(weights)) else None
+
+
 def _checkpoint_classes(recipe: ImageClassificationRecipe) -> list[str]:
-    """A checkpoint of transformers names its classes, and one of timm only counts them."""
-    if not recipe.model.weights:
-        return []
-    config = read_settings(locate(recipe.model.weights))
-    names = config.get("id2label", {})
-    count = len(names) or config.get("num_classes", 0)
-    return [str(names.get(index, index)) for index in numbered(count)]
+    weights = _hub_checkpoint(recipe)
+    return checkpoint.class_names(weights) if weights else []
 
 
 def _image_size(data_shape: tuple[int, ...] | None, recipe: ImageClassificationRecipe, context: Context) -> int:

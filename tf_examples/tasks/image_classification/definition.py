@@ -6,6 +6,10 @@ from typing import Any
 
 import keras
 
+from tf_examples.config.families import family_named
+from tf_examples.errors import UsageError
+from tf_examples.models.convert.architecture import classifier_architecture
+from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.preprocessing import preprocessing
 from tf_examples.tasks.base import Task
 from tf_examples.tasks.definition import Context, TaskDefinition
@@ -24,10 +28,14 @@ from tf_examples.tasks.image_classification.summary import count_classes, draw_b
 from tf_examples.tasks.image_classification.task import ImageClassification
 from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.predictor import Predictor
+from tf_examples.tasks.shared.class_weights import class_weights
 
 
 def complete_recipe(recipe: ImageClassificationRecipe, context: Context) -> ImageClassificationRecipe:
-    """Crop and resize as the checkpoint was trained to, where the user has not said otherwise."""
+    """Take the checkpoint's preset, and crop and resize as it was trained to, where the user has not said otherwise."""
+    if not family_named(recipe.family).is_users_own:
+        _require_head(recipe)
+        recipe = _with_checkpoints_preset(recipe)
     stated = preprocessing(recipe.model.weights)
     # The model's constructor applies these two itself.
     left_out = {"mean", "std"}
@@ -35,6 +43,22 @@ def complete_recipe(recipe: ImageClassificationRecipe, context: Context) -> Imag
         # Weights are often tuned at another size than their own.
         left_out.add("image_size")
     return recipe.with_defaults({f"data.{key}": value for key, value in stated.items() if key not in left_out})
+
+
+def _require_head(recipe: ImageClassificationRecipe) -> None:
+    arguments = recipe.model.arguments
+    if arguments.get("features_only") or not arguments.get("include_top", True):
+        raise UsageError("a classifier needs its head; for embeddings, give --task=features to predict or export")
+
+
+def _with_checkpoints_preset(recipe: ImageClassificationRecipe) -> ImageClassificationRecipe:
+    if not recipe.model.weights:
+        return recipe
+    locate(recipe.model.weights, model=recipe.family)  # so that an error suggests this family's checkpoints
+    architecture = classifier_architecture(recipe.model.weights)
+    if architecture is None or architecture.family != recipe.family:
+        return recipe
+    return recipe.with_defaults({"model.name": architecture.preset})
 
 
 def model_arguments(recipe: ImageClassificationRecipe, metadata: ClassifierMetadata) -> dict[str, Any]:
@@ -54,11 +78,12 @@ def create_pipeline(recipe: ImageClassificationRecipe, data: ClassificationData,
 
 def create_task(recipe: ImageClassificationRecipe, data: ClassificationData, model: keras.Model) -> Task:
     """Return the losses and metrics for one class an image, for several, or for numbers."""
+    weights = class_weights(recipe.class_weight, data, count_classes)
     if data.label_kind == "multiple":
-        return MultiLabelClassification(recipe, data, model)
+        return MultiLabelClassification(recipe, data, model, weights)
     if data.label_kind == "number":
         return ImageRegression(recipe, data, model)
-    return ImageClassification(recipe, data, model)
+    return ImageClassification(recipe, data, model, weights)
 
 
 def create_predictor(recipe: ImageClassificationRecipe, metadata: ClassifierMetadata, model: keras.Model) -> Predictor:

@@ -16,7 +16,7 @@ from tf_examples.errors import UsageError
 from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ClassificationData, ImageMetadata
-from tf_examples.tasks.image_classification.task import ends_in_softmax
+from tf_examples.tasks.image_classification.task import ends_in_softmax, loss_of_heads, main_head
 from tf_examples.tasks.shared.keras_losses import per_example_loss
 
 _TINY = 1e-7
@@ -44,13 +44,15 @@ class _VectorTask(Task, abc.ABC):
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         """Return the loss, summed over the batch."""
-        return {"loss": self._loss_sum(model, self._call(model, batch, training), batch, training)}
+        outputs = self._call(model, batch, training)
+        return {"loss": loss_of_heads(model, outputs, lambda head: self._loss_sum(model, head, batch, training))}
 
     def _call(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
         outputs = tf.cast(model(batch["x"], training=training), tf.float32)
         count = len(self._metadata.class_names)
-        if outputs.shape[1:] != [count]:
-            raise UsageError(f"the model gives {outputs.shape[1:]} values an example, and the labels have {count}")
+        shape = main_head(model, outputs).shape
+        if shape[1:] != [count]:
+            raise UsageError(f"the model gives {shape[1:]} values an example, and the labels have {count}")
         return outputs
 
     def _loss_sum(self, model: keras.Model, outputs: tf.Tensor, batch: Batch, training: bool) -> tf.Tensor:
@@ -69,13 +71,31 @@ class MultiLabelClassification(_VectorTask):
 
     lower_is_better: Mapping[str, bool] = dict.fromkeys(("f1", "macro_f1", "auc", "accuracy"), False)
 
+    def __init__(
+        self,
+        recipe: ImageClassificationRecipe,
+        data: ClassificationData,
+        model: keras.Model,
+        class_weights: list[float] | None = None,
+    ) -> None:
+        super().__init__(recipe, data, model)
+        if class_weights and data.loss:
+            raise UsageError("with several labels an image, class_weight needs the usual loss; leave one of them out")
+        self._class_weights = class_weights
+
     def _example_losses(self, model: keras.Model, outputs: tf.Tensor, targets: tf.Tensor, training: bool) -> tf.Tensor:
         if self._own_loss:
             return self._own_loss(targets, outputs)
         smoothing = self._recipe.loss.label_smoothing if training else 0.0
         smoothed = targets * (1 - smoothing) + smoothing / targets.shape[1]
+        logits = label_logits(model, outputs)
+        if training and self._class_weights:
+            # A class's weight counts for the images that have it.
+            losses = tf.nn.weighted_cross_entropy_with_logits(smoothed, logits, tf.constant(self._class_weights))
+        else:
+            losses = tf.nn.sigmoid_cross_entropy_with_logits(smoothed, logits)
         # A sum, so that the gradient of a class does not fade as more classes are added.
-        return tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(smoothed, label_logits(model, outputs)), axis=1)
+        return tf.reduce_sum(losses, axis=1)
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Gather each example's logits and labels."""

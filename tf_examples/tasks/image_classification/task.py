@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import keras
@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_examples.data.in_memory import model_inputs
 from tf_examples.errors import UsageError
+from tf_examples.models.layers.auxiliary import AuxiliaryClassifier, split_heads
 from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ClassificationData
@@ -26,7 +27,14 @@ class ImageClassification(Task):
 
     lower_is_better: Mapping[str, bool] = {"accuracy": False, "top5_accuracy": False}
 
-    def __init__(self, recipe: ImageClassificationRecipe, data: ClassificationData, model: keras.Model) -> None:
+    def __init__(
+        self,
+        recipe: ImageClassificationRecipe,
+        data: ClassificationData,
+        model: keras.Model,
+        class_weights: list[float] | None = None,
+    ) -> None:
+        self._class_weights = class_weights
         self._class_names = data.metadata.class_names
         self._label_smoothing = recipe.loss.label_smoothing
         self._prints_each_class = recipe.per_class_accuracy
@@ -40,7 +48,7 @@ class ImageClassification(Task):
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         """Return the loss, summed over the batch."""
         outputs = self._call(model, batch, training)
-        return {"loss": self._loss_sum(outputs, batch, training)}
+        return {"loss": loss_of_heads(model, outputs, lambda head: self._loss_sum(head, batch, training))}
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Count the right answers in one batch."""
@@ -66,19 +74,41 @@ class ImageClassification(Task):
     def _call(self, model: keras.Model, batch: Batch, training: bool) -> tf.Tensor:
         outputs = tf.cast(model(model_inputs(batch), training=training), tf.float32)
         num_classes = len(self._class_names)
-        if outputs.shape.rank != 2 or outputs.shape[1] < num_classes:
-            raise UsageError(f"the model gives {outputs.shape[1:]} values an example, for {num_classes} classes")
+        shape = main_head(model, outputs).shape
+        if shape.rank != 2 or shape[1] < num_classes:
+            raise UsageError(f"the model gives {shape[1:]} values an example, for {num_classes} classes")
         return outputs
 
     def _loss_sum(self, outputs: tf.Tensor, batch: Batch, training: bool) -> tf.Tensor:
+        losses = self._example_losses(outputs, batch, training)
+        if training and self._class_weights:
+            # A mixed image weighs what its two classes do, in their shares.
+            shares = _target_distribution(batch, len(self._class_weights), smoothing=0.0)
+            losses *= tf.reduce_sum(shares * self._class_weights, axis=1)
+        return weighted_sum(losses, batch)
+
+    def _example_losses(self, outputs: tf.Tensor, batch: Batch, training: bool) -> tf.Tensor:
         if self._own_loss:
             if self._own_loss_needs_softmax:
                 outputs = tf.nn.softmax(outputs)
-            return weighted_sum(self._own_loss(batch["y"], outputs), batch)
+            return self._own_loss(batch["y"], outputs)
         logits = as_logits(outputs, self._ends_in_softmax)
         smoothing = self._label_smoothing if training else 0.0
         targets = _target_distribution(batch, logits.shape[1], smoothing)
-        return weighted_sum(tf.nn.softmax_cross_entropy_with_logits(targets, logits), batch)
+        return tf.nn.softmax_cross_entropy_with_logits(targets, logits)
+
+
+def main_head(model: keras.Model, outputs: tf.Tensor) -> tf.Tensor:
+    """Return a model's outputs without those of its auxiliary heads."""
+    return split_heads(outputs)[0] if isinstance(model, AuxiliaryClassifier) else outputs
+
+
+def loss_of_heads(model: keras.Model, outputs: tf.Tensor, loss_of: Callable[[tf.Tensor], tf.Tensor]) -> tf.Tensor:
+    """Return the loss of a model's outputs, with the weighted loss of each auxiliary head that has some."""
+    if not isinstance(model, AuxiliaryClassifier):
+        return loss_of(outputs)
+    main, *auxiliary = split_heads(outputs)
+    return loss_of(main) + model.auxiliary_weight * sum(loss_of(head) for head in auxiliary)
 
 
 def _target_distribution(batch: Batch, num_outputs: int, smoothing: float) -> tf.Tensor:
