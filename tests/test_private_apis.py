@@ -110,6 +110,48 @@ def test_metric_is_minimized():
     assert private_apis.metric_is_minimized(keras.metrics.Mean()) is None
 
 
+def test_optimized_variables():
+    optimizer = keras.optimizers.SGD()
+    variables = after_one_step(optimizer)
+    assert list(map(id, private_apis.optimized_variables(optimizer))) == list(map(id, variables))
+
+
+def test_count_schedule_in_batches():
+    optimizer = keras.optimizers.SGD(keras.optimizers.schedules.PolynomialDecay(10.0, 10, end_learning_rate=0.0))
+    private_apis.count_schedule_in_batches(optimizer, 3)
+    first, _ = after_one_step(optimizer)
+    assert (float(first.value), float(optimizer.learning_rate)) == pytest.approx((-8, 5))
+
+
+def test_set_automatic_xla(monkeypatch):
+    def chooses_xla():
+        model = two_layers()
+        model.compile("sgd", "mse")
+        return model.jit_compile
+
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda: [tf.config.PhysicalDevice("/GPU:0", "GPU")])
+    private_apis.set_automatic_xla(allowed=False)
+    try:
+        assert not chooses_xla()
+    finally:
+        private_apis.set_automatic_xla(allowed=True)
+    assert chooses_xla()
+
+
+def test_set_synchronised_moments():
+    def normalised(synchronized):
+        layer = keras.layers.BatchNormalization(epsilon=0, synchronized=synchronized)
+        return layer(tf.constant([[1.0], [3.0]]), training=True).numpy().ravel()
+
+    private_apis.set_synchronised_moments(lambda inputs, axis, mask: (tf.zeros([1]), tf.ones([1])))
+    try:
+        assert normalised(synchronized=True) == pytest.approx([1, 3])
+        assert normalised(synchronized=False) == pytest.approx([-1, 1])
+    finally:
+        private_apis.set_synchronised_moments(None)
+    assert normalised(synchronized=True) == pytest.approx([-1, 1])
+
+
 def test_add_keras_2_convolution_class():
     private_apis.add_keras_2_convolution_class()
     from keras.src.layers.convolutional.base_conv import BaseConv, Conv

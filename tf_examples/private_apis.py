@@ -6,6 +6,7 @@ Each has a test in tests/test_private_apis.py, so a release that moves one fails
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import keras
@@ -73,8 +74,8 @@ def variable_index(optimizer: keras.optimizers.Optimizer, variable: keras.Variab
     return int(optimizer._get_variable_index(variable))
 
 
-def first_moments(optimizer: keras.optimizers.Adam) -> list[keras.Variable]:
-    """Return Adam's moving averages of the gradients, one for each variable."""
+def first_moments(optimizer: keras.optimizers.Adam | keras.optimizers.RMSprop) -> list[keras.Variable]:
+    """Return Adam's moving averages of the gradients, or RMSprop's momentum, one for each variable."""
     return list(optimizer._momentums)
 
 
@@ -96,6 +97,48 @@ def bind_to_current_strategy(optimizer: keras.optimizers.Optimizer) -> None:
 def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
     """Return whether Keras takes a lower value of `metric` to be better, or None if it does not say."""
     return {"down": True, "up": False}.get(getattr(metric, "_direction", ""))
+
+
+def optimized_variables(optimizer: keras.optimizers.Optimizer) -> list[keras.Variable]:
+    """Return the variables that `optimizer` was built for."""
+    return list(optimizer._trainable_variables)
+
+
+def count_schedule_in_batches(optimizer: keras.optimizers.Optimizer, batches_per_update: int) -> None:
+    """Show an optimizer's schedule the number of the last batch of each update, in place of the update's number."""
+    plain_rate = optimizer._get_current_learning_rate
+
+    def rate() -> tf.Tensor | keras.Variable:
+        schedule = optimizer._learning_rate
+        if not isinstance(schedule, keras.optimizers.schedules.LearningRateSchedule):
+            return plain_rate()
+        return schedule((optimizer._iterations + 1) * batches_per_update - 1)
+
+    optimizer._get_current_learning_rate = rate
+
+
+_PLAIN_AUTOMATIC_XLA = keras.Model._resolve_auto_jit_compile
+_PLAIN_MOMENTS = keras.layers.BatchNormalization._moments
+Moments = tuple[tf.Tensor, tf.Tensor]
+
+
+def set_automatic_xla(*, allowed: bool) -> None:
+    """Choose whether `compile(jit_compile="auto")` may turn XLA on, for every model."""
+    keras.Model._resolve_auto_jit_compile = _PLAIN_AUTOMATIC_XLA if allowed else lambda model: False
+
+
+def set_synchronised_moments(moments: Callable[[tf.Tensor, int, tf.Tensor | None], Moments] | None) -> None:
+    """Choose what gives every `BatchNormalization(synchronized=True)` its mean and variance.
+
+    `moments` is passed the inputs, the axis of the channels and the mask. None restores Keras's own.
+    """
+
+    def layer_moments(layer: keras.layers.BatchNormalization, inputs: tf.Tensor, mask: tf.Tensor | None) -> Moments:
+        if moments and layer.synchronized:
+            return moments(inputs, layer.axis, mask)
+        return _PLAIN_MOMENTS(layer, inputs, mask)
+
+    keras.layers.BatchNormalization._moments = layer_moments if moments else _PLAIN_MOMENTS
 
 
 def add_keras_2_convolution_class() -> None:

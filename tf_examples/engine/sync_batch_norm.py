@@ -6,11 +6,11 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
+from tf_examples.distributed.moments import pooled_moments
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_statistics
 from tf_examples.kernels.overrides import Replacement, plain_call, set_replacement
@@ -24,14 +24,6 @@ class _Replica(threading.local):
 
 
 _replica = _Replica()
-
-
-class _Statistics(NamedTuple):
-    """Of one replica: `count` is [1], and the others are [channels]. For all replicas, each has a leading axis."""
-
-    count: tf.Tensor
-    mean: tf.Tensor
-    squared_deviations: tf.Tensor
 
 
 def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bool:
@@ -85,36 +77,15 @@ def _synchronised_call(
     if not (training and layer.trainable):
         return plain_call(layer)(inputs, training=training, mask=mask)
     x = keras.ops.moveaxis(tf.cast(inputs, tf.float32), layer.axis, -1)
-    own = _own_statistics(x, mask)
-    mean, variance = _mean_and_variance(_gather(own, strategy))
+    mean, variance = pooled_moments(x, mask, _replica.present, functools.partial(_stack_rows, strategy))
     update_moving_statistics(layer, mean, variance)
     scale, offset = scale_and_offset(layer)
     outputs = (x - mean) * (scale * tf.math.rsqrt(variance + layer.epsilon)) + offset
     return tf.cast(keras.ops.moveaxis(outputs, -1, layer.axis), layer.compute_dtype)
 
 
-def _own_statistics(x: tf.Tensor, mask: tf.Tensor | None) -> _Statistics:
-    weight = tf.ones_like(x[..., :1]) if mask is None else tf.cast(mask, tf.float32)[..., None]
-    weight *= _replica.present
-    axes = list(range(x.shape.rank - 1))
-    count = tf.reduce_sum(weight)
-    mean = tf.math.divide_no_nan(tf.reduce_sum(x * weight, axes), count)
-    squared_deviations = tf.reduce_sum(tf.square(x - mean) * weight, axes)
-    return _Statistics(tf.reshape(count, [1]), mean, squared_deviations)
-
-
-def _gather(own: _Statistics, strategy: Strategy) -> _Statistics:
+def _stack_rows(strategy: Strategy, row: tf.Tensor) -> tf.Tensor:
     """Each replica fills its own row of a table of zeros, so that a single sum brings every row to every replica."""
     is_own_row = tf.one_hot(strategy.replica_id(), strategy.replicas)[:, None]
-    (table,) = strategy.all_sum([is_own_row * tf.concat(list(own), 0)])
-    widths = [field.shape[0] for field in own]
-    return _Statistics(*tf.split(table, widths, axis=1))
-
-
-def _mean_and_variance(replicas: _Statistics) -> tuple[tf.Tensor, tf.Tensor]:
-    """Combining deviations, and not raw squares, keeps the variance accurate under a large mean."""
-    count = tf.reduce_sum(replicas.count)
-    mean = tf.math.divide_no_nan(tf.reduce_sum(replicas.count * replicas.mean, 0), count)
-    between_replicas = replicas.count * tf.square(replicas.mean - mean)
-    variance = tf.math.divide_no_nan(tf.reduce_sum(replicas.squared_deviations + between_replicas, 0), count)
-    return mean, variance
+    (table,) = strategy.all_sum([is_own_row * row])
+    return table

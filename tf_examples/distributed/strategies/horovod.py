@@ -22,18 +22,7 @@ class Horovod(Strategy):
 
     def __init__(self, world: World, devices: Sequence[str]) -> None:
         super().__init__(world, devices)
-        for name, value in environment(world, on_cpu="CPU" in devices[0]).items():
-            os.environ.setdefault(name, value)
-        # Open MPI looks for its helper programs on PATH, and this environment may not be activated.
-        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
-
-        self._hvd = _import_horovod()
-        self._hvd.init()
-        if self._hvd.size() != world.size:
-            raise UsageError(
-                f"the launcher started {world.size} ranks and Horovod sees {self._hvd.size()}: it was built for "
-                "another MPI. Rebuild it with `tf-examples install horovod`, or use --strategy=multi_worker"
-            )
+        self._hvd = start_horovod(world, on_cpu="CPU" in devices[0])
 
     def all_sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         """Inside `run`: returns each tensor summed over all replicas."""
@@ -43,6 +32,23 @@ class Horovod(Strategy):
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
         """Inside `run`: joins every replica's tensor along the first axis."""
         return self._hvd.allgather(tensor)
+
+
+def start_horovod(world: World, *, on_cpu: bool) -> ModuleType:
+    """Joins this process to the other ranks, and returns the module `horovod.tensorflow`."""
+    for name, value in environment(world, on_cpu=on_cpu).items():
+        os.environ.setdefault(name, value)
+    # Open MPI looks for its helper programs on PATH, and this environment may not be activated.
+    os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+
+    hvd = import_horovod()
+    hvd.init()
+    if hvd.size() != world.size:
+        raise UsageError(
+            f"the launcher started {world.size} ranks and Horovod sees {hvd.size()}: it was built for "
+            "another MPI. Rebuild it with `tf-examples install horovod`, or use --strategy=multi_worker"
+        )
+    return hvd
 
 
 def environment(world: World, *, on_cpu: bool) -> dict[str, str]:
@@ -67,7 +73,8 @@ def environment(world: World, *, on_cpu: bool) -> dict[str, str]:
     return settings
 
 
-def _import_horovod() -> ModuleType:
+def import_horovod() -> ModuleType:
+    """Returns the module `horovod.tensorflow`, or says how to mend a build that does not load."""
     try:
         import horovod.tensorflow as hvd
     except Exception as error:  # A build for another TensorFlow fails with errors of many kinds.
