@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import keras
@@ -27,6 +28,17 @@ def weights_file(source: Source) -> Path:
     return path
 
 
+@contextlib.contextmanager
+def _without_optimizers(model: keras.Model) -> Iterator[None]:
+    """Keras would also give a compiled model's optimizer the stored rate and step count."""
+    optimizers = {name: value for name, value in vars(model).items() if isinstance(value, keras.optimizers.Optimizer)}
+    vars(model).update(dict.fromkeys(optimizers))
+    try:
+        yield
+    finally:
+        vars(model).update(optimizers)
+
+
 def load_weights(model: keras.Model, source: Source, skip: Sequence[keras.Layer] = ()) -> None:
     """Load stored weights into `model`.
 
@@ -45,6 +57,7 @@ def load_weights(model: keras.Model, source: Source, skip: Sequence[keras.Layer]
         if skip:
             load_weights_except(model, path, skip)
         else:
-            model.load_weights(path)
+            with _without_optimizers(model):
+                model.load_weights(path)
     except (ValueError, OSError, KeyError) as error:
         raise WeightsError(f"{path} does not load into {model.name}: {one_line(error)}") from error

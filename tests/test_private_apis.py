@@ -207,6 +207,33 @@ def test_is_saving_model():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the engine chooses oneDNN on x86 only")
+def test_compile_arguments():
+    model = two_layers()
+    model.compile("sgd", "mse", loss_weights=0.5, weighted_metrics=["mae"])
+    arguments = private_apis.compile_arguments(model)
+    assert [arguments[key] for key in ("loss", "loss_weights", "metrics", "weighted_metrics")] == [
+        "mse",
+        0.5,
+        None,
+        ["mae"],
+    ]
+
+
+def test_keras_mask():
+    tokens = tf.constant([[2, 0]])
+    assert private_apis.keras_mask(tokens) is None
+    embedded = keras.layers.Embedding(3, 1, mask_zero=True)(tokens)
+    assert private_apis.keras_mask(embedded).numpy().tolist() == [[True, False]]
+
+
+def test_was_batched():
+    examples = tf.data.Dataset.from_tensor_slices(np.zeros((8, 2)))
+    batches = examples.batch(4, drop_remainder=True)
+    assert private_apis.was_batched(batches.repeat().prefetch(1))
+    assert private_apis.was_batched(examples.padded_batch(4, drop_remainder=True))
+    assert not private_apis.was_batched(examples.shuffle(8)) and not private_apis.was_batched(batches.unbatch())
+
+
 def test_uses_onednn():
     assert private_apis.uses_onednn() == (os.environ["TF_ENABLE_ONEDNN_OPTS"] == "1")
 

@@ -13,6 +13,7 @@ from tqdm import tqdm
 _STDERR_DESCRIPTOR = 2
 
 _speaking = True
+_warnings_only = False
 
 
 def set_speaking(speaking: bool) -> None:
@@ -21,21 +22,38 @@ def set_speaking(speaking: bool) -> None:
     _speaking = speaking
 
 
+@contextlib.contextmanager
+def warnings_only(enabled: bool) -> Iterator[None]:
+    """If `enabled`, print no progress in this block."""
+    global _warnings_only
+    before = _warnings_only
+    _warnings_only = enabled
+    try:
+        yield
+    finally:
+        _warnings_only = before
+
+
 def say(message: str) -> None:
     """Print a line, above any progress bar."""
+    if not _warnings_only:
+        _write(message)
+
+
+def warn(message: str) -> None:
+    """Print a warning."""
+    _write(f"warning: {message}")
+
+
+def _write(message: str) -> None:
     if _speaking:
         tqdm.write(message, file=sys.stderr)
         sys.stderr.flush()
 
 
-def warn(message: str) -> None:
-    """Print a warning."""
-    say(f"warning: {message}")
-
-
 def shows_bars() -> bool:
     """Return whether progress bars are drawn, which they are only on a terminal."""
-    return _speaking and sys.stderr.isatty()
+    return _speaking and not _warnings_only and sys.stderr.isatty()
 
 
 def progress_bar(total: int | None, title: str, unit: str, initial: int = 0) -> tqdm:

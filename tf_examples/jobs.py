@@ -6,6 +6,8 @@ TensorFlow reads its settings when it is imported, so the engine is imported onl
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -57,10 +59,12 @@ def start_job(options: Options, user: UserObjects = _NO_OBJECTS, *, from_run: bo
         options = dataclasses.replace(options, strategy="single", jit="off")
     import_plugins(options)
     recipe = resolve(options, from_run=from_run)
+    if "task" in recipe.user_keys:  # a recipe file or a stored run names it
+        user = dataclasses.replace(user, infers_task=False)
     start = runtime.start_alone if alone else runtime.start
     started = start(options.runtime_settings(), recipe)
     with started.watched():
-        user = started.together(lambda: _with_named_code(options, user))
+        user = started.together(lambda: _with_data_made(_with_named_code(options, user)))
     return Job(recipe, user, options.run_settings(), started)
 
 
@@ -174,6 +178,15 @@ def _with_named_code(options: Options, user: UserObjects) -> UserObjects:
     if user.task is None and options.task and is_import_path(options.task):
         user = dataclasses.replace(user, task=import_users_callable(options.task, "--task"))
     return user
+
+
+def _with_data_made(user: UserObjects) -> UserObjects:
+    """Call the functions that make the data. They wait until now because TensorFlow must start with the ranks."""
+
+    def made(data: Any) -> Any:
+        return data() if inspect.isroutine(data) or isinstance(data, functools.partial) else data
+
+    return dataclasses.replace(user, data=made(user.data), eval_data=made(user.eval_data))
 
 
 def _export_format(text: str) -> str:

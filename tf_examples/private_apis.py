@@ -8,10 +8,12 @@ from __future__ import annotations
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
+from keras.src.backend.common.masking import get_keras_mask
 from keras.src.layers.convolutional import base_conv
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.record import could_possibly_record
@@ -139,6 +141,24 @@ def set_synchronised_moments(moments: Callable[[tf.Tensor, int, tf.Tensor | None
         return _PLAIN_MOMENTS(layer, inputs, mask)
 
     keras.layers.BatchNormalization._moments = layer_moments if moments else _PLAIN_MOMENTS
+
+
+def compile_arguments(model: keras.Model) -> dict[str, Any]:
+    """Return what a model's `compile` was given, such as `loss`, `loss_weights`, `metrics` and `weighted_metrics`."""
+    return dict(model._compile_config.config)
+
+
+def keras_mask(tensor: tf.Tensor) -> tf.Tensor | None:
+    """Return the mask that a layer or a loss has attached to its result, if any."""
+    return get_keras_mask(tensor)
+
+
+def was_batched(dataset: tf.data.Dataset) -> bool:
+    """Return whether a data set comes from `batch` or one of its relatives, with no `unbatch` since."""
+    kind = type(dataset).__name__
+    if "Unbatch" in kind or "FlatMap" in kind:
+        return False
+    return "Batch" in kind or any(was_batched(source) for source in dataset._inputs())
 
 
 def add_keras_2_convolution_class() -> None:

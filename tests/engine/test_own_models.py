@@ -87,9 +87,9 @@ def test_mistakes_are_named(change, words):
         train_dense(**change)
 
 
-def test_a_built_model_is_refused_with_the_reason():
-    with pytest.raises(UsageError, match="pass a function that builds the model"):
-        train_dense(dense((4,), 3))
+def test_a_built_model_is_refused_where_it_would_need_copies():
+    with pytest.raises(UsageError, match="pass a function that builds it"):
+        train_dense(dense((4,), 3), num_devices=2)
 
 
 def test_a_stored_recipe_cannot_import_code_by_itself():

@@ -35,7 +35,9 @@ CASES = {
     ),
     "resnet-bottleneck": (
         transformers.ResNetForImageClassification,
-        ResNetConfig(embedding_size=2, hidden_sizes=[8, 16], depths=[1, 1], downsample_in_bottleneck=True, num_labels=1),
+        ResNetConfig(
+            embedding_size=2, hidden_sizes=[8, 16], depths=[1, 1], downsample_in_bottleneck=True, num_labels=1
+        ),
         ConvNextImageProcessorPil(**UNCROPPED, image_mean=[0.2, 0.4, 0.6], image_std=[0.3, 0.2, 0.1]),
     ),
     "resnet-features": (

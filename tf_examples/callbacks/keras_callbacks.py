@@ -106,12 +106,17 @@ class KerasCallbacks(Callback):
         rate_is_variable = not has_own_schedule(run.optimizer)
         if rate_is_variable:
             run.optimizer.learning_rate = run.learning_rate
-            shown_rate = float(run.optimizer.learning_rate)
+            shown_rate = _shown_rate(run)
         yield
-        if rate_is_variable and float(run.optimizer.learning_rate) != shown_rate:
-            run.learning_rate = float(run.optimizer.learning_rate)
+        if rate_is_variable and _shown_rate(run) != shown_rate:
+            run.learning_rate = _shown_rate(run)
         if run.model.stop_training:
             run.stop_training = True
+
+
+def _shown_rate(run: Run) -> float:
+    """`float` alone does not take a mirrored variable."""
+    return float(keras.ops.convert_to_numpy(run.optimizer.learning_rate))
 
 
 @contextlib.contextmanager

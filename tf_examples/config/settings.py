@@ -54,7 +54,12 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class UserObjects:
-    """The Python objects that a user passed, which no recipe can hold. `tf_examples.train` describes each."""
+    """The Python objects that a user passed, which no recipe can hold. `tf_examples.train` describes each.
+
+    Attributes:
+        infers_task: Whether the task is chosen from the data, the loss and the model, because the user named none.
+        follows_compile: Whether a model's `compile` and `train_step` count. In runs of release 0.2 they did not.
+    """
 
     build_model: Callable[..., Any] | None = None
     task: Any = None
@@ -62,5 +67,7 @@ class UserObjects:
     eval_data: Any = None
     loss: Any = None
     callbacks: Sequence[Any] = ()
-    metrics: Sequence[Any] = ()
+    metrics: Any = ()
     optimizer: Any = None
+    infers_task: bool = False
+    follows_compile: bool = True

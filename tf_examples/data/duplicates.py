@@ -105,6 +105,8 @@ def _table_inputs(source: Columns, hashes: np.ndarray) -> list[np.ndarray]:
     inputs = [array for key, array in source.columns.items() if key not in ("y", "group")]
     if sum(array[:1].size for array in inputs) > _MAX_TABLE_COLUMNS:
         return []
+    if any(array.dtype == object and isinstance(array.flat[0], bytes) for array in inputs):
+        return []  # free text, whose possible values have no end
     _, first_rows = np.unique(hashes, return_index=True)
     rows = first_rows[:_SAMPLED_ROWS]
     columns: list[np.ndarray] = []

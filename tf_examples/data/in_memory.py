@@ -1,7 +1,6 @@
-"""Data that a Python caller passes: arrays, anything with `len` and indexing, or a `tf.data.Dataset`.
+"""Data that a Python caller passes: arrays, anything with `len` and indexing, or one of the streams of `streams.py`.
 
-An example is `(inputs, target)`, which becomes the keys `x` and `y`, or a dictionary with keys of the caller's own.
-Several inputs, as a tuple or a dictionary, become `x/0`, `x/1` or `x/name`.
+`nested.py` says which keys an example's parts get.
 """
 
 from __future__ import annotations
@@ -13,13 +12,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.source import ENGINE_KEYS, Arrays, Columns, Source, Splits, Stream, digest
+from tf_examples.data.nested import PARTS, as_array, is_array, keyed, keyed_example, keys_of, lists_as_tuples, unkeyed
+from tf_examples.data.source import ENGINE_KEYS, Arrays, Columns, Shape, Source, Splits, Stream, digest
+from tf_examples.data.streams import stream_of_dataset, stream_of_generator, stream_of_py_dataset
 from tf_examples.errors import UsageError
 
-# A `tf.data.Dataset` of unknown length is counted, and taken to be endless if it reaches this.
-MAX_COUNTED_EXAMPLES = 10_000_000
-_INPUT_PREFIX = "x/"
 _CHECKED_AT_ONCE = 1024
+_MOST_ARRAYS_SHOWN = 10
 
 
 @runtime_checkable
@@ -62,65 +61,80 @@ def _refuse_non_finite(rows: Arrays, indices: np.ndarray, name: str) -> None:
 
 
 def as_source(data: Any) -> Source | Stream:
-    """Wrap arrays, an indexable object or a `tf.data.Dataset`, so that the engine can read it."""
-    if isinstance(data, Source):
+    """Wrap any of the kinds of data that `tf_examples.train` takes, so that the engine can read it."""
+    if isinstance(data, Source | Stream):
         return data
     if isinstance(data, tf.data.Dataset):
-        return _stream(data)
-    if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) == 2):
+        return stream_of_dataset(data)
+    if isinstance(data, keras.utils.PyDataset):
+        return stream_of_py_dataset(data)
+    if isinstance(data, Iterator):
+        return stream_of_generator(data)
+    is_tuple_of_parts = isinstance(data, tuple) and len(data) <= len(PARTS)
+    if isinstance(data, Mapping | np.ndarray | tf.Tensor) or is_tuple_of_parts:
         return _columns(data)
     if isinstance(data, Indexable):
         return Indexed(data)
     raise UsageError(
         f"data is a {type(data).__name__}; give a path, a data set name, (inputs, targets) arrays, "
-        "something with len and indexing, or a tf.data.Dataset"
+        "something with len and indexing, a tf.data.Dataset, a PyDataset or a generator"
     )
 
 
 def input_keys(batch: Mapping[str, Any]) -> list[str]:
     """Return the keys of a batch that hold the model's inputs."""
-    return [key for key in batch if key == "x" or key.startswith(_INPUT_PREFIX)]
+    return keys_of(batch, "x")
 
 
 def model_inputs(batch: Mapping[str, Any]) -> Any:
     """Return a batch's inputs in the structure that the caller gave them: one value, a list or a dictionary."""
-    if "x" in batch:
-        return batch["x"]
-    named = {key.removeprefix(_INPUT_PREFIX): batch[key] for key in input_keys(batch)}
-    if all(name.isdecimal() for name in named):
-        return [named[name] for name in sorted(named, key=int)]
-    return named
+    if input_keys(batch):
+        return unkeyed(batch, "x")
+    # As in Keras, data that is one dictionary is all inputs.
+    return {key: value for key, value in batch.items() if key not in ENGINE_KEYS}
 
 
 def keyed_inputs(inputs: Any) -> dict[str, Any]:
     """Return the inputs of an example under their batch keys. This undoes `model_inputs`."""
-    if isinstance(inputs, tuple):
-        inputs = dict(enumerate(inputs))
-    if isinstance(inputs, Mapping):
-        return {f"{_INPUT_PREFIX}{name}": value for name, value in inputs.items()}
-    return {"x": inputs}
+    return keyed(inputs, "x")
+
+
+def example_shapes(source: Source | Stream | None) -> dict[str, Shape]:
+    """Return the shape of one example under each of its keys."""
+    if isinstance(source, Stream) and source and source.batches:
+        return dict(source.batches.shapes)
+    return {key: values.shape[1:] for key, values in first_rows(source).items()}
 
 
 def input_shape_of(source: Source | Stream | None) -> Any:
     """Return the shape of one example's inputs, in their own structure. The examples must have targets."""
-    rows = first_rows(source)
-    if "y" not in rows:
+    shapes = example_shapes(source)
+    if "y" not in shapes:
         raise UsageError("data should be (inputs, targets); a dictionary of other keys needs a Task of your own")
-    return keras.tree.map_structure(lambda array: np.shape(array)[1:], model_inputs(rows))
+    return model_inputs(shapes)
 
 
 def read_through(source: Source | Stream, size: int = 256) -> Iterator[Arrays]:
-    """Yield the examples in their stored order, `size` at a time."""
-    if isinstance(source, Stream):
+    """Yield the examples in their stored order, at most `size` at a time."""
+    if isinstance(source, Source):
+        for start in range(0, len(source), size):
+            yield source.fetch(np.arange(start, min(start + size, len(source))))
+    elif source.batches:
+        for rows in source.batches.read_once():
+            for start in range(0, count_rows(rows), size):
+                yield {key: values[start : start + size] for key, values in rows.items()}
+    else:
         yield from source.dataset.batch(size).as_numpy_iterator()
-        return
-    for start in range(0, len(source), size):
-        yield source.fetch(np.arange(start, min(start + size, len(source))))
 
 
-def first_rows(source: Source | Stream | None) -> Arrays:
-    """Return the first example, as a batch of one."""
-    rows = None if source is None else next(read_through(source, 1), None)
+def count_rows(rows: Arrays) -> int:
+    """Return the number of examples in a batch."""
+    return len(next(iter(rows.values())))
+
+
+def first_rows(source: Source | Stream | None, count: int = 1) -> Arrays:
+    """Return the first example, or up to `count` of them, as a batch."""
+    rows = None if source is None else next(read_through(source, count), None)
     if rows is None:
         raise UsageError("the data has no examples")
     return rows
@@ -145,64 +159,41 @@ class Indexed(Source):
         return len(self.items)
 
     def fetch(self, indices: np.ndarray) -> Arrays:
-        examples = [_keyed(self.items[int(index)]) for index in indices]
-        rows = {key: _numeric_array([example[key] for example in examples], key) for key in examples[0]}
+        examples = [keyed_example(_with_unlike_inputs_apart(self.items[int(index)])) for index in indices]
+        rows = {key: as_array([example[key] for example in examples], key) for key in examples[0]}
         if self.finite_as:
             _refuse_non_finite(rows, indices, self.finite_as)
         return rows
 
 
-def _keyed(example: Any) -> dict[str, Any]:
-    if isinstance(example, Mapping):
-        taken = sorted(example.keys() & ENGINE_KEYS)
-        if taken:
-            raise UsageError(f"data: the engine adds its own `{taken[0]}` to every batch; give yours another name")
-        return dict(example)
-    if not isinstance(example, tuple | list) or len(example) != 2:
-        raise UsageError("each example should be (inputs, target) or a dictionary")
-    inputs, target = example
-    return {**keyed_inputs(inputs), "y": target}
-
-
-def _numeric_array(value: Any, key: str) -> np.ndarray:
-    try:
-        array = np.asanyarray(value)
-    except ValueError as error:
-        raise UsageError(f"data: the examples' `{key}` differ in shape") from error
-    if array.dtype.kind not in "biuf":
-        raise UsageError(f"data: `{key}` should hold numbers, not {array.dtype}")
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+def _with_unlike_inputs_apart(example: Any) -> Any:
+    """In one example a list of arrays may be a sequence, so it is several inputs only if it could not be that."""
+    if not isinstance(example, tuple | list):
+        return example
+    parts = []
+    for part in example:
+        is_list_of_arrays = isinstance(part, list) and all(map(is_array, part))
+        differ = is_list_of_arrays and len({tuple(array.shape) for array in part}) > 1
+        parts.append(tuple(part) if differ else part)
+    return tuple(parts)
 
 
 def _columns(data: Any) -> Columns:
-    columns = {key: _numeric_array(value, key) for key, value in _keyed(data).items()}
-    lengths = {key: len(np.atleast_1d(column)) for key, column in columns.items()}
-    if len(set(lengths.values())) != 1:
-        raise UsageError(f"data: the arrays differ in length: {lengths}")
-    return Columns(columns)
+    """A list of arrays is several inputs, as in Keras, or else a list of examples. The lengths tell which."""
+    as_examples = keyed_example(data)
+    as_inputs = keyed_example(lists_as_tuples(data)) if isinstance(data, tuple) else as_examples
+    fields = max(as_examples, as_inputs, key=_common_length)
+    if _common_length(fields) < 0:
+        shown = as_inputs if len(as_inputs) <= _MOST_ARRAYS_SHOWN else as_examples
+        raise UsageError(f"data: the arrays differ in length: {_lengths(shown)}")
+    return Columns({key: as_array(value, key) for key, value in fields.items()})
 
 
-def _stream(dataset: tf.data.Dataset) -> Stream:
-    def keyed(*example: Any) -> dict[str, Any]:
-        fields = _keyed(example[0] if len(example) == 1 else example)
-        return {key: _without_float64(value) for key, value in fields.items()}
-
-    dataset = dataset.map(keyed)
-    is_batched = all(spec.shape.rank and spec.shape[0] is None for spec in dataset.element_spec.values())
-    if is_batched:
-        dataset = dataset.unbatch()
-    length = _length_of(dataset)
-    shapes = {key: spec.shape for key, spec in dataset.element_spec.items()}
-    return Stream(dataset, length, digest(length, str(shapes)))
+def _common_length(fields: Mapping[str, Any]) -> int:
+    """It is -1 if the arrays differ in length."""
+    lengths = set(_lengths(fields).values())
+    return lengths.pop() if len(lengths) == 1 else -1
 
 
-def _without_float64(tensor: tf.Tensor) -> tf.Tensor:
-    return tf.cast(tensor, tf.float32) if tensor.dtype == tf.float64 else tensor
-
-
-def _length_of(dataset: tf.data.Dataset) -> int | None:
-    """None if it has no end."""
-    length = int(dataset.cardinality())
-    if length == tf.data.UNKNOWN_CARDINALITY:
-        length = int(dataset.take(MAX_COUNTED_EXAMPLES).reduce(0, lambda count, _: count + 1))
-    return None if length in (tf.data.INFINITE_CARDINALITY, MAX_COUNTED_EXAMPLES) else length
+def _lengths(fields: Mapping[str, Any]) -> dict[str, int]:
+    return {key: len(value) if isinstance(value, list) else len(np.atleast_1d(value)) for key, value in fields.items()}

@@ -140,6 +140,23 @@ class ShuffledOrder:
         return indices.reshape(self._block_steps, self.batch_size)
 
 
+class OwnBatchOrder:
+    """For data that comes in batches of its own, so that there is nothing to choose.
+
+    Args:
+        batches: The batches in one pass, or 0 if there is no end.
+        batch_size: The examples in each of them, or None if that varies.
+    """
+
+    def __init__(self, batches: int, batch_size: int | None) -> None:
+        self.steps_per_epoch = batches
+        self.batch_size = batch_size
+
+    def examples(self, step: int) -> np.ndarray:
+        """Refuse, since such data has no random access."""
+        raise TypeError("a stream's examples have no indices")
+
+
 def padded_length(lengths: np.ndarray) -> np.ndarray:
     """Round lengths up, so that batches have few shapes and a step is traced for few.
 

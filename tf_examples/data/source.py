@@ -14,6 +14,8 @@ from tf_examples.data.order import mix
 
 # Arrays by name, each with one row for each example.
 Arrays = dict[str, np.ndarray]
+# The shape of one example. An axis whose length differs between batches is None.
+Shape = tuple[int | None, ...]
 # The keys that the engine adds to every batch. `tasks/base.py` describes them.
 ENGINE_KEYS = ("index", "place", "seed", "weight")
 
@@ -171,19 +173,44 @@ class Subset(Source):
         return self.whole.has_identities()
 
 
-@dataclass(frozen=True)
-class Stream:
-    """A caller's `tf.data.Dataset` of single examples, which can only be read from the start.
+class Batches(abc.ABC):
+    """The batches that a caller's data comes in.
 
     Attributes:
-        dataset: The data set.
+        count: The batches in one pass, or None if there is no end.
+        size: The examples in the largest batch.
+        shapes: The shape of one example, for each key.
+    """
+
+    def __init__(self, count: int | None, size: int, shapes: Mapping[str, Shape]) -> None:
+        self.count = count
+        self.size = size
+        self.shapes = shapes
+
+    @abc.abstractmethod
+    def read_once(self) -> Iterator[Arrays]:
+        """Yield one pass."""
+
+    @abc.abstractmethod
+    def read_epochs(self, first_step: int, seed: int) -> Iterator[Arrays]:
+        """Yield one pass after another, for training that has already taken `first_step` batches."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A caller's data that can only be read from the start.
+
+    Attributes:
+        dataset: A `tf.data.Dataset` of its single examples. It is None for batches that come from Python code.
         length: The number of examples, or None if it has no end.
         fingerprint: As for a `Source`.
+        batches: The data's own batches, if it has any. Each is then the global batch of a step.
     """
 
     dataset: Any
     length: int | None
     fingerprint: str
+    batches: Batches | None = None
 
     def __len__(self) -> int:
         return self.length or 0

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
-from collections.abc import Callable, Iterator
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tf_examples.data.in_memory import first_rows, read_through
+from tf_examples.data.in_memory import count_rows, first_rows, read_through
 from tf_examples.data.order import Order, seed_pairs
 from tf_examples.data.source import ENGINE_KEYS, Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
+from tf_examples.engine.same_batches import same_on_every_rank
 from tf_examples.errors import RunError
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.pipeline import InputPipeline
@@ -42,7 +46,10 @@ class Feed:
     Attributes:
         specs: The shapes and types of each local replica's batch.
         has_fixed_shapes: Whether every batch has the same shapes.
+        global_rows: For a stream, the examples in the global batch that the latest item is part of.
     """
+
+    global_rows: int | None = None
 
     def __init__(
         self,
@@ -58,6 +65,7 @@ class Feed:
         self._read_shares = read_shares
         self._training = training
         self._reading_error: Exception | None = None
+        self._sample = _single_example(source, 0, pipeline, training)
         self._threads = max(1, cores_for_rank(strategy.world) // len(strategy.devices))
         self._datasets = [
             self._dataset(replica, share_size(replica), device)
@@ -105,11 +113,12 @@ class Feed:
 
     def _signature(self, size: int | None) -> dict[str, tf.TensorSpec]:
         """The specs of a share, learned from the first example."""
-        sample = _single_example(self._source, 0, self._pipeline, self._training)
-        ragged = self._pipeline.ragged_keys(self._source, self._training) if isinstance(self._source, Source) else ()
+        source = self._source
+        ragged = self._pipeline.ragged_keys(source, self._training) if isinstance(source, Source) else ()
+        stream_shapes = source.batches.shapes if isinstance(source, Stream) and source.batches else {}
         signature = {}
-        for key, rows in sample.items():
-            shape = [size, *rows.shape[1:]]
+        for key, rows in self._sample.items():
+            shape = [size, *stream_shapes.get(key, rows.shape[1:])]
             if key in ragged:
                 shape[1] = None
             is_text = rows.dtype.kind in "OSU"
@@ -143,6 +152,63 @@ class Feed:
         return keyed_batches.map(_no_autograph(lambda _, batch: batch))
 
 
+class _Round(NamedTuple):
+    """One item of a `StreamFeed`: a share for each local replica, and the size of the batch that they come from."""
+
+    shares: Sequence[Arrays]
+    global_rows: int
+
+
+class StreamFeed(Feed):
+    """A feed for a stream, which a process reads once for all its replicas.
+
+    The ranks must agree on each batch, and tf.data's threads may not call collectives. So the thread that iterates
+    reads the stream, one item ahead, and passes the shares to the replicas' pipelines through queues.
+    """
+
+    def __init__(
+        self,
+        source: Stream,
+        pipeline: InputPipeline,
+        strategy: Strategy,
+        read_rounds: Callable[[], Iterator[_Round]],
+        share_size: Callable[[int], int | None],
+        training: bool,
+    ) -> None:
+        self._read_rounds = read_rounds
+        self._replicas = strategy.local_replicas
+        # None ends a replica's pipeline.
+        self._queues: dict[int, queue.SimpleQueue[Arrays | None]] = {}
+        super().__init__(source, pipeline, strategy, self._read_queue, share_size, training)
+
+    def __iter__(self) -> Iterator[list[Batch]]:
+        self._queues = {replica: queue.SimpleQueue() for replica in self._replicas}
+        queues = self._queues
+        prepared = super().__iter__()
+        waiting: collections.deque[int] = collections.deque()
+        try:
+            for shares, global_rows in self._read_rounds():
+                for replica, share in zip(self._replicas, shares, strict=True):
+                    queues[replica].put(share)
+                waiting.append(global_rows)
+                if len(waiting) > 1:
+                    self.global_rows = waiting.popleft()
+                    yield next(prepared)
+        except tf.errors.OpError as error:
+            raise RunError(f"reading the data failed: {_cause(error)}") from error
+        finally:
+            for shares_queue in queues.values():
+                shares_queue.put(None)
+        if waiting:
+            self.global_rows = waiting.popleft()
+            yield next(prepared)
+        if self._training:
+            raise RunError("the data has run out; lower `steps`, or let it repeat")
+
+    def _read_queue(self, replica: int) -> Iterator[Arrays]:
+        return iter(self._queues[replica].get, None)
+
+
 def training_feed(
     source: Source | Stream,
     pipeline: InputPipeline,
@@ -163,18 +229,30 @@ def training_feed(
         shares = np.array_split(np.arange(batch_size), micro_batches * strategy.replicas)
         return shares[replica :: strategy.replicas]
 
+    def shares_of_step(replica: int, step: int, indices: np.ndarray, streamed_rows: Arrays) -> Iterator[Arrays]:
+        for positions in positions_of(replica, len(indices)):
+            real_rows = len(positions)
+            if not real_rows:
+                positions = np.zeros(1, np.int64)
+            seeds = seed_pairs(seed, _EXAMPLE_SEED_STREAM, step, positions)
+            if isinstance(source, Source):
+                rows = pipeline.fetch(source, indices[positions], seeds, True)
+            else:
+                rows = _rows_at(streamed_rows, positions)
+            yield _share(rows, indices[positions], positions, seeds, real_rows)
+
     def read_shares(replica: int) -> Iterator[Arrays]:
-        for step, (indices, streamed_rows) in enumerate(_global_batches(source, order, first_step), first_step):
-            for positions in positions_of(replica, len(indices)):
-                real_rows = len(positions)
-                if not real_rows:
-                    positions = np.zeros(1, np.int64)
-                seeds = seed_pairs(seed, _EXAMPLE_SEED_STREAM, step, positions)
-                if isinstance(source, Source):
-                    rows = pipeline.fetch(source, indices[positions], seeds, True)
-                else:
-                    rows = _rows_at(streamed_rows, positions)
-                yield _share(rows, indices[positions], positions, seeds, real_rows)
+        for step in itertools.count(first_step):
+            yield from shares_of_step(replica, step, order.examples(step), {})
+
+    def read_stream() -> Iterator[_Round]:
+        assert isinstance(source, Stream)
+        batches = same_on_every_rank(_training_batches(source, order, first_step, seed), strategy)
+        for step, rows in enumerate(batches, first_step):
+            indices = np.arange(count_rows(rows))
+            by_replica = [shares_of_step(replica, step, indices, rows) for replica in strategy.local_replicas]
+            for shares in zip(*by_replica, strict=True):
+                yield _Round(shares, len(indices))
 
     def share_size(replica: int) -> int | None:
         if order.batch_size is None:
@@ -182,66 +260,76 @@ def training_feed(
         sizes = {len(positions) for positions in positions_of(replica, order.batch_size)}
         return sizes.pop() if len(sizes) == 1 else None
 
+    if isinstance(source, Stream):
+        return StreamFeed(source, pipeline, strategy, read_stream, share_size, training=True)
     return Feed(source, pipeline, strategy, read_shares, share_size, training=True)
 
 
-def _global_batches(source: Source | Stream, order: Order, first_step: int) -> Iterator[tuple[np.ndarray, Arrays]]:
-    """Each step's example indices. A stream has no random access, so its rows come along."""
-    if isinstance(source, Source):
-        for step in itertools.count(first_step):
-            yield order.examples(step), {}
-    else:
-        batch_size = order.batch_size or 1
-        skipped = first_step * batch_size
-        if source.length:
-            skipped %= source.length
-        for rows in source.dataset.repeat().skip(skipped).batch(batch_size).as_numpy_iterator():
-            yield np.arange(batch_size), rows
+def _training_batches(source: Stream, order: Order, first_step: int, seed: int) -> Iterator[Arrays]:
+    """The global batches from `first_step` on."""
+    if source.batches:
+        return source.batches.read_epochs(first_step, seed)
+    batch_size = order.batch_size or 1
+    skipped = first_step * batch_size
+    if source.length:
+        skipped %= source.length
+    return source.dataset.repeat().skip(skipped).batch(batch_size).prefetch(_PREFETCHED_BATCHES).as_numpy_iterator()
 
 
 def evaluation_feed(source: Source | Stream, batch_size: int, pipeline: InputPipeline, strategy: Strategy) -> Feed:
     """Return a feed of every example once. Rows of weight 0 pad it, so that all replicas get as many batches."""
     total = len(source)
-    readers = _evaluating_replicas(source, strategy)
-    size = min(batch_size, math.ceil(total / readers))
+    size = _evaluation_share(source, batch_size, strategy)
 
     def read_source(replica: int) -> Iterator[Arrays]:
         assert isinstance(source, Source)
         # Examples of similar length go together, so that little is padded.
         by_length = None if source.lengths is None else np.argsort(source.lengths, kind="stable")
         for batch_number in range(count_evaluation_batches(source, batch_size, strategy)):
-            start = (batch_number * readers + replica) * size
+            start = (batch_number * strategy.replicas + replica) * size
             positions = np.minimum(start + np.arange(size), total - 1)
             indices = positions if by_length is None else by_length[positions]
             seeds = seed_pairs(indices)
             yield _share(pipeline.fetch(source, indices, seeds, False), indices, positions, seeds, total - start)
 
-    def read_stream(replica: int) -> Iterator[Arrays]:
-        for start, rows in zip(range(0, total, size), read_through(source, size), strict=False):
-            real_rows = min(size, total - start)
-            positions = np.minimum(np.arange(size), real_rows - 1)
-            indices = start + positions
-            counted_rows = real_rows if replica == 0 else 0
-            yield _share(_rows_at(rows, positions), indices, positions, seed_pairs(indices), counted_rows)
+    def read_stream() -> Iterator[_Round]:
+        first_index = 0
+        for rows in same_on_every_rank(read_through(source, size * strategy.replicas), strategy):
+            count = count_rows(rows)
+            shares = []
+            for replica in strategy.local_replicas:
+                start = replica * size
+                positions = np.minimum(start + np.arange(size), count - 1)
+                indices = first_index + positions
+                shares.append(_share(_rows_at(rows, positions), indices, positions, seed_pairs(indices), count - start))
+            yield _Round(shares, count)
+            first_index += count
 
-    read_shares = read_source if isinstance(source, Source) else read_stream
-    return Feed(source, pipeline, strategy, read_shares, lambda _: size, training=False)
+    if isinstance(source, Stream):
+        return StreamFeed(source, pipeline, strategy, read_stream, lambda _: size, training=False)
+    return Feed(source, pipeline, strategy, read_source, lambda _: size, training=False)
 
 
 def count_evaluation_batches(source: Source | Stream, batch_size: int, strategy: Strategy) -> int:
     """Return how many batches each replica gets from `evaluation_feed`."""
-    return math.ceil(len(source) / (batch_size * _evaluating_replicas(source, strategy)))
+    if isinstance(source, Stream) and source.batches:
+        return source.batches.count or 0
+    return math.ceil(len(source) / (batch_size * strategy.replicas))
 
 
-def _evaluating_replicas(source: Source | Stream, strategy: Strategy) -> int:
-    """A stream may come in another order on each replica, so only the first replica's rows count."""
-    return strategy.replicas if isinstance(source, Source) else 1
+def _evaluation_share(source: Source | Stream, batch_size: int, strategy: Strategy) -> int:
+    """The rows of each replica. A stream's own batches stay together."""
+    if isinstance(source, Stream) and source.batches:
+        return math.ceil(source.batches.size / strategy.replicas)
+    return min(batch_size, math.ceil(len(source) / strategy.replicas))
 
 
-def one_example(source: Source | Stream, index: int, pipeline: InputPipeline, strategy: Strategy) -> Batch:
-    """Return one example as a training batch. A stream gives its first."""
-    share = _single_example(source, index, pipeline, training=True)
-    (batches,) = Feed(source, pipeline, strategy, lambda _: iter([share]), lambda _: 1, training=True)
+def one_example(
+    source: Source | Stream, index: int, pipeline: InputPipeline, strategy: Strategy, training: bool = True
+) -> Batch:
+    """Return one example as a batch, without a word to any other rank. A stream gives its first."""
+    share = _single_example(source, index, pipeline, training)
+    (batches,) = Feed(source, pipeline, strategy, lambda _: iter([share]), lambda _: 1, training)
     return batches[0]
 
 

@@ -24,7 +24,7 @@ from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.checkpoint.saver import Saver
 from tf_examples.engine.evaluation.best import BestTracker
 from tf_examples.engine.evaluation.evaluator import Evaluation
-from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
+from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.evaluation.splits import create_evaluators
 from tf_examples.engine.loop import Loop
 from tf_examples.engine.result import counts_for_result, make_result
@@ -54,7 +54,7 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
                 earlier = resume.claim_and_read(named_folder, runtime)
 
         trainer = create_trainer(recipe, user, settings, runtime, earlier)
-        keras_metrics = KerasMetrics(user.metrics)
+        keras_metrics = metrics_of(trainer.data.program, trainer.task)
         evaluators = create_evaluators(trainer, keras_metrics)
         best = BestTracker(trainer.recipe, {**trainer.task.lower_is_better, **keras_metrics.lower_is_better()})
         if best.needs_trial_evaluation():
@@ -100,7 +100,7 @@ def dry_run(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: R
         if folder and earlier:
             resume.check_resumable(earlier, recipe_as_run(trainer), trainer.data.record, folder.path)
         as_callbacks(user.callbacks)
-        create_evaluators(trainer, KerasMetrics(user.metrics))
+        create_evaluators(trainer, metrics_of(trainer.data.program, trainer.task))
         show_plan(trainer, {})
         description = {
             "recipe": recipe_as_tree(recipe_as_run(trainer)),

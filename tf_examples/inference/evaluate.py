@@ -10,12 +10,13 @@ from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
 from tf_examples.engine.checkpoint.files import weights_checksum
 from tf_examples.engine.evaluation.evaluator import Evaluator
-from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
+from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.result import counts_for_result, describe_skipped, make_result
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.memory import CHECKING_DATA, advice_on_memory
 from tf_examples.engine.setup.model import use_fast_paths
 from tf_examples.engine.setup.plan import evaluation_batch_size
+from tf_examples.engine.setup.program import runtime_for
 from tf_examples.inference.loading import load_with_data
 
 
@@ -27,11 +28,13 @@ def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: 
         recipe = loaded.data.recipe
         model = loaded.built.model
         runtime.require_same("data or weights", {"data": loaded.data.record.eval, "weights": weights_checksum(model)})
+        runtime = runtime_for(model, recipe, runtime)
         use_fast_paths(model, runtime)
 
         default_batch_size = evaluation_batch_size(recipe, runtime.strategy.replicas, recipe.accumulation_steps)
         batch_size = settings.per_device_batch_size or default_batch_size
-        evaluator = Evaluator(loaded.built, loaded.data.eval_split, batch_size, runtime, KerasMetrics(user.metrics))
+        keras_metrics = metrics_of(loaded.data.program, loaded.built.task)
+        evaluator = Evaluator(loaded.built, loaded.data.eval_split, batch_size, runtime, keras_metrics)
         evaluation = evaluator.run(f"of {recipe.model.name}")
         say(f"{evaluation.examples:,} examples: {describe_metrics(evaluation.metrics)}")
         skipped = loaded.data.data.skipped

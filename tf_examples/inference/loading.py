@@ -15,7 +15,7 @@ from tf_examples.console import say
 from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint
 from tf_examples.engine.checkpoint.run_folder import RunFolder
-from tf_examples.engine.checkpoint.user_code import stored_loss
+from tf_examples.engine.checkpoint.user_code import IS_COMPILED, stored_loss
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import (
     LoadedData,
@@ -58,10 +58,13 @@ def load_with_data(recipe: Recipe, user: UserObjects, settings: RunSettings, run
     """Load a model for evaluation."""
     context = _stored_context(recipe, settings, runtime)
     folder = _folder_with_weights(recipe, settings)
-    if folder and user.loss is None and folder.user_code.exists():
-        user = dataclasses.replace(user, loss=stored_loss(read_json(folder.user_code)))
+    user_code = read_json(folder.user_code) if folder and folder.user_code.exists() else {}
+    if folder:
+        loss = stored_loss(user_code) if user.loss is None else user.loss
+        user = dataclasses.replace(user, loss=loss, follows_compile=IS_COMPILED in user_code)
+    builder = _builder(recipe, user, folder, compiled=user_code.get(IS_COMPILED, False) and user.task is None)
     data = load_data(recipe, user, context, run=_run_of_weights(recipe, context))
-    built = build_for_data(data, _builder(recipe, user, folder), runtime, training=False)
+    data, built = build_for_data(data, dataclasses.replace(user, build_model=builder), runtime, training=False)
     step = _load_run_weights(built.model, recipe, folder, settings.checkpoint) if folder else 0
     return ModelWithData(data, built, step)
 
@@ -108,7 +111,7 @@ def _folder_with_weights(recipe: Recipe, settings: RunSettings) -> RunFolder | N
     return None
 
 
-def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None) -> Builder | None:
+def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None, compiled: bool = False) -> Builder | None:
     """Without the user's function, their model comes from the run's `model.keras`, which runs no code."""
     if user.build_model or not (folder and is_import_path(recipe.model.name) and folder.model.is_file()):
         return user.build_model
@@ -116,7 +119,7 @@ def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None) -> Bui
 
     def load_saved_model(**recipe_arguments: object) -> keras.Model:
         try:
-            return keras.saving.load_model(path, compile=False, safe_mode=True)
+            return keras.saving.load_model(path, compile=compiled, safe_mode=True)
         except (ValueError, TypeError, OSError) as error:
             message = f"{path} does not load without its code; pass --model={recipe.model.name} as well"
             raise UsageError(message) from error

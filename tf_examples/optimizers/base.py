@@ -41,7 +41,8 @@ class Optimizer(abc.ABC):
     ) -> None:
         self.settings: Any = settings
         self.keras_optimizer = keras_optimizer
-        keras_optimizer.build(list(variables))
+        if not keras_optimizer.built:
+            keras_optimizer.build(list(variables))
 
     def apply(self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor) -> None:
         """Update the variables by one step.

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tf_examples.errors import UsageError
 from tf_examples.optimizers.base import Gradient, GradientPairs, Optimizer
 from tf_examples.optimizers.settings import CustomSettings, OptimizerSettings
-from tf_examples.private_apis import bind_to_current_strategy, has_own_schedule
+from tf_examples.private_apis import bind_to_current_strategy, has_own_schedule, optimized_variables
 
 
 class KerasOptimizer(Optimizer):
@@ -30,6 +30,10 @@ class KerasOptimizer(Optimizer):
         variables: Sequence[keras.Variable],
     ) -> None:
         _check_usable(keras_optimizer)
+        if keras_optimizer.built and not _is_built_for(keras_optimizer, variables):
+            raise UsageError(
+                f"this {type(keras_optimizer).__name__} already belongs to other variables; compile the model again"
+            )
         self._has_own_schedule = has_own_schedule(keras_optimizer)
         if self._has_own_schedule and not isinstance(settings, CustomSettings):
             raise UsageError(f"the optimizer {settings.name} must leave its rate to the recipe's `schedule`")
@@ -60,10 +64,15 @@ class KerasOptimizer(Optimizer):
         """Keras's `apply` has counted it."""
 
     def own_rate(self) -> float | None:
-        return float(self.keras_optimizer.learning_rate) if self._has_own_schedule else None
+        return rate_of(self.keras_optimizer) if self._has_own_schedule else None
 
     def finalize(self) -> None:
         self.keras_optimizer.finalize_variable_values(self._variables)
+
+
+def rate_of(optimizer: keras.optimizers.Optimizer) -> float:
+    """Return an optimizer's present rate. `float` alone does not take a mirrored variable."""
+    return float(keras.ops.convert_to_numpy(optimizer.learning_rate))
 
 
 def build_users_optimizer(optimizer: Any) -> keras.optimizers.Optimizer:
@@ -72,6 +81,11 @@ def build_users_optimizer(optimizer: Any) -> keras.optimizers.Optimizer:
         raise UsageError(f"optimizer takes a Keras optimizer; for a name, pass set={{'optimizer.name': {optimizer!r}}}")
     built = optimizer() if callable(optimizer) else optimizer
     _check_usable(built)
+    if built.built:
+        raise UsageError(
+            f"this {type(built).__name__} already belongs to other variables; "
+            "pass a new optimizer, or a function that builds one"
+        )
     return built
 
 
@@ -82,7 +96,7 @@ def describe_users_optimizer(optimizer: keras.optimizers.Optimizer) -> dict[str,
         "name": "custom",
         "class_name": type(optimizer).__name__,
         "config": json.loads(json.dumps(config, default=lambda value: type(value).__name__)),
-        "learning_rate": float(optimizer.learning_rate),
+        "learning_rate": rate_of(optimizer),
     }
 
 
@@ -98,8 +112,7 @@ def _check_usable(optimizer: Any) -> None:
         raise UsageError(f"the optimizer is a {type(optimizer).__name__}, not a keras.optimizers.Optimizer")
     if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or optimizer.loss_scale_factor:
         raise UsageError('the engine scales the loss itself: pass the plain optimizer, with dtype="fp16"')
-    if optimizer.built:
-        raise UsageError(
-            f"this {type(optimizer).__name__} already belongs to other variables; "
-            "pass a new optimizer, or a function that builds one"
-        )
+
+
+def _is_built_for(optimizer: keras.optimizers.Optimizer, variables: Sequence[keras.Variable]) -> bool:
+    return {id(variable) for variable in variables} <= {id(variable) for variable in optimized_variables(optimizer)}

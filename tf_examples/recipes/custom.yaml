@@ -1,6 +1,7 @@
 # For models that users bring. It has no presets, so `list` leaves it out.
 presets: []
-tasks: {classification: image_classification, regression: regression}
+# The last two differ in their default loss: the mean squared error, or the cross-entropy that suits the targets.
+tasks: {classification: image_classification, regression: regression, supervised: regression}
 
 recipes:
   reference:

@@ -52,6 +52,8 @@ class Scores(NamedTuple):
         rows: Tensors with a row for each example, which are gathered for metrics that need every prediction.
         targets: `y_true` for the Keras metrics of `train(metrics=...)`, with a row for each example.
         predictions: `y_pred` for those metrics. A task that leaves these two out takes no Keras metrics.
+        by_output: Takes the place of those two for a model with several outputs, masks or sample weights. Under each
+            output's name it has `targets` and `predictions`, and may have `mask` and `sample_weight`.
     """
 
     losses: Mapping[str, tf.Tensor]
@@ -59,6 +61,7 @@ class Scores(NamedTuple):
     rows: Mapping[str, tf.Tensor] = {}
     targets: tf.Tensor | None = None
     predictions: tf.Tensor | None = None
+    by_output: Mapping[str, Mapping[str, tf.Tensor]] = {}
 
 
 class Rows:

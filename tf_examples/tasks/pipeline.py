@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tf_examples.data.order import Order, ShuffledOrder
+from tf_examples.data.order import Order, OwnBatchOrder, ShuffledOrder
 from tf_examples.data.source import Arrays, Source, Stream
 from tf_examples.tasks.base import Batch
 
@@ -26,6 +26,10 @@ class InputPipeline:
 
     def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
         """Return which examples of the training split each step gets."""
+        if isinstance(source, Stream) and source.batches:
+            count = source.batches.count or 0
+            are_all_full = source.length == count * batch_size
+            return OwnBatchOrder(count, batch_size if are_all_full else None)
         return ShuffledOrder(len(source), batch_size, seed)
 
     def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:

@@ -10,11 +10,13 @@ import numpy as np
 from tf_examples.data.classification.labelled import LabelledImages, numbered
 from tf_examples.data.classification.labels_file import MAX_CLASSES
 from tf_examples.data.in_memory import first_rows, read_through
-from tf_examples.data.source import Arrays, Columns, Source, Splits, Stream
+from tf_examples.data.source import Columns, Source, Splits, Stream
+from tf_examples.data.streams import ENDLESS_BATCHES
 from tf_examples.errors import UsageError
 
-# How much of an endless stream is read to learn the number of classes.
-_ENDLESS_BATCHES = 40
+
+class NotClassLabels(UsageError):
+    """Targets that a classifier cannot learn."""
 
 
 def read_from_memory(splits: Splits, num_classes: int | None) -> LabelledImages:
@@ -38,15 +40,17 @@ def read_from_memory(splits: Splits, num_classes: int | None) -> LabelledImages:
 def _highest_label(source: Source | Stream, limit: int) -> int:
     highest = 0
     seen = 0
-    for batch in _batches(source):
-        labels = batch["y"].reshape(len(batch["y"]), -1)
+    for targets in target_batches(source):
+        if targets.dtype == object:
+            raise UsageError("data: the targets are texts; turn them into class indices, as `np.unique` does")
+        labels = targets.reshape(len(targets), -1)
         is_one_hot = labels.shape[1] > 1
         if is_one_hot:
             return labels.shape[1] - 1
         wrong_rows = np.flatnonzero((labels < 0) | (labels >= limit) | (labels != np.round(labels)))
         if len(wrong_rows):
             row = wrong_rows[0]
-            raise UsageError(
+            raise NotClassLabels(
                 f"data: example {seen + row} has the label {labels[row, 0]}, which is not a whole number "
                 f"in 0..{limit - 1}. For regression, pass a loss"
             )
@@ -55,9 +59,10 @@ def _highest_label(source: Source | Stream, limit: int) -> int:
     return highest
 
 
-def _batches(source: Source | Stream) -> Iterable[Arrays]:
+def target_batches(source: Source | Stream) -> Iterable[np.ndarray]:
+    """Return all the targets `y` in batches, or the first ones if there is no end to them."""
     if isinstance(source, Columns):
-        return [source.columns]
-    if isinstance(source, Stream) and source.length is None:
-        return itertools.islice(read_through(source), _ENDLESS_BATCHES)
-    return read_through(source)
+        return [source.columns["y"]]
+    batches = (rows["y"] for rows in read_through(source))
+    is_endless = isinstance(source, Stream) and source.length is None
+    return itertools.islice(batches, ENDLESS_BATCHES) if is_endless else batches

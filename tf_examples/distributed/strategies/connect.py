@@ -84,7 +84,7 @@ def _connect_over_the_network(world: World, device: Device, devices: list[str], 
         except RuntimeError as error:
             raise UsageError(
                 f"multi_worker must start before any TensorFlow or Keras operation ({error}). Start Python again and "
-                "call tf_examples first, or use the horovod strategy"
+                "call tf_examples.init() first, or give `train` functions that make the model and the data set"
             ) from error
         except tf.errors.OpError as error:
             raise RunError(f"the {world.size} ranks could not connect: {error.message}") from error

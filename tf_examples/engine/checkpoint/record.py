@@ -17,7 +17,7 @@ from tf_examples.console import say
 from tf_examples.engine.checkpoint.resume import EarlierRun
 from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.checkpoint.saver import Saver
-from tf_examples.engine.checkpoint.user_code import describe_user_code
+from tf_examples.engine.checkpoint.user_code import IS_COMPILED, describe_user_code
 from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.setup.model import with_checkpoints_arguments
 from tf_examples.engine.setup.weights_report import describe_weights
@@ -44,8 +44,12 @@ class RunRecord:
         self.earlier = earlier
         self.recipe = recipe_as_run(trainer)
         has_own_model = family_named(self.recipe.family).is_users_own
+        follows_compile = earlier is None or IS_COMPILED in earlier.user_code
         self.user_code = describe_user_code(
-            trainer.model if has_own_model else None, trainer.task if user.task else None, user.loss
+            trainer.model if has_own_model else None,
+            trainer.task if user.task else None,
+            user.loss,
+            trainer.data.program if follows_compile else None,
         )
         self._trainer = trainer
         self._settings = settings

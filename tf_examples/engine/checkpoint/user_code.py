@@ -18,7 +18,10 @@ from tf_examples.config.trees import Tree, flatten
 from tf_examples.errors import UsageError
 from tf_examples.private_apis import all_layers
 from tf_examples.tasks.base import Task
+from tf_examples.tasks.regression.program import Program
 
+# A run without this key is from before `compile` was followed.
+IS_COMPILED = "compiled"
 # Settings of a layer that change with the precision, the process or the release, and not with the model.
 _IGNORED_KEYS = ("name", "dtype", "seed", "module", "registered_name", "shared_object_id", "build_config")
 _LIBRARIES = ("keras", "tensorflow", "tf_examples")
@@ -26,25 +29,51 @@ _LIBRARIES = ("keras", "tensorflow", "tf_examples")
 _CODE_KEY = f"code (Python {sys.version_info.major}.{sys.version_info.minor})"
 
 
-def describe_user_code(model: keras.Model | None, task: Task | None, loss: Any) -> Tree:
-    """Return JSON values under dotted keys. Each argument is None unless it is the user's own."""
+def describe_user_code(model: keras.Model | None, task: Task | None, loss: Any, program: Program | None = None) -> Tree:
+    """Return JSON values under dotted keys. Each argument is None unless it is the user's own.
+
+    Args:
+        model: The model.
+        task: The task.
+        loss: The `loss` that was passed.
+        program: The settings that the model is trained with, unless those of its `compile` are passed over.
+    """
     description: Tree = {}
     if model is not None:
         layers = all_layers(model)
         description["layers"] = [type(layer).__name__ for layer in layers[1:]]
         for number, layer in enumerate(layers):
             description[f"layer {number}"] = _describe_layer(layer)
+    if model is not None and program is not None:
+        description[IS_COMPILED] = program.is_compiled
+        description["has its own step"] = program.has_own_step
+        if program.has_own_step:
+            description["train_step"] = _describe_function(type(model).train_step)
+            description["compute_loss"] = _describe_function(type(model).compute_loss)
+        if program.is_compiled:
+            description["compiled losses"] = _describe_losses(program.loss)
+            description["loss_weights"] = repr(program.loss_weights)
     if task is not None:
         description["task"] = _describe_function(type(task).losses)
-    if isinstance(loss, keras.losses.Loss):
-        description["loss"] = {"class": type(loss).__name__, **_settings(loss.get_config())}
-    elif isinstance(loss, types.FunctionType):
-        description["loss"] = {"function": loss.__name__, **_describe_function(loss)}
-    elif isinstance(loss, str):
-        description["loss"] = {"function": loss}
-    if "loss" in description:
-        description["kind of loss"] = description["loss"].pop("class", None) or description["loss"].pop("function")
+    if keras.tree.is_nested(loss):
+        description["losses"] = _describe_losses(loss)
+    elif loss is not None:
+        description |= _describe_loss(loss)
     return flatten(json.loads(json.dumps(description, default=lambda value: type(value).__name__)))
+
+
+def _describe_losses(losses: Any) -> list[Tree]:
+    """A list stays one value, so that adding or removing a loss counts as a change."""
+    leaves = keras.tree.flatten_with_path(losses)
+    return [{"output": list(path), **flatten(_describe_loss(loss))} for path, loss in leaves]
+
+
+def _describe_loss(loss: Any) -> Tree:
+    if isinstance(loss, keras.losses.Loss):
+        return {"loss": _settings(loss.get_config()), "kind of loss": type(loss).__name__}
+    if isinstance(loss, types.FunctionType):
+        return {"loss": _describe_function(loss), "kind of loss": loss.__name__}
+    return {"kind of loss": loss} if isinstance(loss, str) else {}
 
 
 def changes_in_user_code(stored: Tree, now: Tree) -> dict[str, tuple[Any, Any]]:
@@ -58,6 +87,11 @@ def stored_loss(description: Tree) -> Any:
     Raises:
         UsageError: The loss was the user's own code, which is never stored.
     """
+    if "losses" in description:
+        entries = description["losses"]
+        if all(isinstance(entry["output"][0], int) for entry in entries):
+            return [stored_loss(entry) for entry in entries]
+        return {"/".join(map(str, entry["output"])): stored_loss(entry) for entry in entries}
     kind = description.get("kind of loss")
     if kind is None:
         return None

@@ -21,7 +21,8 @@ from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.model import BuiltModel
 from tf_examples.engine.step.gradients import ADDED_LOSS, sum_of_added_losses
 from tf_examples.errors import Stopped, UsageError
-from tf_examples.tasks.base import KEEP, Batch, Rows, Totals
+from tf_examples.tasks.base import KEEP, Batch, Rows, Scores, Totals
+from tf_examples.tasks.shared.outputs import ONLY_OUTPUT
 
 # The sums of an evaluation share one dictionary, under these prefixes.
 _LOSS = "loss/"
@@ -151,15 +152,24 @@ class Evaluator:
             sums[_COUNT + ADDED_LOSS] = examples
         sums |= {_TASK + name: total for name, total in scores.sums.items()}
 
-        pairs = {}
-        if self._keras_metrics:
-            if scores.targets is None or scores.predictions is None:
-                raise UsageError(
-                    f"{type(self._task).__name__} takes no Keras metrics, because its `score` returns no "
-                    "`targets` and `predictions`; compute the metric in a Task's `metrics` instead"
-                )
-            pairs = {"targets": scores.targets, "predictions": tf.cast(scores.predictions, tf.float32)}
+        pairs = self._pairs(scores) if self._keras_metrics else {}
         return _BatchScores(sums, dict(scores.rows), pairs)
+
+    def _pairs(self, scores: Scores) -> Batch:
+        """What `KerasMetrics.update` takes."""
+        by_output = scores.by_output
+        if scores.targets is not None and scores.predictions is not None:
+            predictions = tf.cast(scores.predictions, tf.float32)
+            by_output = {ONLY_OUTPUT: {"targets": scores.targets, "predictions": predictions}}
+        if not by_output:
+            raise UsageError(
+                f"{type(self._task).__name__} takes no Keras metrics, because its `score` returns no "
+                "`targets` and `predictions`; compute the metric in a Task's `metrics` instead"
+            )
+        pairs = {}
+        for output, parts in by_output.items():
+            pairs |= {f"{output}/{name}": tensor for name, tensor in parts.items()}
+        return pairs
 
     def _added_loss(self, batch: Batch) -> tf.Tensor:
         """What layers give to `add_loss`. They see no weights, so the model is run on the real rows alone."""
@@ -193,7 +203,9 @@ class Evaluator:
         counts = _with_prefix(sums, _COUNT)
         loss_sums = _with_prefix(sums, _LOSS)
         terms = {_LOSS + term: total / counts[term] for term, total in loss_sums.items() if counts[term]}
-        metrics = {**self._task.metrics(totals), **self._keras_metrics.results(), "loss": sum(terms.values())}
+        users = self._keras_metrics.results()
+        first = users if self._keras_metrics.come_first else {}
+        metrics = {**first, **self._task.metrics(totals), **users, "loss": sum(terms.values())}
         if len(counts) > 1:
             metrics |= terms
         return {name: float(value) for name, value in metrics.items()}

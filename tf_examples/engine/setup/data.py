@@ -19,16 +19,22 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import UserObjects
 from tf_examples.config.stored import read_recipe_file
 from tf_examples.console import say
+from tf_examples.data.classification.from_memory import NotClassLabels
 from tf_examples.data.duplicates import Identities
+from tf_examples.data.in_memory import as_source, first_rows
+from tf_examples.data.nested import SAMPLE_WEIGHT, keys_of
 from tf_examples.data.readers import EXAMPLES, find_reader
-from tf_examples.data.source import Columns, Source, Splits, Stream
+from tf_examples.data.source import Columns, Source, Splits, Stream, digest
 from tf_examples.engine.checkpoint.run_folder import DataRecord, RunFolder, describe_split, described_size
 from tf_examples.engine.setup.division import Division, StoredRun, divide_for_evaluation, divide_for_training
+from tf_examples.engine.setup.program import task_for, with_task
 from tf_examples.errors import UsageError
 from tf_examples.models.weights import WeightsError
 from tf_examples.registry import TASKS
 from tf_examples.tasks.definition import Context, TaskData, TaskDefinition
-from tf_examples.tasks.regression.data import has_stored_shapes
+from tf_examples.tasks.image_classification.data import ClassificationData
+from tf_examples.tasks.regression.data import SUPERVISED, has_stored_shapes
+from tf_examples.tasks.regression.program import Program
 from tf_examples.tasks.users_task import with_users_task
 
 # The task whose data is the caller's own examples, passed on unchanged.
@@ -49,6 +55,8 @@ class LoadedData:
         whole_train: The training split with `selection_split` and the evaluation split's examples still in it.
         trained: The identities of the trained examples, for the run folder. None if they cannot be told.
         shared_examples: How many evaluation examples `whole_train` has too. None if that cannot be told.
+        program: The user's Keras losses, metrics and optimizer.
+        not_labels: Why the targets are not classes, if the user gave no loss. Only a compiled model can use them then.
     """
 
     recipe: Recipe
@@ -59,6 +67,8 @@ class LoadedData:
     whole_train: Source | Stream | None = None
     trained: Identities | None = None
     shared_examples: int | None = None
+    program: Program = dataclasses.field(default_factory=Program)
+    not_labels: UsageError | None = None
 
     @property
     def eval_split(self) -> Source | Stream:
@@ -95,9 +105,26 @@ def load_data(
             f"this run has a task of its own, {recipe.task_class}; if you trust that code, "
             f"pass it again with --task (or task= in Python)"
         )
-    recipe, definition, found = _read(_with_default_dataset(recipe, user), user, context)
+    recipe = _with_default_dataset(recipe, user)
+    if user.infers_task:
+        eval_source = None if user.eval_data is None else as_source(user.eval_data)
+        user = dataclasses.replace(user, data=as_source(user.data), eval_data=eval_source)
+        recipe = with_task(recipe, task_for(Splits(user.data, user.eval_data), user.loss))
+    not_labels = None
+    try:
+        recipe, definition, found = _read(recipe, user, context)
+    except NotClassLabels as error:
+        if not user.infers_task or user.loss is not None:
+            raise
+        not_labels = error
+        recipe, definition, found = _read(with_task(recipe, SUPERVISED), user, context)
+    if user.data is not None:
+        _refuse_unused_sample_weights(found, recipe)
     training = context.training and (needs_training_split or found.train is not None)
     _check_splits(found, recipe, training)
+    if training and isinstance(found.train, Stream) and found.train.batches:
+        recipe, stream = _settle_batches(recipe, found.train, run)
+        found = dataclasses.replace(found, train=stream)
     if training:
         division = divide_for_training(found, recipe, run, run.trained if run else _inherited_examples(recipe))
         _say_what_is_held_out(found, division)
@@ -124,6 +151,8 @@ def load_data(
         whole_train=division.whole_train,
         trained=division.trained,
         shared_examples=division.shared,
+        program=Program(user.loss, metrics=user.metrics),
+        not_labels=not_labels,
     )
 
 
@@ -195,6 +224,36 @@ def _users_examples(recipe: Recipe, user: UserObjects) -> Splits:
 def _read_with_plugin(path: str) -> Any:
     reader = find_reader(EXAMPLES, Path(path)) if Path(path).exists() else None
     return reader.read(Path(path)) if reader else None
+
+
+def _refuse_unused_sample_weights(found: TaskData[Any], recipe: Recipe) -> None:
+    if not isinstance(found, ClassificationData):
+        return
+    for split in filter(None, (found.train, found.eval)):
+        if keys_of(first_rows(split), SAMPLE_WEIGHT):
+            raise UsageError(
+                f"the {recipe.task} task takes no sample weights; use class_weight, or pass a model of your own and "
+                "name no task"
+            )
+
+
+def _settle_batches(recipe: Recipe, stream: Stream, run: StoredRun | None) -> tuple[Recipe, Stream]:
+    """A stream's own batches are the global batches, unless the user asks for another size."""
+    assert stream.batches is not None
+    own_size = stream.batches.size
+    # The fingerprint tells a resumed run which of the two it began with.
+    as_it_is = dataclasses.replace(stream, fingerprint=digest(stream.fingerprint, "own batches"))
+    began_rebatched = run is not None and run.record.trained == describe_split(stream)
+    asks_for_other_size = "batch_size" in recipe.user_keys and recipe.batch_size != own_size
+    if not (began_rebatched or asks_for_other_size):
+        return recipe.with_changes({"batch_size": own_size}), as_it_is
+    if stream.dataset is None or any(None in shape for shape in stream.batches.shapes.values()):
+        raise UsageError(
+            f"batch_size={recipe.batch_size}, but the data comes in batches of {own_size} that cannot be cut anew; "
+            "those are the global batches, so leave batch_size out"
+        )
+    say(f"the data set's batches of {own_size} are cut anew, into batches of {recipe.batch_size}")
+    return recipe, dataclasses.replace(stream, batches=None)
 
 
 def _check_splits(found: TaskData[Any], recipe: Recipe, training: bool) -> None:

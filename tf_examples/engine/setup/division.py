@@ -83,7 +83,9 @@ def divide_for_training(
     source = found.train
     if not isinstance(source, Source):
         if found.eval is None:
-            raise UsageError("a part of a tf.data.Dataset cannot be held out; pass eval_data too")
+            raise UsageError(
+                "a part of a tf.data.Dataset, a PyDataset or a generator cannot be held out; pass eval_data too"
+            )
         return Division(source, found.eval, whole_train=source)
 
     is_exempt = _is_exempt(found, where)

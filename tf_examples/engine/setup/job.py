@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import keras
-
 from tf_examples.config import fitting
+from tf_examples.config.families import family_named
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
+from tf_examples.data.source import Stream
 from tf_examples.engine.checkpoint.resume import EarlierRun
 from tf_examples.engine.checkpoint.run_folder import RunFolder
+from tf_examples.engine.checkpoint.user_code import IS_COMPILED
 from tf_examples.engine.result import describe_skipped
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import LoadedData, load_data
 from tf_examples.engine.setup.division import StoredRun
 from tf_examples.engine.setup.memory import CHECKING_DATA, fitting_accumulation
 from tf_examples.engine.setup.model import build_for_data
+from tf_examples.engine.setup.optimizer import use_compiled_optimizer, use_passed_optimizer
 from tf_examples.engine.setup.plan import make_plan
+from tf_examples.engine.setup.program import runtime_for, with_task
 from tf_examples.engine.step.trainer import Trainer
 from tf_examples.errors import UsageError
-from tf_examples.optimizers.keras_optimizer import build_users_optimizer, describe_users_optimizer
 from tf_examples.tasks.definition import Context
 
 # Hosts may keep the same files in different places. The data's fingerprints are compared instead.
@@ -47,11 +49,14 @@ def create_trainer(
         runtime: The started job.
         earlier: The stored run that is being resumed, if any.
     """
-    build_optimizer = _optimizer_builder(user)
-    if build_optimizer:
-        recipe = _with_users_optimizer(recipe, runtime.together(build_optimizer))
+    if earlier:
+        recipe, user = _as_it_began(recipe, user, earlier)
+    build_optimizer = None
+    if user.optimizer is not None:
+        recipe, build_optimizer = runtime.together(lambda: use_passed_optimizer(recipe, user.optimizer))
     recipe = _with_global_batch(recipe, settings.per_device_batch_size, runtime.strategy.replicas, earlier)
-    batch_is_settled = bool(earlier or settings.per_device_batch_size)
+    if settings.per_device_batch_size:
+        recipe = recipe.from_tree(recipe.model_dump(), recipe.user_keys | {"batch_size"})
     flags = recipe.model_dump(mode="json", exclude=_PATH_FIELDS)
     runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
 
@@ -60,11 +65,17 @@ def create_trainer(
         lambda: load_data(recipe, user, Context(runtime.cache_dir), run=_resumed(earlier, settings))
     )
     runtime.require_same("data", {**loaded.record.metadata, **loaded.record.identities()})
+    has_own_batches = isinstance(loaded.train_split, Stream) and loaded.train_split.batches
+    batch_is_settled = bool(earlier or settings.per_device_batch_size or has_own_batches)
     loaded = _with_fitted_batch(loaded, runtime.strategy.replicas, batch_is_settled)
-    recipe = loaded.recipe
 
     runtime.watchdog.expect("building the model")
-    built = runtime.together(lambda: build_for_data(loaded, user.build_model, runtime, training=True))
+    loaded, built = runtime.together(lambda: build_for_data(loaded, user, runtime, training=True))
+    recipe = loaded.recipe
+    runtime = runtime_for(built.model, recipe, runtime)
+    compiled_optimizer = loaded.program.optimizer
+    if compiled_optimizer and not build_optimizer:
+        recipe, build_optimizer = runtime.together(lambda: use_compiled_optimizer(recipe, compiled_optimizer))
     accumulation_steps = recipe.accumulation_steps
     if settings.fit_memory:
         accumulation_steps = fitting_accumulation(built, loaded.train_split, recipe.batch_size, runtime)
@@ -103,7 +114,7 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
     if plan.accumulation_steps > 1:
         rows["global batch"] += f", in {plan.accumulation_steps} micro-batches"
     if recipe.optimizer.name == "custom":
-        rows["peak rate"] = "that of the optimizer that was passed"
+        rows["peak rate"] = f"that of the Keras {type(trainer.state.parts[0].optimizer.keras_optimizer).__name__}"
     if plan.order.steps_per_epoch:
         rows["steps"] += f" ({plan.total_steps / plan.order.steps_per_epoch:.3g} epochs)"
     rows |= more_rows
@@ -163,23 +174,12 @@ def _with_fitted_batch(loaded: LoadedData, replicas: int, batch_is_settled: bool
     return dataclasses.replace(loaded, recipe=recipe)
 
 
-def _optimizer_builder(user: UserObjects) -> Callable[[], keras.optimizers.Optimizer] | None:
-    if user.optimizer is None:
-        return None
-    first = build_users_optimizer(user.optimizer)
-
-    def build() -> keras.optimizers.Optimizer:
-        """Each further part of the model gets an optimizer of its own."""
-        if not first.built:
-            return first
-        return build_users_optimizer(
-            user.optimizer if callable(user.optimizer) else first.from_config(first.get_config())
-        )
-
-    return build
-
-
-def _with_users_optimizer(recipe: Recipe, optimizer: keras.optimizers.Optimizer) -> Recipe:
-    """The optimizer brings its own rate and schedule, so the recipe's are replaced by a record of it."""
-    tree = recipe.model_dump() | {"optimizer": describe_users_optimizer(optimizer), "schedule": {}}
-    return recipe.from_tree(tree, recipe.user_keys)
+def _as_it_began(recipe: Recipe, user: UserObjects, earlier: EarlierRun) -> tuple[Recipe, UserObjects]:
+    """A run of release 0.2 or before had its task chosen by other rules, and took nothing from `compile`."""
+    if earlier.recipe["family"] != recipe.family or not family_named(recipe.family).is_users_own:
+        return recipe, user
+    if IS_COMPILED in earlier.user_code:
+        return recipe, user
+    if user.infers_task:
+        recipe = with_task(recipe, earlier.recipe["task"])
+    return recipe, dataclasses.replace(user, infers_task=False, follows_compile=False)

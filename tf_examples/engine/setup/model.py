@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import inspect
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -14,10 +15,12 @@ import tensorflow as tf
 
 from tf_examples.config.families import family_named, is_import_path
 from tf_examples.config.recipe import Recipe
-from tf_examples.engine.feed import evaluation_feed
+from tf_examples.config.settings import UserObjects
+from tf_examples.engine.feed import one_example
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import LoadedData, weights_errors_as_usage_errors
 from tf_examples.engine.setup.freezing import add_adapters, freeze_for_whole_run
+from tf_examples.engine.setup.program import follow_model, require_copies_on_each_device, with_models_dtype
 from tf_examples.engine.setup.weights_report import announce_weights
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
@@ -43,20 +46,34 @@ class BuiltModel:
     task: Task
 
 
-def build_for_data(loaded: LoadedData, builder: Builder | None, runtime: Runtime, *, training: bool) -> BuiltModel:
-    """Build the model for training or evaluation. `builder` is the user's own function, if there is one."""
-    recipe = loaded.recipe
-    definition = loaded.definition
-    with _model_scope(recipe, runtime):
-        model = _construct(recipe, builder, definition.model_arguments(recipe, loaded.data.metadata))
+def build_for_data(
+    loaded: LoadedData, user: UserObjects, runtime: Runtime, *, training: bool
+) -> tuple[LoadedData, BuiltModel]:
+    """Build the model for training or evaluation. A user's own model may change the task and the precision."""
+    with _model_scope(loaded.recipe, runtime):
+        model = _construct_for(loaded, user.build_model)
+        if family_named(loaded.recipe.family).is_users_own:
+            loaded = follow_model(loaded, user, model)
+        recipe = loaded.recipe
+        definition = loaded.definition
         definition.adapt_model(recipe, loaded.data, model)
         pipeline = definition.create_pipeline(recipe, loaded.data, model)
         task = definition.create_task(recipe, loaded.data, model)
         if not model.built:
-            batch = next(iter(evaluation_feed(loaded.eval_split, 1, pipeline, runtime.strategy)))[0]
-            _build_by_tracing(lambda: task.losses(model, batch, False))
+            batch = one_example(loaded.eval_split, 0, pipeline, runtime.strategy, training=False)
+            _build_by_calling(model, lambda: task.losses(model, batch, False))
         _finish(model, recipe, training)
-    return BuiltModel(model, pipeline, task)
+    if training and family_named(recipe.family).is_users_own:
+        require_copies_on_each_device(model, runtime)
+        loaded = dataclasses.replace(loaded, recipe=with_models_dtype(recipe, model, runtime))
+    return loaded, BuiltModel(model, pipeline, task)
+
+
+def _construct_for(loaded: LoadedData, builder: Builder | None) -> keras.Model:
+    offered = loaded.definition.model_arguments(loaded.recipe, loaded.data.metadata)
+    if loaded.not_labels and builder and "num_classes" in inspect.signature(builder).parameters:
+        raise loaded.not_labels
+    return _construct(loaded.recipe, builder, offered)
 
 
 def build_for_other_split(loaded: LoadedData, model: keras.Model, runtime: Runtime) -> BuiltModel:
@@ -80,9 +97,11 @@ def build_predictor(
     with _model_scope(recipe, runtime):
         model = _construct(recipe, builder, definition.model_arguments(recipe, metadata))
         predictor = definition.create_predictor(recipe, metadata, model)
+        if type(model).call is keras.Model.call:
+            model.built = True  # only its parts are ever called, as in a VAE or a GAN
         if not model.built:
             serving = predictor.serving()
-            _build_by_tracing(lambda: serving.function(*map(tf.constant, serving.example)))
+            _build_by_calling(model, lambda: serving.function(*map(tf.constant, serving.example)))
         _finish(model, recipe, training=False)
     return predictor
 
@@ -177,13 +196,17 @@ def _constructor_arguments(recipe: Recipe, signature: inspect.Signature, offered
     return arguments
 
 
-def _build_by_tracing(call_model: Callable[[], Any]) -> None:
+def _build_by_calling(model: keras.Model, call_model: Callable[[], Any]) -> None:
     """A subclassed model creates its weights when first called. Tracing is enough for that, and is quick."""
 
     def call() -> None:
         call_model()
 
-    tf.function(call, autograph=False).get_concrete_function()
+    if tf.distribute.has_strategy():
+        call()  # mirrored variables cannot be created in a trace
+    else:
+        tf.function(call, autograph=False).get_concrete_function()
+    model.built = True  # a task may call only its parts, such as `model.encoder`
 
 
 def _finish(model: keras.Model, recipe: Recipe, training: bool) -> None:

@@ -127,6 +127,7 @@ class Trainer:
             micro_batches=self.plan.accumulation_steps,
             seed=self.recipe.seed,
         )
+        self._feed = feed
         self._batch_specs = feed.specs
         self._trace_step()
         self._batches = cast(Generator[list[Batch], None, None], iter(feed))
@@ -153,8 +154,8 @@ class Trainer:
         return micro_batches
 
     def examples_in(self, step: int) -> int:
-        """Return the size of a step's global batch."""
-        return self.plan.order.batch_size or len(self.plan.order.examples(step))
+        """Return the size of a step's global batch. For a stream, that step's batches must have been read."""
+        return self.plan.order.batch_size or self._feed.global_rows or len(self.plan.order.examples(step))
 
     def train_on(self, micro_batches: MicroBatches, examples: int, votes: Votes = NO_VOTES) -> StepResult:
         """Take one optimizer step. A step that fails or is skipped changes no variable.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,14 +13,21 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.data.in_memory import keyed_inputs, model_inputs
+from tf_examples.data.nested import as_array
 from tf_examples.errors import UsageError
 from tf_examples.tasks.predictor import Predictor, Serving
-from tf_examples.tasks.regression.data import ArrayMetadata
+from tf_examples.tasks.regression.data import TEXT, ArrayMetadata
 from tf_examples.tasks.shared.inputs import require_list
+
+# The length of an axis that may have any, in the example that an export is checked on.
+_EXAMPLE_LENGTH = 8
 
 
 class ArrayPredictor(Predictor):
-    """Each input is one example's array, or a tuple or dictionary of them. Each item is `{"prediction": ...}`."""
+    """Each input is one example's array or text, or a tuple or dictionary of them.
+
+    Each item is `{"prediction": ...}`, with the model's outputs for that example.
+    """
 
     def __init__(self, model: keras.Model, metadata: ArrayMetadata, batch_size: int) -> None:
         super().__init__(model)
@@ -29,11 +38,9 @@ class ArrayPredictor(Predictor):
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
         examples = [self._checked(example, position) for position, example in enumerate(require_list(inputs))]
         items = []
-        for start in range(0, len(examples), self._batch_size):
-            chunk = examples[start : start + self._batch_size]
-            outputs = self._forward({key: np.stack([example[key] for example in chunk]) for key in chunk[0]})
-            outputs = tf.nest.map_structure(np.asarray, outputs)
-            items += [{"prediction": _row_of(outputs, row)} for row in range(len(chunk))]
+        # Nothing says how the model's inputs are padded, so only neighbours of one shape share a batch.
+        for _, alike in itertools.groupby(examples, key=_shapes_of):
+            items += self._predict_alike(list(alike))
         return items
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
@@ -44,9 +51,8 @@ class ArrayPredictor(Predictor):
         if not shapes:
             raise UsageError("this run does not know the shapes of its inputs; load its model.keras and export that")
         dtypes = self._metadata.input_dtypes
-        signature = [tf.TensorSpec([None, *shapes[key]], dtypes[key], key.replace("/", "_")) for key in shapes]
-        random = np.random.default_rng(0)
-        example = [random.random([2, *shapes[key]]).astype(dtypes[key]) for key in shapes]
+        signature = [tf.TensorSpec([None, *shapes[key]], dtypes[key], re.sub(r"\W+", "_", key)) for key in shapes]
+        example = [_example_input(shapes[key], dtypes[key]) for key in shapes]
 
         def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
             outputs = tf.nest.flatten(self._call_model(dict(zip(shapes, inputs, strict=True))))
@@ -56,20 +62,51 @@ class ArrayPredictor(Predictor):
 
         return Serving(serve, signature, example)
 
+    def _predict_alike(self, examples: list[dict[str, np.ndarray]]) -> list[dict[str, Any]]:
+        items = []
+        for start in range(0, len(examples), self._batch_size):
+            chunk = examples[start : start + self._batch_size]
+            outputs = self._forward({key: np.stack([example[key] for example in chunk]) for key in chunk[0]})
+            outputs = tf.nest.map_structure(np.asarray, outputs)
+            items += [{"prediction": _row_of(outputs, row)} for row in range(len(chunk))]
+        return items
+
     def _call_model(self, batch: dict[str, Any]) -> Any:
         return self.model(model_inputs(batch), training=False)
 
     def _checked(self, example: Any, position: int) -> dict[str, np.ndarray]:
+        expected = self._metadata.input_shapes
+        if isinstance(example, list) and len(expected) > 1:
+            example = tuple(example)
         arrays = {}
         for key, value in keyed_inputs(example).items():
+            dtype = self._metadata.input_dtypes.get(key, "float32")
             try:
-                arrays[key] = np.asarray(value, self._metadata.input_dtypes.get(key, "float32"))
+                arrays[key] = as_array(value, key) if dtype == TEXT else np.asarray(value, dtype)
             except (ValueError, TypeError) as error:
                 raise UsageError(f"input {position} should be an array of numbers: {error}") from error
-        shapes = {key: list(array.shape) for key, array in arrays.items()}
-        if self._metadata.input_shapes and shapes != self._metadata.input_shapes:
-            raise UsageError(f"input {position} has the shape {shapes}, and the run had {self._metadata.input_shapes}")
+            if dtype == TEXT and arrays[key].dtype != object:
+                raise UsageError(f"input {position} should be text")
+        shapes = _shapes_of(arrays)
+        fits = shapes.keys() == expected.keys() and all(_fits(shapes[key], expected[key]) for key in shapes)
+        if expected and not fits:
+            raise UsageError(f"input {position} has the shape {shapes}, and the run had {expected}")
         return arrays
+
+
+def _shapes_of(example: dict[str, np.ndarray]) -> dict[str, list[int]]:
+    return {key: list(array.shape) for key, array in example.items()}
+
+
+def _fits(shape: list[int], expected: list[int | None]) -> bool:
+    return tf.TensorShape(expected).is_compatible_with(shape)
+
+
+def _example_input(shape: list[int | None], dtype: str) -> np.ndarray:
+    full_shape = [2, *(_EXAMPLE_LENGTH if length is None else length for length in shape)]
+    if dtype == TEXT:
+        return np.full(full_shape, b"an example of a text", object)
+    return np.random.default_rng(0).random(full_shape).astype(dtype)
 
 
 def _row_of(outputs: Any, row: int) -> Any:

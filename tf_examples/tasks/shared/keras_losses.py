@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -20,11 +23,7 @@ def per_example_loss(loss: Any) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
     Returns:
         A function from targets and outputs, [n, ...], to one float32 loss for each example, [n].
     """
-    try:
-        resolved = keras.losses.get(loss)
-    except ValueError as error:
-        raise UsageError(f"loss={loss!r} is not a Keras loss") from error
-    function = resolved.call if isinstance(resolved, keras.losses.Loss) else resolved
+    function = unreduced_loss(loss)
 
     def compute(targets: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         values = function(*aligned(targets, outputs))
@@ -33,6 +32,41 @@ def per_example_loss(loss: Any) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
         return tf.reduce_mean(values, axis=list(range(1, values.shape.rank)))
 
     return compute
+
+
+def unreduced_loss(loss: Any) -> Callable[[tf.Tensor, tf.Tensor], tf.Tensor]:
+    """Return the function behind a Keras loss, which gives a value for each example, token or pixel."""
+    resolved = _resolved(loss)
+    return resolved.call if isinstance(resolved, keras.losses.Loss) else resolved
+
+
+def loss_name(loss: Any) -> str:
+    """Return the name of a loss's function or class, in the style of `sparse_categorical_crossentropy`."""
+    resolved = _resolved(loss)
+    while isinstance(resolved, functools.partial):
+        resolved = resolved.func
+    name = resolved.__name__ if inspect.isroutine(resolved) else type(resolved).__name__
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def loss_config(loss: Any) -> dict[str, Any]:
+    """Return the settings of a `keras.losses.Loss`, such as `from_logits`. A function has none."""
+    resolved = _resolved(loss)
+    return resolved.get_config() if isinstance(resolved, keras.losses.Loss) else {}
+
+
+def loss_reduction(loss: Any) -> str:
+    """Return `sum`, `mean_with_sample_weight`, or else `mean`, which all other reductions of Keras come to here."""
+    resolved = _resolved(loss)
+    reduction = resolved.reduction if isinstance(resolved, keras.losses.Loss) else None
+    return reduction if reduction in ("sum", "mean_with_sample_weight") else "mean"
+
+
+def _resolved(loss: Any) -> Any:
+    try:
+        return keras.losses.get(loss)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"loss={loss!r} is not a Keras loss") from error
 
 
 def expects_probabilities(loss: Any) -> bool:
