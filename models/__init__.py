@@ -26,7 +26,7 @@ from .fields import (
     network_from_config,
 )
 from .generative import CycleGAN
-from .language import GPT2, T5, Albert, Bert, DistilBert, Electra, Roberta, Transformer
+from .language import GPT2, T5, Albert, Bart, Bert, DistilBert, Electra, Roberta, Transformer
 from .lora import add_lora, merge_lora
 from .physics import GnnDense, ParticleTransformer
 from .recommendation import WideDeep
@@ -77,6 +77,7 @@ __all__ = [
     "T5",
     "VGG16",
     "Albert",
+    "Bart",
     "Bert",
     "CheckpointInfo",
     "CifarCNN",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from . import bart
 from .locate import Source, WeightsError, locate
 from .tensors import read_settings
 
@@ -73,6 +74,9 @@ def identify_checkpoint(source: Source) -> CheckpointKind:
     if not config:
         raise _cannot_tell(source, "it has no config.json")
     model_type = config.get("model_type")
+    if model_type == "bart":
+        is_classifier = bart.KEYS.read_head(source) == "classification"
+        return CheckpointKind("bart", "classification" if is_classifier else "summarization")
     if model_type == "t5":
         return CheckpointKind("t5", "text_to_text")
     if model_type in _TEXT_ENCODERS:

@@ -18,3 +18,8 @@ roberta:
   - {name: FacebookAI/roberta-base, model: roberta, task: pretraining, about: English}
 t5:
   - {name: google-t5/t5-small, model: t5, task: text_to_text, about: translation and summaries}
+  - {name: google/flan-t5-small, model: t5, task: text_to_text, about: follows instructions}
+bart:
+  - {name: facebook/bart-base, model: bart, task: summarization, about: English to fine-tune}
+  - {name: facebook/bart-large-cnn, model: bart, task: summarization, about: news}
+  - {name: facebook/bart-large-mnli, model: bart, task: classification, about: entailment}

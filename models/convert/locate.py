@@ -18,6 +18,7 @@ _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>\w[
 # Only these are downloaded from a repository.
 _HUB_FILES = (
     "config.json",
+    "generation_config.json",
     "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",

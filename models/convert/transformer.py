@@ -2,26 +2,15 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from ..registry import Weights
-from .locate import WeightsError, locate
-from .tensors import is_hub_layout, run_arguments
-
-_SIZE_ARGUMENTS = ("vocab_size", "width", "depth", "heads", "hidden", "head_size")
+from .locate import Source, WeightsError, locate
+from .seq2seq import SIZE_ARGUMENTS, arguments_in_run
+from .tensors import is_hub_layout
 
 
-def stored_architecture(weights: Weights) -> dict[str, Any]:
+def stored_architecture(weights: Source) -> dict[str, Any]:
     """Return the arguments of `Transformer` that `weights` decide."""
-    if weights is None:
-        return {}
-    path = locate(weights)
-    if is_hub_layout(path):
-        raise WeightsError(f"{weights} does not suit this model; of the hub's checkpoints, t5 loads the original T5")
-    return size_in_run(path)
-
-
-def size_in_run(path: Path) -> dict[str, Any]:
-    """Return the size of the encoder-decoder in the run that `path` is, or is in."""
-    return {name: value for name, value in run_arguments(path).items() if name in _SIZE_ARGUMENTS}
+    if is_hub_layout(locate(weights)):
+        raise WeightsError(f"{weights} does not suit this model; the hub's encoder-decoders load as t5 or bart")
+    return arguments_in_run(weights, "transformer", SIZE_ARGUMENTS)

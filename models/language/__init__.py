@@ -1,6 +1,7 @@
 """Text models, one file for each family. They take token ids, and a mask that is 0 at padding."""
 
 from .albert import Albert
+from .bart import Bart
 from .bert import Bert
 from .distilbert import DistilBert
 from .electra import Electra
@@ -9,4 +10,4 @@ from .roberta import Roberta
 from .t5 import T5
 from .transformer import Transformer
 
-__all__ = ["GPT2", "T5", "Albert", "Bert", "DistilBert", "Electra", "Roberta", "Transformer"]
+__all__ = ["GPT2", "T5", "Albert", "Bart", "Bert", "DistilBert", "Electra", "Roberta", "Transformer"]

@@ -58,7 +58,12 @@ OUTPUT_TABLE = "logits"
 # The inputs of an encoder-decoder, each int32 [batch, length].
 SOURCE_IDS = "source_ids"
 SOURCE_MASK = "source_mask"
-# The target, shifted right so that it starts with a 0.
+# The target, shifted right so that it starts with the decoder's start token.
 TARGET_IDS = "target_ids"
 # Its one layer.
 ENCODER_DECODER = "encoder_decoder"
+# What a load report calls its output layer.
+TEXT_OUTPUT = "head_text_output"
+# What BART's classifier has before its POOLER.
+LAST_TOKEN = "head_last_token"
+POOLER_DROPOUT = "head_pooler_dropout"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -10,6 +9,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
+from ..convert.stored_arguments import checkpoint_decides
 from ..convert.stored_layers import TRANSFORMER_LAYER
 from ..convert.transformer import stored_architecture
 from ..layers.attention import TransformerBlock
@@ -24,7 +24,7 @@ from ..layers.encoder_decoder import (
 )
 from ..registry import Weights, register, with_weights
 from . import names
-from .seq2seq import Seq2SeqConfig, seq2seq_model
+from .seq2seq import Seq2SeqConfig, check_task, record_size, seq2seq_model
 
 EPSILON = 1e-6
 # The slowest of the position signals turns by one radian in this many positions.
@@ -54,7 +54,7 @@ class EncoderDecoder(BaseEncoderDecoder):
         head_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(vocab_size, **kwargs)
+        super().__init__(vocab_size, width, **kwargs)
 
         def new_block(cross: bool) -> TransformerBlock:
             return TransformerBlock(
@@ -72,7 +72,6 @@ class EncoderDecoder(BaseEncoderDecoder):
                 dtype=self.dtype_policy,
             )
 
-        self.width = width
         initializer = keras.initializers.RandomNormal(stddev=width**-0.5)
         self.words = layers.Embedding(vocab_size, width, initializer, dtype=self.dtype_policy)
         self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
@@ -84,13 +83,17 @@ class EncoderDecoder(BaseEncoderDecoder):
         self.built = True
 
     def encode(self, source_ids: Any, source_mask: Any, training: bool | None = False) -> EncodedSource:
-        positions = ops.arange(ops.shape(source_ids)[1], dtype="int32")
-        bias = padding_bias(source_mask)
-        x = self._embed(source_ids, positions, training)
+        x = self.features(source_ids, source_mask, training)
+        return EncodedSource([block.project_context(x) for block in self.decoder], padding_bias(source_mask))
+
+    def features(self, token_ids: Any, mask: Any, training: bool | None = False) -> Any:
+        """Return the encoder's output."""
+        positions = ops.arange(ops.shape(token_ids)[1], dtype="int32")
+        bias = padding_bias(mask)
+        x = self._embed(token_ids, positions, training)
         for block in self.encoder:
             x = block(x, bias, training=training)
-        x = self.norms[0](x)
-        return EncodedSource([block.project_context(x) for block in self.decoder], bias)
+        return self.norms[0](x)
 
     def decode(
         self,
@@ -122,9 +125,11 @@ def sinusoidal_positions(positions: Any, width: int) -> Any:
 
 
 @register("transformer", "transformer_base")
+@checkpoint_decides(stored_architecture)
 def Transformer(
     weights: Weights = None,
     *,
+    task: str = "text_to_text",
     vocab_size: int = 32_768,
     width: int = 512,
     depth: int = 6,
@@ -133,11 +138,13 @@ def Transformer(
     head_size: int | None = None,
     dropout: float = 0.1,
     inner_dropout: float = 0.1,
+    name: str = "transformer",
 ) -> keras.Model:
     """Build the Transformer. The defaults are the paper's base model.
 
     Args:
-        weights: A run folder or a weights file. A run's own size replaces the arguments up to `head_size`.
+        weights: A run folder or a weights file. A run decides the arguments from `vocab_size` to `head_size`.
+        task: `text_to_text`, or `features` for the encoder alone.
         vocab_size: The number of tokens, which the source and the target share.
         width: The width of the embeddings and the blocks.
         depth: The number of blocks in the encoder, and again in the decoder.
@@ -146,14 +153,17 @@ def Transformer(
         head_size: The width of one head. By default the heads divide `width`.
         dropout: The dropout rate of the embeddings and of each branch of a block.
         inner_dropout: The dropout rate of the attention weights, and inside the feed-forward networks.
+        name: The model's name.
 
     Returns:
         A model that takes a dictionary of `source_ids`, `source_mask` and `target_ids`, each [batch, length], and
         gives the logits of the token after each target id, [batch, length, vocabulary]. Targets start with a 0.
+        For `features` it takes `token_ids` and `mask`, and gives the encoder's output, [batch, length, width].
 
     Example:
         >>> model = Transformer(vocab_size=8000, width=256, depth=3)
     """
+    check_task(task)
     config = Seq2SeqConfig(
         vocab_size=vocab_size,
         width=width,
@@ -164,9 +174,10 @@ def Transformer(
         dropout=dropout,
         inner_dropout=inner_dropout,
     )
-    config = dataclasses.replace(config, **stored_architecture(weights))
     layer = EncoderDecoder(**config.arguments(), name=names.ENCODER_DECODER)
-    return with_weights(seq2seq_model(layer, config, "transformer"), weights)
+    model = seq2seq_model(layer, task, name)
+    record_size(model, config)
+    return with_weights(model, weights)
 
 
 register("transformer_tiny")(functools.partial(Transformer, width=128, depth=2, heads=4, hidden=512))

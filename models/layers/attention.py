@@ -172,12 +172,14 @@ class TransformerBlock(keras.Layer):
         rms_norm: Whether to use `RootMeanSquareNorm` in place of layer normalization.
         use_bias: Whether the dense layers add a bias.
         scale_scores: Whether attention scores are divided by the square root of the head size.
+        gated: Whether the feed-forward network multiplies its activations by a second projection of its input.
 
     Attributes:
         attentions: The self-attention, then the cross-attention if there is one.
         norms: One normalization for each attention, then that of the feed-forward network.
         expand: The first dense layer of the feed-forward network.
         contract: The second.
+        multiplier: The second projection of a gated network, or None.
 
     Example:
         >>> TransformerBlock(heads=4, hidden=256)(keras.Input((10, 64))).shape
@@ -200,6 +202,7 @@ class TransformerBlock(keras.Layer):
         rms_norm: bool = False,
         use_bias: bool = True,
         scale_scores: bool = True,
+        gated: bool = False,
         **kwargs: Any,
     ) -> None:
         # Attention biases stay in float32 under mixed precision.
@@ -215,6 +218,7 @@ class TransformerBlock(keras.Layer):
         self.rms_norm = rms_norm
         self.use_bias = use_bias
         self.scale_scores = scale_scores
+        self.gated = gated
         self.activation = Nonlinearity(activation, dtype=self.dtype_policy)
         self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
         self.hidden_dropout = layers.Dropout(hidden_dropout, dtype=self.dtype_policy)
@@ -237,6 +241,10 @@ class TransformerBlock(keras.Layer):
         for layer in (*self.attentions, *self.norms, self.expand):
             layer.build(x_shape)
         self.contract.build((*x_shape[:-1], self.hidden))
+        self.multiplier = None
+        if self.gated:
+            self.multiplier = _dense(self.hidden, self.use_bias, self.deviation, self.dtype_policy, "multiplier")
+            self.multiplier.build(x_shape)
 
     def call(
         self, x: Any, bias: Any = None, context: Any = None, context_bias: Any = None, training: bool | None = None
@@ -288,8 +296,10 @@ class TransformerBlock(keras.Layer):
             x = self._close_branch(x, branch, self.norms[1], training)
 
         branch = self._open_branch(x, self.norms[-1])
-        branch = self.activation(self.expand(branch))
-        branch = self.contract(self.hidden_dropout(branch, training=training))
+        hidden = self.activation(self.expand(branch))
+        if self.multiplier is not None:
+            hidden = hidden * self.multiplier(branch)
+        branch = self.contract(self.hidden_dropout(hidden, training=training))
         return self._close_branch(x, branch, self.norms[-1], training), cache
 
     def compute_output_spec(self, x: Any, *_: Any, **__: Any) -> keras.KerasTensor:

@@ -122,3 +122,21 @@ class Pick(keras.Layer):
     def compute_output_spec(self, inputs: list[Any]) -> Any:
         sequence, positions = inputs
         return keras.KerasTensor((*positions.shape, sequence.shape[-1]), self.compute_dtype)
+
+
+@serializable
+class LastToken(keras.Layer):
+    """Takes the vector of each sequence's last token before its padding.
+
+    It is called on `[sequence, mask]`, which are [batch, length, width] and [batch, length], and gives [batch, width].
+    """
+
+    def call(self, inputs: list[Any]) -> Any:
+        sequence, mask = inputs
+        positions = ops.arange(ops.shape(mask)[1], dtype="int32")
+        last_positions = ops.max(ops.cast(mask > 0, "int32") * positions, axis=1, keepdims=True)
+        return rows_at(sequence, last_positions)[:, 0]
+
+    def compute_output_spec(self, inputs: list[Any]) -> Any:
+        sequence, _ = inputs
+        return keras.KerasTensor((None, sequence.shape[-1]), self.compute_dtype)

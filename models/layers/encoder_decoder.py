@@ -26,18 +26,27 @@ class EncodedSource(NamedTuple):
 
 
 class BaseEncoderDecoder(keras.Layer):
-    """An encoder and a decoder in one layer. A family subclasses it, and writes `encode` and `decode`.
+    """An encoder and a decoder in one layer. A family subclasses it, and writes `encode`, `decode` and `features`.
 
     It is called on `[source_ids, source_mask, target_ids]`, and gives the logits of the token that follows each of
-    `target_ids`. Generation calls `encode` once, and `decode` for each new token.
+    `target_ids`. Generation calls `encode` once, and `decode` for each new token. With `headless=True` it is called
+    on `[token_ids, mask]`, and gives their `features`.
 
     Args:
         vocab_size: The number of tokens.
+        width: The width of the blocks.
+        decoder_start_id: The token that the decoder reads first.
+        max_length: The most tokens in a source or a target, or None for a model that has no last position.
     """
 
-    def __init__(self, vocab_size: int, **kwargs: Any) -> None:
+    def __init__(
+        self, vocab_size: int, width: int, decoder_start_id: int = 0, max_length: int | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.vocab_size = vocab_size
+        self.width = width
+        self.decoder_start_id = decoder_start_id
+        self.max_length = max_length
 
     def encode(self, source_ids: Any, source_mask: Any, training: bool | None = False) -> EncodedSource:
         """Run the encoder on ids and their mask, which are [batch, source length]. The mask is 0 at padding."""
@@ -65,14 +74,29 @@ class BaseEncoderDecoder(keras.Layer):
         """
         raise NotImplementedError
 
-    def call(self, inputs: list[Any], training: bool | None = None) -> Any:
+    def features(self, token_ids: Any, mask: Any, training: bool | None = False) -> Any:
+        """Return a vector for each token of one text, [batch, length, width]."""
+        raise NotImplementedError
+
+    def call(self, inputs: list[Any], headless: bool = False, training: bool | None = None) -> Any:
+        if headless:
+            token_ids, mask = inputs
+            return self.features(token_ids, mask, training)
         source_ids, source_mask, target_ids = inputs
         source = self.encode(source_ids, source_mask, training)
         logits, _ = self.decode(target_ids, 0, None, source, training)
         return logits
 
-    def compute_output_spec(self, inputs: list[Any], training: bool | None = None) -> Any:
+    def compute_output_spec(self, inputs: list[Any], headless: bool = False, training: bool | None = None) -> Any:
+        if headless:
+            return keras.KerasTensor((None, None, self.width), self.compute_dtype)
         return keras.KerasTensor((None, None, self.vocab_size))
+
+
+def shift_right(token_ids: Any, start_id: int) -> Any:
+    """Return what a decoder reads in order to predict `token_ids`: `start_id`, and then each of them one step later."""
+    starts = ops.zeros_like(token_ids[:, :1]) + start_id
+    return ops.concatenate([starts, token_ids[:, :-1]], axis=1)
 
 
 def padding_bias(mask: Any) -> Any:

@@ -103,6 +103,8 @@ PUBLISHED = [
     Published("transformer", None, CORPUS, 1024, 300_000, 2 / (8000 * 1024) ** 0.5, 8000, {32 / 300: 0.5}),
     Published("transformer", None, CORPUS, 8192, 300_000, 2.5 / (8000 * 1024) ** 0.5, 8000, {32 / 300: 0.5}, cards=8),
     Published("t5", None, 87_599, 16, 5475, 1e-3, 0, CONSTANT),
+    Published("bart", None, 287_113, 64, 20_000, 3e-5, 500, {0.5125: 0.5, 1: 0}),
+    Published("bart", "classification", 392_702, 128, 30_968, 5e-6, 1858, {0.53: 0.5, 1: 0}),
     Published("wide_deep", None, OUTBRAIN, 131_072, 9119, 1.2e-4, 2736, {0.31: 0.25, 0.66: 0.125}),
     Published("wide_deep", None, OUTBRAIN, 131_072, 9119, 1.2e-4, 2736, {0.31: 0.25, 0.66: 0.125}, cards=8),
     Published("mlpf", None, 1_600_000, 50, 4_800_000, 1e-3, 0, {0.5: 0.5, 1: 0}),

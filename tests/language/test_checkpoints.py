@@ -11,11 +11,9 @@ from safetensors.numpy import load_file, save_file
 from support import downloaded, sample
 
 import tf_examples
-from tf_examples.config.options import Options
 from tf_examples.data.text.google_bert import converted_bundle
 from tf_examples.data.text.squad import read_squad
 from tf_examples.data.text.tokenizer import load_tokenizer
-from tf_examples.jobs import run_prediction
 from tf_examples.models import create_model
 from tf_examples.models.language import names
 from tf_examples.models.weights import WeightsError
@@ -24,6 +22,12 @@ from tf_examples.tasks.shared.text.answer_scores import answer_scores
 pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 TEXTS = ["A short one.", "Naïve café owners rarely agree, but this sentence is a good deal longer!"]
+ARTICLE = (
+    "The town's only bridge reopened on Monday, eight months after a flood had carried away its middle span. "
+    "Engineers said that the new deck stands a metre higher than the old one, and that it cost less than planned. "
+    "Shopkeepers on the east bank, who had lost half of their trade, handed out cake to the first drivers. "
+    "The council will vote next week on whether to keep the ferry that ran in the meantime."
+)
 MASK = np.int32([[1] * 4 + [0] * 5, [1] * 9])
 BATCH = {"token_ids": np.arange(5, 23, dtype=np.int32).reshape(2, 9) * MASK, "mask": MASK, "token_types": 0 * MASK}
 SMALL = {
@@ -147,22 +151,48 @@ def test_googles_bundle_loads(transformers, tmp_path):
     np.testing.assert_allclose(found[names.SENTENCE_PAIR_LOGITS][:, 0], expected.seq_relationship_logits, atol=1e-4)
 
 
-def test_t5_gives_transformers_logits_and_greedy_text(transformers):
-    folder = downloaded("google-t5/t5-small")
-    prompts = [f"translate English to German: {text}" for text in TEXTS]
+def assert_within_scale(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * float(expected.abs().max()))
+
+
+@pytest.mark.parametrize(
+    ("name", "texts", "changes"),
+    [
+        ("google-t5/t5-small", [f"translate English to German: {text}" for text in TEXTS], {"max_new_tokens": 54}),
+        ("google/flan-t5-small", [f"Translate to German: {TEXTS[1]}", "Why is the sky blue?"], {"max_new_tokens": 30}),
+        # With its own settings, which are four beams and every rule.
+        ("facebook/bart-large-cnn", [ARTICLE], {}),
+    ],
+    ids=["t5", "flan-t5", "bart"],
+)
+def test_encoder_decoders_give_transformers_logits_and_tokens(name, texts, changes, transformers):
+    folder = downloaded(name)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    encoded = tokenizer(prompts, padding=True, return_tensors="pt")
-    generated = model.generate(**encoded, max_new_tokens=54, num_beams=1)
+    encoded = tokenizer(texts, padding=True, return_tensors="pt")
+    generated = model.generate(**encoded, **changes)
+    logits = model(**encoded, decoder_input_ids=generated).logits
+    del model
 
+    predictor = tf_examples.load(folder, set=changes)
     inputs = {"source_ids": encoded["input_ids"], "source_mask": encoded["attention_mask"], "target_ids": generated}
-    found = create_model("t5", weights=folder)({key: value.numpy() for key, value in inputs.items()})
-    np.testing.assert_allclose(found, model(**encoded, decoder_input_ids=generated).logits, atol=1e-3)
+    assert_within_scale(predictor.model({key: value.numpy() for key, value in inputs.items()}), logits)
+    expected = tokenizer.batch_decode(generated, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+    assert [result["text"] for result in predictor.predict(texts)] == [text.strip() for text in expected]
 
-    Path("prompts.txt").write_text("\n".join(prompts))
-    result = run_prediction(Options(model="t5", weights=str(folder)), ["prompts.txt"], "out")
-    texts = [json.loads(line)["text"] for line in Path(result["files"][0]).read_text().splitlines()]
-    assert texts == tokenizer.batch_decode(generated, skip_special_tokens=True)
+
+def test_bart_for_entailment_gives_transformers_logits(transformers):
+    folder = downloaded("facebook/bart-large-mnli")
+    pairs = [(TEXTS[1], "The owners all agree."), ("A dog runs.", "An animal moves.")]
+    encoded = transformers.AutoTokenizer.from_pretrained(folder)(pairs, padding=True, return_tensors="pt")
+    logits = transformers.AutoModelForSequenceClassification.from_pretrained(folder)(**encoded).logits
+
+    predictor = tf_examples.load(folder)
+    inputs = {"token_ids": encoded["input_ids"].numpy(), "mask": encoded["attention_mask"].numpy()}
+    assert_within_scale(predictor.model(inputs), logits)
+    results = predictor.predict(pairs)
+    assert [result["label"] for result in results] == ["contradiction", "entailment"]
+    assert_within_scale([result["probability"] for result in results], logits.softmax(1).amax(1))
 
 
 def test_the_fine_tuned_distilbert_gets_794_of_872():

@@ -32,10 +32,11 @@ def test_packed_sequences_do_not_see_each_other():
     np.testing.assert_allclose(packed[:, 2:], alone, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["transformer", "t5"])
+@pytest.mark.parametrize("family", ["transformer", "t5", "bart"])
 def test_a_wide_beam_finds_what_trying_every_sentence_finds(family):
     keras.utils.set_random_seed(1)
     model = create_model(family, **SMALL)
+    layer = model.get_layer(names.ENCODER_DECODER)
     source = np.int32([[2, 3, 4, 1, 0]])
     end_id = 1
     length_penalty = 4.0
@@ -44,7 +45,7 @@ def test_a_wide_beam_finds_what_trying_every_sentence_finds(family):
     inputs = {
         "source_ids": source.repeat(len(sentences), axis=0)[:, :4],
         "source_mask": np.ones((len(sentences), 4), np.int32),
-        "target_ids": np.pad(sentences, [(0, 0), (1, 0)])[:, :3],
+        "target_ids": np.pad(sentences, [(0, 0), (1, 0)], constant_values=layer.decoder_start_id)[:, :3],
     }
     log_probabilities = tf.gather(tf.nn.log_softmax(model(inputs)), sentences, batch_dims=2)
     is_end = sentences == end_id
@@ -53,7 +54,6 @@ def test_a_wide_beam_finds_what_trying_every_sentence_finds(family):
     best = np.argmax(totals / ((5 + up_to_the_end.sum(axis=1)) / 6) ** length_penalty)
     expected = sentences[best][up_to_the_end[best]].tolist()
 
-    layer = model.get_layer(names.ENCODER_DECODER)
     search = Search(end_id=end_id, beams=len(sentences), length_penalty=length_penalty)
     found = generate(start_decoding(layer, source, np.sign(source), search.beams), search, tf.constant([3]))
     assert found[0, : len(expected)].numpy().tolist() == expected
@@ -66,6 +66,7 @@ def test_a_wide_beam_finds_what_trying_every_sentence_finds(family):
         ("albert_large", (1024, 24, 16)),
         ("distilbert", (768, 6, 12)),
         ("transformer_big", (1024, 6, 16)),
+        ("bart_large", (1024, 12, 16)),
         ("t5_small", (512, 6, 8)),
     ],
 )

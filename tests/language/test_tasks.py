@@ -154,9 +154,15 @@ def test_translation_learns_from_parallel_files():
 
 @pytest.mark.slow
 @needs_horovod
-def test_ranks_and_accumulation_give_the_one_process_weights():
+@pytest.mark.parametrize(
+    "tasks",
+    [
+        pytest.param({"albert": "pretraining", "transformer": None, "wide_deep": None}, id="usual"),
+        pytest.param({"bart": "summarization"}, id="bart", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_ranks_and_accumulation_give_the_one_process_weights(tasks):
     """On sequences that differ in length, and on sparse gradients."""
-    tasks = {"albert": "pretraining", "transformer": None, "wide_deep": None}
 
     def calls(name, **flags):
         flags |= {"dataset": "synthetic", "recipe": "tiny", "steps": 3, "learning_rate": 0.05}

@@ -165,6 +165,8 @@ CASES = [
     variant("language", "bert", "pretraining", "distilled", TEACHER, "language-bert-pretraining"),
     family("language", "transformer", "translation", "sentences"),
     family("language", "t5", "text_to_text", "sentences"),
+    Case("language-bart-summarization", "bart", "summarization", stored=False),
+    Case("language-bart-classification", "bart", "classification", stored=False),
     family("tables", "wide_deep", "classification", "table"),
     family("tables", "fused_mlp", "classification", "table"),
     family("tables", "fused_mlp", "regression", "table"),

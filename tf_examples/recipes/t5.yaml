@@ -1,5 +1,5 @@
 presets: [t5_small, t5_base]
-tasks: {text_to_text: text_to_text}
+tasks: {text_to_text: text_to_text, summarization: text_to_text, translation: text_to_text}
 
 recipes:
   # Give --weights=google-t5/t5-base.
@@ -11,6 +11,10 @@ recipes:
     epochs: 1
     small_data: {least_steps: 300, least_batch_size: 8, most_epochs: 20}
     optimizer: {name: adam, base_rate: 1.0e-3}
+    by_task: &other_tasks
+      summarization: {data: {prefix: "summarize: "}, metric: rouge}
+      # Name the languages in data.prefix, as in "translate English to German: ".
+      translation: {metric: bleu}
 
   quick:
     extends: reference
@@ -28,3 +32,4 @@ recipes:
     batch_size: 7
     steps: 5
     optimizer: {name: adam, base_rate: 1.0e-3}
+    by_task: *other_tasks

@@ -1,1 +1,1 @@
-"""Writes a text for each text: a translation, or the answer to a SQuAD question. It is scored on what it generates."""
+"""Writes a text for each text: a translation, a summary or an answer. It is scored on what it generates."""

@@ -13,12 +13,12 @@ import numpy as np
 from tf_examples.data.readers import find_reader
 from tf_examples.data.text.rows import GROUP, IDENTITY, Row, Skipped, TokenRows, in_blocks, text_identity
 from tf_examples.data.text.tokenizer import Tokenizer
-from tf_examples.errors import import_extra
 from tf_examples.models.language import names
 from tf_examples.tasks.definition import Context, TaskData
 from tf_examples.tasks.shared.text.data import TextCache, TextMetadata, find_files, refuse_labels_file, skipped_in
 from tf_examples.tasks.shared.text.find_tokenizer import find_tokenizer, require_tokenizer
 from tf_examples.tasks.text_to_text.config import PairData, TextToTextRecipe
+from tf_examples.tasks.text_to_text.metrics import import_scorers
 from tf_examples.tasks.text_to_text.readers import parallel
 from tf_examples.tasks.text_to_text.readers.pairs import TEXT_PAIRS, Pair, PairOptions
 
@@ -72,8 +72,7 @@ def read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
 
 def load_data(recipe: TextToTextRecipe, context: Context) -> TextToTextData:
     """Find the files and the tokenizer, and tokenize each split."""
-    # A missing package should stop the run now, and not at its first evaluation.
-    import_extra("sacrebleu", "text")
+    import_scorers(recipe.metric)
     settings = recipe.data
     refuse_labels_file(settings, "a task that writes text")
     cache = TextCache("TextToText", settings, context.cache_dir)
@@ -92,8 +91,8 @@ def load_data(recipe: TextToTextRecipe, context: Context) -> TextToTextData:
         extra_length = _fitting_extra_length(train or evaluation)
 
     skipped = skipped_in(train, evaluation)
-    too_long = _extra_lengths(evaluation or train) > extra_length
-    skipped["targets that are longer than a generated text may be"] += int(too_long.sum())
+    too_long = _count_too_long(evaluation or train, recipe.max_new_tokens, extra_length)
+    skipped["targets that are longer than a generated text may be"] += too_long
     return TextToTextData(
         train=train,
         eval=evaluation,
@@ -113,15 +112,29 @@ def load_metadata(recipe: TextToTextRecipe, context: Context) -> PairMetadata:
 def encode_sources(
     sources: Sequence[str], tokenizer: Tokenizer, settings: PairData
 ) -> tuple[list[list[int]], list[bool]]:
-    """Tokenize each source with its prefix and an end mark, in at most `max_length` tokens. Also say which were cut."""
-    room = settings.length_limit - 1
-    encoded = tokenizer.encode([settings.prefix + source for source in sources])
-    return [[*token_ids[:room], tokenizer.end_id] for token_ids in encoded], [len(ids) > room for ids in encoded]
+    """Tokenize each source with its prefix and its marks, in at most `max_length` tokens. Also say which were cut."""
+    prefixed = [settings.prefix + source for source in sources]
+    return _encode(prefixed, tokenizer, settings.length_limit, settings.start_mark)
+
+
+def _encode(
+    texts: Sequence[str], tokenizer: Tokenizer, limit: int, start_mark: bool
+) -> tuple[list[list[int]], list[bool]]:
+    start = [tokenizer.start_id] if start_mark else []
+    unended = [start + token_ids for token_ids in tokenizer.encode(texts)]
+    room = limit - 1
+    return [[*token_ids[:room], tokenizer.end_id] for token_ids in unended], [len(ids) > room for ids in unended]
 
 
 def _extra_lengths(rows: TokenRows | None) -> np.ndarray:
     """By how many tokens each target is longer than its source."""
     return rows.sizes(TARGET_LABELS) - rows.sizes(names.SOURCE_IDS) if rows else np.zeros(0, np.int64)
+
+
+def _count_too_long(rows: TokenRows | None, max_new_tokens: int | None, extra_length: int) -> int:
+    if rows and max_new_tokens:
+        return int(np.sum(rows.sizes(TARGET_LABELS) > max_new_tokens))
+    return int(np.sum(_extra_lengths(rows) > extra_length))
 
 
 def _fitting_extra_length(rows: TokenRows | None) -> int:
@@ -140,10 +153,10 @@ def _pair_rows(settings: PairData, tokenizer: Tokenizer, paths: list[Path], skip
     for block in in_blocks(read_pairs(paths, PairOptions(settings, tokenizer, skipped=skipped))):
         sources, are_cut = encode_sources([pair.source for pair in block], tokenizer, settings)
         skipped[f"sources cut at {settings.length_limit:,} tokens"] += sum(are_cut)
-        whole_targets = tokenizer.encode([pair.references[0] for pair in block])
-        for pair, source, whole_target in zip(block, sources, whole_targets, strict=True):
-            target = [*whole_target[: settings.target_limit - 1], tokenizer.end_id]
-            skipped[f"targets cut at {settings.target_limit:,} tokens"] += len(whole_target) >= settings.target_limit
+        target_texts = [pair.references[0] for pair in block]
+        targets, are_cut = _encode(target_texts, tokenizer, settings.target_limit, settings.start_mark)
+        skipped[f"targets cut at {settings.target_limit:,} tokens"] += sum(are_cut)
+        for pair, source, target in zip(block, sources, targets, strict=True):
             yield {
                 names.SOURCE_IDS: source,
                 TARGET_LABELS: target,

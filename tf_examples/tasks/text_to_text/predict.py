@@ -21,7 +21,7 @@ from tf_examples.tasks.shared.text.inputs import as_question, bad_input
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
 from tf_examples.tasks.text_to_text.data import PairMetadata, encode_sources, is_pair_file, read_pairs
-from tf_examples.tasks.text_to_text.generation import TextGenerator
+from tf_examples.tasks.text_to_text.generation import TextGenerator, check_model
 from tf_examples.tasks.text_to_text.readers.pairs import PairOptions
 from tf_examples.tasks.text_to_text.readers.squad import question_prompt
 
@@ -37,6 +37,7 @@ class TextWriter(Predictor):
 
     def __init__(self, recipe: TextToTextRecipe, metadata: PairMetadata, model: keras.Model) -> None:
         super().__init__(model)
+        check_model(model, recipe, metadata.tokenizer)
         self.settings = recipe.data
         self.tokenizer = metadata.tokenizer
         self.generator = TextGenerator(recipe, metadata)
@@ -65,7 +66,8 @@ class TextWriter(Predictor):
 
     def serving(self) -> Serving:
         """The export takes the tokenizer's ids, with their end mark, and gives the generated `ids`."""
-        source_ids = np.random.default_rng(0).integers(2, self.tokenizer.size, (2, 5))
+        vocab_size = min(self.tokenizer.size, self.model.get_layer(names.ENCODER_DECODER).vocab_size)
+        source_ids = np.random.default_rng(0).integers(2, vocab_size, (2, 5))
         # The first row ends in padding.
         source_mask = np.tri(2, 5, 3, int)
         return Serving(self._generate, list(_SIGNATURE), [source_ids, source_mask])

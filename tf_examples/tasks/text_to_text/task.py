@@ -8,11 +8,12 @@ import keras
 import tensorflow as tf
 
 from tf_examples.models.language import names
+from tf_examples.models.layers.encoder_decoder import shift_right
 from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
 from tf_examples.tasks.text_to_text.data import PAIR_NUMBER, TARGET_LABELS, TARGET_MASK, TextToTextData, read_pairs
 from tf_examples.tasks.text_to_text.generation import TextGenerator
-from tf_examples.tasks.text_to_text.metrics import text_metrics
+from tf_examples.tasks.text_to_text.metrics import ROUGE_NAMES, text_metrics
 from tf_examples.tasks.text_to_text.readers.pairs import PairOptions
 
 # The name of the loss term, as stored runs have it in metrics.jsonl.
@@ -22,7 +23,7 @@ TOKEN_TERM = "words"
 class TextToText(Task):
     """Cross-entropy for each target token, given the true tokens before it. Evaluation generates whole texts."""
 
-    lower_is_better: Mapping[str, bool] = {"bleu": False, "f1": False, "exact_match": False}
+    lower_is_better: Mapping[str, bool] = dict.fromkeys((*ROUGE_NAMES, "bleu", "f1", "exact_match"), False)
     # The search's tensors grow from step to step.
     compiles_score = False
 
@@ -40,8 +41,7 @@ class TextToText(Task):
         inputs = {
             names.SOURCE_IDS: batch[names.SOURCE_IDS],
             names.SOURCE_MASK: batch[names.SOURCE_MASK],
-            # The decoder reads a 0, and then each label one step after it has had to predict it.
-            names.TARGET_IDS: tf.pad(labels, [[0, 0], [1, 0]])[:, :-1],
+            names.TARGET_IDS: shift_right(labels, model.get_layer(names.ENCODER_DECODER).decoder_start_id),
         }
         logits = model(inputs, training=training)
         per_token = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)

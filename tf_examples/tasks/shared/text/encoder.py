@@ -54,7 +54,9 @@ def encoder_arguments(recipe: EncoderRecipe, metadata: TextMetadata) -> dict[str
 
 def check_encoder(model: keras.Model, recipe: EncoderRecipe, tokenizer: Tokenizer) -> None:
     """Refuse a model that has too few positions or tokens for the data."""
-    embeddings = model.get_layer(names.EMBEDDINGS)
+    # BART's embeddings are inside its one layer, which has the same two limits.
+    is_encoder_decoder = any(layer.name == names.ENCODER_DECODER for layer in model.layers)
+    embeddings = model.get_layer(names.ENCODER_DECODER if is_encoder_decoder else names.EMBEDDINGS)
     max_length = recipe.data.length_limit
     if max_length > embeddings.max_length:
         raise UsageError(f"data.max_length={max_length}, but the model has {embeddings.max_length} positions")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -9,6 +10,7 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.tensors import read_settings, run_arguments
 from tf_examples.models.language.roberta import POSITION_OFFSET
+from tf_examples.models.registry import get_constructor, list_models
 
 RecipeT = TypeVar("RecipeT", bound=Recipe)
 
@@ -36,13 +38,21 @@ def with_encoder_limit(recipe: RecipeT) -> RecipeT:
     return with_lengths(recipe, {"max_length": limit})
 
 
-def _encoder_limit(recipe: Recipe) -> int:
-    """A checkpoint decides the model's size, before the recipe does."""
+def model_positions(recipe: Recipe) -> int | None:
+    """Return the model's `max_positions`, if it has any: the checkpoint's, the recipe's, or else the preset's."""
     positions: Any = None
     if recipe.model.weights:
         path = locate(recipe.model.weights)
         positions = read_settings(path).get("max_position_embeddings") or run_arguments(path).get("max_positions")
     positions = positions or recipe.model.arguments.get("max_positions")
-    if not isinstance(positions, int):
+    if positions is None and recipe.model.name in list_models():
+        parameter = inspect.signature(get_constructor(recipe.model.name)).parameters.get("max_positions")
+        positions = parameter and parameter.default
+    return positions if isinstance(positions, int) else None
+
+
+def _encoder_limit(recipe: Recipe) -> int:
+    positions = model_positions(recipe)
+    if positions is None:
         return _USUAL_ENCODER_LIMIT
     return positions - POSITION_OFFSET if recipe.model.name.startswith("roberta") else positions

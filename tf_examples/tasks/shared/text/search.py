@@ -6,16 +6,15 @@ The search knows no model. A `Decoding` stands for one that has read its input, 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from tf_examples.models.layers.attention import KeysAndValues
+from tf_examples.tasks.shared.text.constraints import IMPOSSIBLE, Constraints
 from tf_examples.tasks.shared.text.sampling import Sampling
 
-# The log-probability of what must not be chosen. It is finite, so that sums of it give no NaN.
-_IMPOSSIBLE = -1e9
 # The length penalty of Wu et al. (2016) is ((5 + length) / 6) to the given power.
 _PENALTY_OFFSET = 5
 
@@ -49,12 +48,14 @@ class Search:
         beams: How many hypotheses are kept for each input.
         length_penalty: How much beam search favours longer texts. 0 ranks by probability alone.
         sampling: How each token is drawn at random, if it is. It takes one beam.
+        constraints: Which tokens may not come next.
     """
 
     end_id: int
     beams: int = 1
     length_penalty: float = 0.0
     sampling: Sampling | None = None
+    constraints: Constraints = field(default_factory=Constraints)
 
 
 class _Hypotheses(NamedTuple):
@@ -88,13 +89,15 @@ def generate(decoding: Decoding, search: Search, max_lengths: tf.Tensor, draws: 
     max_lengths = for_each_beam(max_lengths, search.beams)
 
     def extend(step: tf.Tensor, state: _Hypotheses, logits: tf.Tensor) -> tuple[tf.Tensor, _Hypotheses]:
+        scores = tf.nn.log_softmax(logits) if search.beams > 1 else logits
+        scores = search.constraints.apply(scores, state.token_ids, step, max_lengths, search.end_id)
         if search.beams > 1:
-            state = _extend_beams(state, logits, search)
+            state = _extend_beams(state, scores, search)
         elif search.sampling:
             assert draws is not None, "sampling needs its random numbers"
-            state = _extend_rows(state, search.sampling.draw(logits, tf.gather(draws, step, axis=1)), search)
+            state = _extend_rows(state, search.sampling.draw(scores, tf.gather(draws, step, axis=1)), search)
         else:
-            state = _extend_rows(state, tf.math.top_k(logits, 1).indices[:, 0], search)
+            state = _extend_rows(state, tf.math.top_k(scores, 1).indices[:, 0], search)
         finished = (state.token_ids[:, -1] == search.end_id) | (step + 1 >= max_lengths)
         return step + 1, state._replace(finished=finished)
 
@@ -106,7 +109,7 @@ def generate(decoding: Decoding, search: Search, max_lengths: tf.Tensor, draws: 
         return tf.reduce_any(~state.finished)
 
     loop_variables = extend(tf.constant(0), _first_hypotheses(decoding, search.beams), decoding.logits)
-    shapes = tf.nest.map_structure(_shape_in_loop, loop_variables)
+    shapes = tf.nest.map_structure(shape_in_loop, loop_variables)
     _, final = tf.while_loop(is_unfinished, advance_and_extend, loop_variables, shapes)
     best_rows = tf.range(0, tf.shape(max_lengths)[0], search.beams)
     return tf.gather(final.token_ids, best_rows)[:, tf.shape(decoding.token_ids)[1] :]
@@ -117,7 +120,7 @@ def for_each_beam(tensors: Any, beams: int) -> Any:
     if beams == 1:
         return tensors
     batch_size = tf.shape(tf.nest.flatten(tensors)[0])[0]
-    return _gather_rows(tensors, tf.range(batch_size * beams) // beams)
+    return gather_rows(tensors, tf.range(batch_size * beams) // beams)
 
 
 def _first_hypotheses(decoding: Decoding, beams: int) -> _Hypotheses:
@@ -126,7 +129,7 @@ def _first_hypotheses(decoding: Decoding, beams: int) -> _Hypotheses:
     zeros = tf.zeros_like(rows)
     return _Hypotheses(
         token_ids=decoding.token_ids,
-        log_probabilities=tf.where(rows % beams == 0, 0.0, _IMPOSSIBLE),
+        log_probabilities=tf.where(rows % beams == 0, 0.0, IMPOSSIBLE),
         lengths=tf.cast(zeros, tf.float32),
         finished=zeros > 0,
         cache=decoding.cache,
@@ -139,12 +142,12 @@ def _extend_rows(state: _Hypotheses, next_ids: tf.Tensor, search: Search) -> _Hy
     return state._replace(token_ids=tf.concat([state.token_ids, next_ids[:, None]], axis=1))
 
 
-def _extend_beams(state: _Hypotheses, logits: tf.Tensor, search: Search) -> _Hypotheses:
+def _extend_beams(state: _Hypotheses, log_probabilities: tf.Tensor, search: Search) -> _Hypotheses:
     """Each input keeps the best of all its beams' continuations."""
-    vocab_size = tf.shape(logits)[1]
+    vocab_size = tf.shape(log_probabilities)[1]
     # A finished hypothesis stays in the beam, and goes on with the end mark at no cost.
-    only_the_end = tf.where(tf.range(vocab_size) == search.end_id, 0.0, _IMPOSSIBLE)
-    next_log_probabilities = tf.where(state.finished[:, None], only_the_end, tf.nn.log_softmax(logits))
+    only_the_end = tf.where(tf.range(vocab_size) == search.end_id, 0.0, IMPOSSIBLE)
+    next_log_probabilities = tf.where(state.finished[:, None], only_the_end, log_probabilities)
     candidates = state.log_probabilities[:, None] + next_log_probabilities
     lengths = state.lengths + tf.cast(~state.finished, tf.float32)
     penalties = ((_PENALTY_OFFSET + lengths[:, None]) / (_PENALTY_OFFSET + 1)) ** search.length_penalty
@@ -152,7 +155,7 @@ def _extend_beams(state: _Hypotheses, logits: tf.Tensor, search: Search) -> _Hyp
     # `best` indexes the flattened `candidates`.
     candidates_per_input = search.beams * vocab_size
     scores = tf.reshape(candidates / penalties, [-1, candidates_per_input])
-    input_of_row = tf.range(tf.shape(logits)[0]) // search.beams
+    input_of_row = tf.range(tf.shape(candidates)[0]) // search.beams
     best_of_input = tf.math.top_k(scores, search.beams).indices
     best = tf.reshape(best_of_input, [-1]) + input_of_row * candidates_per_input
     parents = best // vocab_size
@@ -161,15 +164,16 @@ def _extend_beams(state: _Hypotheses, logits: tf.Tensor, search: Search) -> _Hyp
         token_ids=tf.concat([tf.gather(state.token_ids, parents), next_ids[:, None]], axis=1),
         log_probabilities=tf.gather(tf.reshape(candidates, [-1]), best),
         lengths=tf.gather(lengths, parents),
-        cache=_gather_rows(state.cache, parents),
+        cache=gather_rows(state.cache, parents),
     )
 
 
-def _gather_rows(tensors: Any, rows: tf.Tensor) -> Any:
+def gather_rows(tensors: Any, rows: tf.Tensor) -> Any:
+    """Take these rows of a tensor, or of each in a structure of them."""
     return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
 
 
-def _shape_in_loop(tensor: tf.Tensor) -> tf.TensorShape:
+def shape_in_loop(tensor: tf.Tensor) -> tf.TensorShape:
     """Every axis may grow, except the heads and the head size of the cache, which is [rows, heads, steps, size]."""
     if tensor.shape.rank == 4:
         return tf.TensorShape([None, tensor.shape[1], None, tensor.shape[3]])

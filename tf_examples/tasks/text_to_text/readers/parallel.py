@@ -18,18 +18,24 @@ from tf_examples.tasks.text_to_text.readers.pairs import ONE_SIDE_EMPTY, Pair, P
 
 _DEFAULT_SOURCE = "en"
 _DEFAULT_TARGET = "de"
+# What a source file's suffix may be in place of a language, as in fairseq's summaries, and its target's.
+_TARGET_OF_SUFFIX = {".source": "target", ".src": "tgt"}
 
 
 def is_source_file(path: Path, settings: PairData) -> bool:
-    """Return whether the file's suffix is the source language."""
+    """Return whether the file's suffix is the source language, or says that it is a source."""
+    suffix = plain_suffix(path)
+    if not settings.source and suffix in _TARGET_OF_SUFFIX:
+        return not _namesakes(path, _DEFAULT_SOURCE)
     language = settings.source or _DEFAULT_SOURCE
-    return plain_suffix(path) == f".{language.lower()}"
+    return suffix == f".{language.lower()}"
 
 
 def read_pairs(paths: Sequence[Path], options: PairOptions) -> Iterator[Pair]:
     """Yield the pairs of the source files `paths`. Without targets every line is one, even an empty line."""
     if options.with_targets:
-        texts = read_parallel(paths, options.settings.target or _DEFAULT_TARGET, options.skipped)
+        usual_target = _TARGET_OF_SUFFIX.get(plain_suffix(paths[0]), _DEFAULT_TARGET)
+        texts = read_parallel(paths, options.settings.target or usual_target, options.skipped)
     else:
         texts = _sources_alone(paths)
     for number, (source, target) in enumerate(texts):
@@ -62,13 +68,20 @@ def _sources_alone(paths: Sequence[Path]) -> Iterator[tuple[str, str]]:
 
 
 def _target_file(source_file: Path, language: str) -> Path:
-    """Either file may be gzipped, and letter case does not matter."""
-    stem = source_file.name[: source_file.name.lower().rindex(plain_suffix(source_file))]
-    name = f"{stem}.{language}"
-    matches = [path for path in source_file.parent.iterdir() if path.name.lower().removesuffix(".gz") == name.lower()]
+    matches = _namesakes(source_file, language)
     if not matches:
-        raise UsageError(f"{source_file} has no {name} beside it")
+        raise UsageError(f"{source_file} has no {_stem(source_file)}.{language} beside it")
     return min(matches)
+
+
+def _namesakes(file: Path, language: str) -> list[Path]:
+    """Either file may be gzipped, and letter case does not matter."""
+    name = f"{_stem(file)}.{language}".lower()
+    return [path for path in file.parent.iterdir() if path.name.lower().removesuffix(".gz") == name]
+
+
+def _stem(file: Path) -> str:
+    return file.name[: file.name.lower().rindex(plain_suffix(file))]
 
 
 def _stripped_lines(path: Path) -> Iterator[str]:
