@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tf_examples.config.recipe import Recipe
     from tf_examples.config.section import Section
     from tf_examples.data.source import Splits
+    from tf_examples.fit_api import fit
     from tf_examples.kernels import accelerate
     from tf_examples.loggers.base import Logger
     from tf_examples.loggers.settings import LoggerSettings
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         register_schedule,
         register_task,
     )
+    from tf_examples.session import World, define_flags, init
     from tf_examples.tasks.base import Batch, Part, Rows, Scores, Task, Totals, weighted_sum
     from tf_examples.tasks.definition import TaskDefinition
     from tf_examples.tasks.predictor import Predictor
@@ -58,8 +60,12 @@ __all__ = [
     "Totals",
     "TrainResult",
     "UsageError",
+    "World",
     "accelerate",
+    "define_flags",
     "evaluate",
+    "fit",
+    "init",
     "load",
     "register_logger",
     "register_model",
@@ -78,12 +84,14 @@ _NAMES_BY_MODULE = {
     "config.recipe": ("Recipe",),
     "config.section": ("Section",),
     "data.source": ("Splits",),
+    "fit_api": ("fit",),
     "kernels": ("accelerate",),
     "loggers.base": ("Logger",),
     "loggers.settings": ("LoggerSettings",),
     "optimizers.schedules": ("RunLength", "Schedule"),
     "optimizers.settings": ("OptimizerSettings",),
     "plugins": tuple(name for name in __all__ if name.startswith("register_")),
+    "session": ("World", "define_flags", "init"),
     "tasks.base": ("Batch", "Part", "Rows", "Scores", "Task", "Totals", "weighted_sum"),
     "tasks.definition": ("TaskDefinition",),
     "tasks.predictor": ("Predictor",),

@@ -5,16 +5,27 @@ Each has a test in tests/test_private_apis.py, so a release that moves one fails
 
 from __future__ import annotations
 
+import contextlib
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
 from keras.src.backend.common.masking import get_keras_mask
+from keras.src.backend.common.masking import set_keras_mask as _set_keras_mask
 from keras.src.layers.convolutional import base_conv
+from keras.src.losses import loss as keras_loss
+from keras.src.random import seed_generator
+from keras.src.trainers import data_adapters
+from keras.src.trainers.compile_utils import CompileMetrics
+from keras.src.trainers.data_adapters import array_data_adapter, array_slicing
+from keras.src.utils.python_utils import pythonify_logs
+from tensorflow.python.data.ops.shard_op import _ShardDataset
+from tensorflow.python.distribute import distribute_lib
 from tensorflow.python.eager.context import context
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
@@ -211,3 +222,115 @@ def trace_step(step: int) -> tf.profiler.experimental.Trace:
 def disable_onnx_optimizer(name: str) -> None:
     """Take one pass out of tf2onnx's optimizer, for the rest of this process."""
     import_extra("tf2onnx.optimizer", "onnx")._get_optimizers().pop(name, None)
+
+
+# The names below are what `fit` needs to read data as Keras does, and to run a Keras step on a part of a batch.
+
+# The module and the name of the function that reduces each loss's values to one number.
+LOSS_REDUCTION = (keras_loss, "reduce_weighted_values")
+
+
+def keras_data_adapter(
+    x: Any, y: Any, sample_weight: Any, batch_size: int | None, steps: int | None, shuffle: Any, class_weight: Any
+) -> Any:
+    """Return the object through which `keras.Model.fit` would read this data."""
+    return data_adapters.get_data_adapter(x, y, sample_weight, batch_size, steps, shuffle, class_weight)
+
+
+def are_keras_arrays(nested: Any) -> bool:
+    """Return whether Keras takes all of `nested` for arrays, which it cuts into batches itself."""
+    return bool(array_data_adapter.can_convert_arrays(nested))
+
+
+def arrays_of_adapter(adapter: Any) -> Any:
+    """Return an adapter's arrays, with their sample weights, in the types and the nesting that a step is given."""
+    return keras.tree.lists_to_tuples(array_slicing.convert_to_sliceable(adapter._inputs, "tensorflow"))
+
+
+def keras_validation_split(nested: Any, share: float) -> tuple[Any, Any]:
+    """Return the training and the validation part of arrays, as `validation_split` cuts them."""
+    training, validation = array_slicing.train_validation_split(nested, share)
+    return training, validation
+
+
+def is_sharded(dataset: tf.data.Dataset) -> bool:
+    """Return whether any step of a data set's pipeline is `shard`."""
+    return isinstance(dataset, _ShardDataset) or any(is_sharded(earlier) for earlier in dataset._inputs())
+
+
+def epoch_logs(model: keras.Model, last_logs: Any) -> dict[str, Any]:
+    """Return the logs that Keras reports for an epoch whose last step returned `last_logs`."""
+    return dict(pythonify_logs(model._get_metrics_result_or_logs(last_logs)))
+
+
+def logs_in_order(model: keras.Model, logs: dict[str, Any]) -> Any:
+    """Return what `model.evaluate` returns for these logs: the loss alone, or a list that starts with it."""
+    return model._flatten_metrics_in_order(logs)
+
+
+def backed_up_epoch(model: keras.Model) -> int | None:
+    """Return the epoch that `BackupAndRestore` has told the model to start from, if any."""
+    epoch: int | None = model._initial_epoch
+    return epoch
+
+
+def has_rate_variable(optimizer: keras.optimizers.Optimizer) -> bool:
+    """Return whether a callback can set the optimizer's rate."""
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return has_rate_variable(optimizer.inner_optimizer)
+    return not has_own_schedule(optimizer) and isinstance(optimizer.learning_rate, keras.Variable)
+
+
+def global_seed_generator() -> keras.random.SeedGenerator:
+    """Return the generator that unseeded `keras.random` calls share. It is created if there is none yet."""
+    return seed_generator.global_seed_generator()
+
+
+def set_keras_mask(tensor: tf.Tensor, mask: tf.Tensor) -> None:
+    """Attach a mask to `tensor`, as a layer would."""
+    _set_keras_mask(tensor, mask)
+
+
+def masked_sample_weight(sample_weight: Any, mask: Any, dtype: str) -> tf.Tensor | None:
+    """Return the product of sample weights and a mask, as a loss forms it. Either or both may be None."""
+    weights = [None if value is None else keras.ops.cast(value, dtype) for value in (sample_weight, mask)]
+    return keras_loss.apply_mask(*weights, dtype=dtype, reduction="sum")
+
+
+def metrics_inside(metric: keras.Metric) -> list[keras.Metric]:
+    """Return the metrics that `compile` has bundled into this one, or else the metric itself."""
+    return list(metric.metrics) if isinstance(metric, CompileMetrics) else [metric]
+
+
+def call_metric_function(metric: keras.metrics.MeanMetricWrapper, y_true: Any, y_pred: Any) -> Any:
+    """Return the values whose mean the metric keeps."""
+    return metric._fn(y_true, y_pred, **metric._fn_kwargs)
+
+
+def copies_of(variable: keras.Variable) -> tuple[tf.Variable, ...]:
+    """Return a variable's copy on each device of the mirrored strategy, or else its only one."""
+    value = variable._value
+    return tuple(value.values) if isinstance(value, tf.distribute.DistributedValues) else (value,)
+
+
+@contextlib.contextmanager
+def without_keras_replica_scaling() -> Iterator[None]:
+    """Return a context in which Keras does not divide losses by the number of tf.distribute's replicas."""
+
+    def unchanged(value: Any) -> Any:
+        return value
+
+    with mock.patch.multiple(
+        keras_loss, scale_loss_for_distribution=unchanged, unscale_loss_for_distribution=unchanged
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def outside_distribution_strategy() -> Iterator[None]:
+    """Return a context in which this thread is in no `tf.distribute` scope. No variable may be created in it."""
+    distribute_lib._push_per_thread_mode(distribute_lib._get_default_replica_mode())
+    try:
+        yield
+    finally:
+        distribute_lib._pop_per_thread_mode()

@@ -15,12 +15,19 @@ from tf_examples.private_apis import has_own_schedule
 
 # These write files or print, so they run on rank 0 alone.
 _WRITERS = (
+    keras.callbacks.BackupAndRestore,
     keras.callbacks.CSVLogger,
     keras.callbacks.ModelCheckpoint,
     keras.callbacks.ProgbarLogger,
     keras.callbacks.RemoteMonitor,
     keras.callbacks.TensorBoard,
 )
+
+
+def runs_on_chief_alone(callback: keras.callbacks.Callback) -> bool:
+    """Return whether a callback is one of Keras's that write files or print."""
+    # Only newer releases of Keras have the last one.
+    return isinstance(callback, _WRITERS) or any(kind.__name__ == "OrbaxCheckpoint" for kind in type(callback).__mro__)
 
 
 def as_callbacks(callbacks: Sequence[Any]) -> list[Callback]:
@@ -47,7 +54,7 @@ class KerasCallbacks(Callback):
 
     def on_train_begin(self, run: Run) -> None:
         if not run.is_chief:
-            self._callbacks = [callback for callback in self._callbacks if not isinstance(callback, _WRITERS)]
+            self._callbacks = [callback for callback in self._callbacks if not runs_on_chief_alone(callback)]
         self._undo.enter_context(_lending_optimizer(run.model, run.optimizer))
         run.model.stop_training = False
         for callback in self._callbacks:

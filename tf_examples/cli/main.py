@@ -5,15 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-import time
 import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
 from tf_examples import __version__
 from tf_examples.cli.flags import HELP_FLAGS, FlagValues, describe, parse
-from tf_examples.distributed.world import World, discover
-from tf_examples.errors import Failure, Stopped, UsageError, suggest
+from tf_examples.distributed.leaving import leave, leave_on
+from tf_examples.errors import Failure, UsageError, suggest
 
 COMMANDS = {
     "train": "Train a model, evaluate it and save it. Run again on the same --model_dir, it resumes.",
@@ -38,8 +37,6 @@ _WITH_ARGUMENTS = ("launch", "report", "install")
 # What a shell reports for SIGINT and SIGPIPE.
 _INTERRUPTED_STATUS = 130
 _BROKEN_PIPE_STATUS = 141
-# How long other ranks wait for rank 0 to report an error that it probably has too.
-_CHIEF_GRACE_SECONDS = 3.0
 
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
@@ -47,15 +44,14 @@ def main(argv: Sequence[str] | None = None) -> NoReturn:
     try:
         status = dispatch(sys.argv[1:] if argv is None else argv)
     except Failure as failure:
-        message = str(failure) if isinstance(failure, Stopped) else f"error: {failure}"
-        _leave(failure.exit_status, message, failure.on_every_rank)
+        leave_on(failure)
     except KeyboardInterrupt:
-        _leave(_INTERRUPTED_STATUS, "interrupted", on_every_rank=True)
+        leave(_INTERRUPTED_STATUS, "interrupted", on_every_rank=True)
     except BrokenPipeError:
         os._exit(_BROKEN_PIPE_STATUS)
     except Exception:
         traceback.print_exc()
-        _leave(1, "error: the run failed", on_every_rank=True)
+        leave(1, "error: the run failed", on_every_rank=True)
     sys.exit(status)
 
 
@@ -97,21 +93,3 @@ def _overview() -> str:
         f"usage: tf-examples COMMAND [FLAGS]\n\n{rows}\n\n"
         "`tf-examples COMMAND --help` shows a command's flags. To begin: tf-examples train --model=resnet --recipe=demo"
     )
-
-
-def _leave(status: int, message: str, on_every_rank: bool) -> NoReturn:
-    try:
-        world = discover()
-    except UsageError:
-        world = World()
-    if world.rank:
-        # The first rank to exit makes the launcher end the rest, so a shared error is printed once.
-        if on_every_rank or status == UsageError.exit_status:
-            time.sleep(_CHIEF_GRACE_SECONDS)
-        message = "" if on_every_rank else f"rank {world.rank}: {message}"
-    if message:
-        print(message, file=sys.stderr, flush=True)
-    if world.size > 1:
-        # An orderly exit would wait for ranks that may be gone.
-        os._exit(status)
-    sys.exit(status)

@@ -116,18 +116,21 @@ def everywhere(error: Failure) -> Failure:
 
 def start(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
     """Import TensorFlow, claim this process's devices and connect the ranks. It may be called again and again."""
+    return start_for(settings, recipe.dtype, recipe.sync_batch_norm)
+
+
+def start_for(settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | None) -> Runtime:
+    """Like `start`, for a program that has no recipe."""
     world = discover()
     console.set_speaking(world.rank == 0)
     if settings.world_size not in (None, world.size):
         raise UsageError(f"--world_size={settings.world_size}, but the launcher started {world.size} process(es)")
     device = choose_device(settings.device)
     strategy_name = choose_strategy(settings.strategy, world, device.name, device.strategies, settings.num_devices)
-    jit = _uses_jit(settings.jit, device, recipe)
+    jit = _uses_jit(settings.jit, device, sync_batch_norm)
 
     watchdog = _watchdog(world)
-    request = Request(
-        world, strategy_name, recipe.dtype, settings.num_devices, settings.cache_dir, settings.deterministic
-    )
+    request = Request(world, strategy_name, dtype, settings.num_devices, settings.cache_dir, settings.deterministic)
     devices = device.start(request)
     if strategy_name == "mirrored" and len(devices) == 1 and settings.strategy == "auto":
         strategy_name = "single"
@@ -183,13 +186,13 @@ def import_tensorflow_early(settings: RuntimeSettings) -> None:
         import_tensorflow()
 
 
-def _uses_jit(asked: str, device: Device, recipe: Recipe) -> bool:
+def _uses_jit(asked: str, device: Device, sync_batch_norm: bool | None) -> bool:
     if asked == "on" and not device.supports_jit:
         raise UsageError(f"--jit=on: XLA does not run on {device.name}, which compiles graphs itself; use --jit=auto")
-    if asked == "on" and recipe.sync_batch_norm:
+    if asked == "on" and sync_batch_norm:
         raise UsageError("--jit=on cannot compile the collectives of --sync_batch_norm; drop one of them")
     if asked == "auto":
-        return device.jit_by_default and not recipe.sync_batch_norm
+        return device.jit_by_default and not sync_batch_norm
     return asked == "on"
 
 

@@ -16,14 +16,29 @@ from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_stati
 from tf_examples.kernels.overrides import Replacement, plain_call, set_replacement
 from tf_examples.private_apis import all_layers
 
+# With fewer examples than this on a replica, batch norm's own statistics are too noisy.
+_FEWEST_EXAMPLES_FOR_OWN_STATISTICS = 16
+
 
 class _Replica(threading.local):
     """What `contributing` was given. The mirrored strategy traces each replica on a thread of its own."""
 
     present: tf.Tensor | None = None
+    share: tf.Tensor | None = None
 
 
 _replica = _Replica()
+
+
+def has_few_examples(batch_size: int, replicas: int) -> bool:
+    """Return whether a replica's share of the global batch is so small that batch norm is synchronised by default."""
+    return batch_size / replicas < _FEWEST_EXAMPLES_FOR_OWN_STATISTICS
+
+
+def with_scaled_gradient(tensor: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
+    """Return `tensor` unchanged, but multiply the gradient that flows back through it by the scalar `factor`."""
+    fixed = tf.stop_gradient(tensor)
+    return fixed + (tensor - fixed) * tf.cast(factor, tensor.dtype)
 
 
 def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bool:
@@ -49,18 +64,22 @@ def synchronise(model: keras.Model, strategy: Strategy, every_layer: bool) -> bo
 
 
 @contextlib.contextmanager
-def contributing(present: tf.Tensor) -> Iterator[None]:
+def contributing(present: tf.Tensor, share: tf.Tensor | None = None) -> Iterator[None]:
     """Return the context for one replica's forward pass.
 
     Args:
         present: A float32 scalar. It is 1, or 0 if the replica holds only a padding row, which must stay out of the
             statistics.
+        share: What this replica's gradients are multiplied by after the backward pass, if its loss is not weighted
+            before it.
     """
     _replica.present = present
+    _replica.share = share
     try:
         yield
     finally:
         _replica.present = None
+        _replica.share = None
 
 
 def _is_contributing() -> bool:
@@ -87,5 +106,9 @@ def _synchronised_call(
 def _stack_rows(strategy: Strategy, row: tf.Tensor) -> tf.Tensor:
     """Each replica fills its own row of a table of zeros, so that a single sum brings every row to every replica."""
     is_own_row = tf.one_hot(strategy.replica_id(), strategy.replicas)[:, None]
-    (table,) = strategy.all_sum([is_own_row * row])
-    return table
+    share = _replica.share
+    if share is None:
+        return strategy.all_sum([is_own_row * row])[0]
+    # The replicas' gradients meet here on their way back, so each must have its weight by then.
+    (table,) = strategy.all_sum([is_own_row * with_scaled_gradient(row, tf.math.divide_no_nan(1.0, share))])
+    return with_scaled_gradient(table, share)

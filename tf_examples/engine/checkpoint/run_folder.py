@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -88,19 +89,18 @@ class RunFolder:
             return
         records = (self.config, self.data_record, self.load_report, self.trained_examples, self.result)
         paths = (*records, self.weights, self.model, self.checkpoints.folder)
-        try:
+        with self._claiming():
             self._protect_users_files(
                 [*(path.name for path in paths), self.user_code.name, METRICS_FILE, CONFUSION_FILE, "pictures"]
             )
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._lock.acquire()
-            self.checkpoints.folder.mkdir(exist_ok=True)
-        except filelock.Timeout:
-            raise UsageError(f"--model_dir: {self.path} is in use by another run") from None
-        except OSError as error:
-            raise UsageError(f"--model_dir: cannot write to {self.path}: {error.strerror}") from error
-        remove_partial_files(self.path)
-        remove_partial_files(self.checkpoints.folder)
+            self._lock_and_create(self.checkpoints.folder)
+
+    def claim_for_fit(self, checkpoints: Path) -> None:
+        """Like `claim`, for `tf_examples.fit`, which writes nothing but its own files into `checkpoints`."""
+        if self._is_a_run():
+            raise UsageError(f"{self.path} holds a run of `train`; give `fit` another model_dir")
+        with self._claiming():
+            self._lock_and_create(checkpoints)
 
     def release(self) -> None:
         """Unlock the folder."""
@@ -155,6 +155,22 @@ class RunFolder:
                 model.save(scratch)
         except (NotImplementedError, TypeError, ValueError) as error:
             warn(f"{self.model.name} was not written, because Keras cannot serialise this model: {error}")
+
+    def _lock_and_create(self, checkpoints: Path) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock.acquire()
+        checkpoints.mkdir(parents=True, exist_ok=True)
+        remove_partial_files(self.path)
+        remove_partial_files(checkpoints)
+
+    @contextlib.contextmanager
+    def _claiming(self) -> Iterator[None]:
+        try:
+            yield
+        except filelock.Timeout:
+            raise UsageError(f"--model_dir: {self.path} is in use by another run") from None
+        except OSError as error:
+            raise UsageError(f"--model_dir: cannot write to {self.path}: {error.strerror}") from error
 
     def _protect_users_files(self, names: Iterable[str]) -> None:
         """Refuse a folder that is not a run, if writing these files or folders into it could replace something."""

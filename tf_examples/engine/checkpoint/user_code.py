@@ -62,6 +62,12 @@ def describe_user_code(model: keras.Model | None, task: Task | None, loss: Any, 
     return flatten(json.loads(json.dumps(description, default=lambda value: type(value).__name__)))
 
 
+def describe_compiled(model: keras.Model) -> Tree:
+    """Return the same for a model that `fit` trains as it was compiled."""
+    steps = {name: _describe_function(getattr(type(model), name)) for name in ("train_step", "compute_loss")}
+    return describe_user_code(model, None, {"compiled": model.loss}) | flatten(steps)
+
+
 def _describe_losses(losses: Any) -> list[Tree]:
     """A list stays one value, so that adding or removing a loss counts as a change."""
     leaves = keras.tree.flatten_with_path(losses)

@@ -70,14 +70,10 @@ class GradientFunction:
         for part in parts:
             terms = tuple(part.terms) if part.terms else None
             self._variables_by_terms.setdefault(terms, []).extend(part.variables)
-        self._additive_weights: set[int] = set()
-        for layer in all_layers(model):
-            if isinstance(layer, AdditiveStateLayer):
-                self._additive_weights.update(id(weight) for weight in layer.weights)
+        self._additive_weights = additive_weight_ids(model)
         # This stands in for the generator that unseeded `keras.random` calls share.
         self._shared_generator = keras.random.SeedGenerator(0)
-        self._generator_states = [variable for variable in model.variables if variable.name == "seed_generator_state"]
-        self._generator_states.append(self._shared_generator.state)
+        self._generator_states = [*generator_states(model), self._shared_generator.state]
 
     def __call__(self, batch: Batch, seed: tf.Tensor, divisors: Divisors, loss_scale: tf.Tensor) -> Contribution:
         """Run the forward and the backward pass.
@@ -162,6 +158,20 @@ class GradientFunction:
             factor = has_real_rows if id(weight) in self._additive_weights else share_of_step
             changes[self._positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
         return changes
+
+
+def additive_weight_ids(model: keras.Model) -> set[int]:
+    """Return the `id` of each weight whose changes are added up over the replicas, and not averaged."""
+    found: set[int] = set()
+    for layer in all_layers(model):
+        if isinstance(layer, AdditiveStateLayer):
+            found.update(id(weight) for weight in layer.weights)
+    return found
+
+
+def generator_states(model: keras.Model) -> list[keras.Variable]:
+    """Return the states of the random generators in a model, such as those of its dropout layers."""
+    return [variable for variable in model.variables if variable.name == "seed_generator_state"]
 
 
 def sum_of_added_losses(losses: Sequence[tf.Tensor]) -> tf.Tensor:

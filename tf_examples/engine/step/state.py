@@ -146,15 +146,8 @@ class State:
         named = model_variables(self.model)
         named |= {f"{AVERAGE_PREFIX}{index}": average for index, average in self._averages.items()}
         for optimized in self.all_parts:
-            # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
-            seen: collections.Counter[str] = collections.Counter()
-            for variable in optimized.optimizer.keras_optimizer.variables:
-                kind = variable.name.rpartition("_")[2]
-                if kind.isdecimal():
-                    kind = "variable"  # Keras numbers the unnamed variables of the whole process
-                if kind != "rate":  # the rate follows from the step
-                    named[f"optimizer/{optimized.stored_name}/{kind}/{seen[kind]}"] = variable
-                    seen[kind] += 1
+            slots = optimizer_variables(optimized.optimizer.keras_optimizer, f"optimizer/{optimized.stored_name}")
+            named |= {name: slot for name, slot in slots.items() if "/rate/" not in name}  # it follows from the step
         return named
 
     def read(self) -> dict[str, np.ndarray]:
@@ -170,6 +163,20 @@ class State:
 def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
     """Return a model's weights under the names that a checkpoint gives them."""
     return {f"{MODEL_PREFIX}{index}": weight for index, weight in enumerate(model.weights)}
+
+
+def optimizer_variables(optimizer: keras.optimizers.Optimizer, prefix: str) -> dict[str, keras.Variable]:
+    """Return an optimizer's variables under the names that a checkpoint gives them, which start with `prefix`."""
+    named = {}
+    # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
+    seen: collections.Counter[str] = collections.Counter()
+    for variable in optimizer.variables:
+        kind = variable.name.rpartition("_")[2]
+        if kind.isdecimal():
+            kind = "variable"  # Keras numbers the unnamed variables of the whole process
+        named[f"{prefix}/{kind}/{seen[kind]}"] = variable
+        seen[kind] += 1
+    return named
 
 
 def weights_to_use(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

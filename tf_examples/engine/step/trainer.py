@@ -25,7 +25,7 @@ from tf_examples.engine.step.graphs import MicroBatches, StepGraphs
 from tf_examples.engine.step.state import OptimizerBuilder, State
 from tf_examples.engine.step.unfreezing import Unfreezing
 from tf_examples.engine.step.update import Controls, Summary, Votes
-from tf_examples.engine.sync_batch_norm import synchronise
+from tf_examples.engine.sync_batch_norm import has_few_examples, synchronise
 from tf_examples.errors import UsageError
 from tf_examples.kernels import native
 from tf_examples.tasks.base import Batch
@@ -34,8 +34,6 @@ from tf_examples.tasks.base import Batch
 _DROPOUT_SEED_STREAM = 1
 # For a smaller model, a native optimizer is not worth compiling.
 _FEWEST_WEIGHTS_FOR_NATIVE_OPS = 50_000
-# With fewer examples than this on a replica, batch norm's own statistics are too noisy.
-_FEWEST_EXAMPLES_FOR_OWN_STATISTICS = 16
 NO_VOTES = Votes()
 
 
@@ -270,8 +268,8 @@ class Trainer:
             return False
         every_layer = self.recipe.sync_batch_norm
         if every_layer is None:
-            examples_on_replica = self.recipe.batch_size / runtime.strategy.replicas
-            every_layer = examples_on_replica < _FEWEST_EXAMPLES_FOR_OWN_STATISTICS and not runtime.jit_was_asked_for
+            is_noisy = has_few_examples(self.recipe.batch_size, runtime.strategy.replicas)
+            every_layer = is_noisy and not runtime.jit_was_asked_for
         has_synchronized_layers = synchronise(self.model, runtime.strategy, every_layer)
         if has_synchronized_layers and runtime.jit_was_asked_for:
             raise everywhere(UsageError("XLA cannot compile this model's synchronised batch norm; use --jit=off"))

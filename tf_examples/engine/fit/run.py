@@ -1,0 +1,229 @@
+"""A `fit` from start to finish: open the data, build, resume, and run the loop."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+from typing import Any
+
+import keras
+
+from tf_examples.config.trees import flatten
+from tf_examples.engine.checkpoint.files import CheckpointFolder
+from tf_examples.engine.checkpoint.keeper import Keeper
+from tf_examples.engine.fit.arguments import FitArguments, FitSettings
+from tf_examples.engine.fit.batches import Batch
+from tf_examples.engine.fit.callbacks import callback_list
+from tf_examples.engine.fit.checkpoints import Checkpoints, Progress, State
+from tf_examples.engine.fit.loop import Loop
+from tf_examples.engine.fit.phase import Phase
+from tf_examples.engine.fit.ranks import Ranks
+from tf_examples.engine.fit.reader import Cursor, Reader
+from tf_examples.engine.fit.sources import open_source, split_off_validation
+from tf_examples.engine.fit.step import Step
+from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.setup.model import kernel_target
+from tf_examples.engine.sync_batch_norm import has_few_examples, synchronise
+from tf_examples.errors import UsageError
+from tf_examples.kernels.swap import swap_in_fast_paths
+
+_DEFAULT_SETTINGS = FitSettings()
+_COUNTS = ("epochs", "initial_epoch", "validation_steps", "validation_freq")
+
+
+def fit(
+    model: keras.Model, arguments: FitArguments, runtime: Runtime, settings: FitSettings = _DEFAULT_SETTINGS
+) -> keras.callbacks.History:
+    """Train a compiled model. Every rank calls this with the same arguments.
+
+    Returns:
+        Keras's `History`, which also has `steps`, `examples_per_second` and `evaluated_examples`.
+    """
+    ranks = Ranks(runtime)
+    with runtime.watched(), contextlib.ExitStack() as cleanup:
+        runtime.expect("start-up", slow=True)
+        checkpoints = None
+        if settings.checkpoints:
+            checkpoints = Checkpoints(
+                Keeper(CheckpointFolder(settings.checkpoints), settings.keep_checkpoints, runtime)
+            )
+        progress, cursor = _starting_point(model, checkpoints, arguments, settings, runtime)
+
+        training_data, validation_data = ranks.together(lambda: _readers(arguments, progress.seed, runtime))
+        for reader in filter(None, (training_data, validation_data)):
+            cleanup.callback(reader.close)
+        description = _describe_data(training_data, validation_data, arguments, runtime)
+        if checkpoints:
+            runtime.together(lambda: checkpoints.check(description))
+        if progress.epoch < arguments.epochs and not progress.has_stopped:
+            training_data.resume(cursor, progress.epoch - arguments.initial_epoch)
+
+        example = _example(training_data, runtime)
+        train_step = Step(model, True, training_data.source, example, runtime, ranks)
+        steps = [train_step]
+        validation = None
+        if validation_data:
+            steps.append(Step(model, False, validation_data.source, _example(validation_data, runtime), runtime, ranks))
+            validation = (validation_data, steps[-1])
+        _prepare_layers(model, steps, example, settings, runtime)
+
+        with runtime.strategy.scope():
+            state = State(model, train_step.optimizers)
+        shapes = {name: list(variable.shape) for name, variable in (state.trained | state.metrics).items()}
+        runtime.require_same("models", shapes)
+        if checkpoints:
+            runtime.together(lambda: checkpoints.check(state.describe()))
+
+        callbacks = ranks.together(
+            lambda: callback_list(
+                arguments.callbacks,
+                model,
+                runtime.strategy.is_chief,
+                arguments.verbose,
+                add_history=True,
+                epochs=arguments.epochs,
+                steps=training_data.steps_in_epoch,
+            )
+        )
+        model.stop_evaluating = False
+        training = (training_data, train_step)
+        loop = Loop(state, progress, training, validation, callbacks, checkpoints, arguments, settings, runtime)
+        loop.run()
+
+        history = model.history
+        history.steps = progress.step
+        history.examples_per_second = loop.throughput.overall()
+        history.evaluated_examples = loop.validation.examples if loop.validation else 0
+        return history
+
+
+def evaluate(
+    model: keras.Model,
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    batch_size: int | None,
+    steps: int | None,
+    runtime: Runtime,
+    *,
+    callbacks: Any = None,
+    verbose: int | str = 0,
+    settings: FitSettings = _DEFAULT_SETTINGS,
+) -> dict[str, Any]:
+    """Score a compiled model over all replicas, and return its logs. The arguments are those of Keras's `evaluate`."""
+    ranks = Ranks(runtime)
+    strategy = runtime.strategy
+
+    def meet(message: Any) -> list[Any]:
+        everyones = ranks.meet([message, bool(model.stop_evaluating)])
+        model.stop_evaluating = any(stops for _, stops in everyones)
+        return [theirs for theirs, _ in everyones]
+
+    with runtime.watched():
+        runtime.expect("start-up", slow=True)
+        source = ranks.together(
+            lambda: open_source((x, y, sample_weight), strategy.world.size, batch_size=batch_size, steps=steps)
+        )
+        runtime.require_same("evaluation data", source.identity)
+        with contextlib.closing(Reader(source, steps, strategy)) as reader:
+            step = Step(model, False, source, _example(reader, runtime), runtime, ranks)
+            _prepare_layers(model, [step], None, settings, runtime)
+            hooks = callback_list(callbacks, model, strategy.is_chief, verbose, epochs=1, steps=reader.steps_in_epoch)
+            logs = Phase(model, reader, step, hooks, ranks, meet).evaluate()
+            ranks.meet()
+            return logs
+
+
+def _starting_point(
+    model: keras.Model,
+    checkpoints: Checkpoints | None,
+    arguments: FitArguments,
+    settings: FitSettings,
+    runtime: Runtime,
+) -> tuple[Progress, Cursor]:
+    stored = checkpoints.stored_progress() if checkpoints else None
+    if stored:
+        return stored
+    # A copy, so that the layers that are built later draw the seeds that they would draw under `model.fit`.
+    generator = random.Random()
+    generator.setstate(random.getstate())
+    seed = generator.getrandbits(32) if settings.seed is None else settings.seed
+    # A script that calls `fit` for one epoch at a time must not get one order again and again.
+    if model.optimizer is not None:
+        seed += int(model.optimizer.iterations.numpy()) + int(arguments.initial_epoch)
+    return Progress(runtime.strategy.exchange(seed)[0], int(arguments.initial_epoch)), Cursor()
+
+
+def _readers(arguments: FitArguments, seed: int, runtime: Runtime) -> tuple[Reader, Reader | None]:
+    data = (arguments.x, arguments.y, arguments.sample_weight)
+    validation_data = arguments.validation_data
+    # As in Keras, `validation_data` comes before `validation_split`.
+    if arguments.validation_split and validation_data is None:
+        data, validation_data = split_off_validation(data, arguments.validation_split)
+    source = open_source(
+        data,
+        runtime.strategy.world.size,
+        batch_size=arguments.batch_size,
+        steps=arguments.steps_per_epoch,
+        shuffle=arguments.shuffle,
+        class_weight=arguments.class_weight,
+        seed=seed,
+    )
+    training = Reader(source, arguments.steps_per_epoch, runtime.strategy)
+    if validation_data is None:
+        return training, None
+    validation_source = open_source(
+        keras.utils.unpack_x_y_sample_weight(validation_data),
+        runtime.strategy.world.size,
+        batch_size=arguments.validation_batch_size or arguments.batch_size,
+        steps=arguments.validation_steps,
+    )
+    return training, Reader(validation_source, arguments.validation_steps, runtime.strategy)
+
+
+def _describe_data(
+    training: Reader, validation: Reader | None, arguments: FitArguments, runtime: Runtime
+) -> dict[str, Any]:
+    """Refuse ranks whose arguments differ, and return what a resumed run must keep."""
+    kept = flatten({"data": training.source.identity, "steps_per_epoch": str(arguments.steps_per_epoch)})
+    others = {name: str(vars(arguments)[name]) for name in _COUNTS}
+    if validation:
+        others |= flatten({"validation_data": validation.source.identity})
+    runtime.require_same(
+        "arguments for `fit`. Each must pass all of the data, so do not shard it, and seed any random split",
+        kept | others,
+    )
+    return kept
+
+
+def _example(reader: Reader, runtime: Runtime) -> Batch:
+    # Filling a shuffle buffer, or reading up to where a run resumes, takes as long as it takes.
+    runtime.watchdog.expect("reading the first batch")
+    example = Ranks(runtime).together(reader.example)
+    runtime.expect("building the model", slow=True)
+    return example
+
+
+def _prepare_layers(
+    model: keras.Model, steps: list[Step], example: Batch | None, settings: FitSettings, runtime: Runtime
+) -> None:
+    """Decide on XLA and on synchronised batch norm, and swap in the fast paths. `example` is a training batch."""
+    strategy = runtime.strategy
+    on_cpu = runtime.device.name == "cpu"
+    # On a card, `compile` turns XLA on by itself. On a processor only the user does.
+    follows_compile = settings.jit == "auto" and bool(model.jit_compile) and (on_cpu or runtime.device.jit_by_default)
+    if settings.jit == "on" and model.run_eagerly:
+        raise everywhere(UsageError("jit is on, but the model was compiled with run_eagerly=True; drop one of them"))
+    for step in steps:
+        step.jit = settings.jit == "on" or follows_compile
+        step.insists_on_jit = settings.jit == "on" or on_cpu
+
+    if example and strategy.replicas > 1:
+        every_layer = settings.sync_batch_norm
+        if every_layer is None:
+            is_noisy = has_few_examples(strategy.exchange(example.rows)[0], strategy.replicas)
+            every_layer = is_noisy and not (steps[0].jit and steps[0].insists_on_jit)
+        if synchronise(model, strategy, every_layer):
+            steps[0].turn_off_jit("synchronised batch norm")
+    if not steps[0].jit:
+        swap_in_fast_paths(model, kernel_target(runtime))
