@@ -36,6 +36,7 @@ class ConfigKeys:
 
     Attributes:
         model_type: The value of `model_type`.
+        other_model_types: Other values, under which the same architecture is published.
         arguments: The keys that are honoured: for each argument of the constructor, its key.
         defaults: By key, what transformers assumes when the key is absent, where the constructor assumes otherwise.
         supported: By key, the only values that are supported. The first is the usual one. The key may also be honoured.
@@ -56,6 +57,7 @@ class ConfigKeys:
     """
 
     model_type: str
+    other_model_types: tuple[str, ...] = ()
     arguments: Mapping[str, str]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     supported: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
@@ -74,7 +76,7 @@ class ConfigKeys:
         if not stored:
             return {}
         model_type = stored.get("model_type") or self.model_type
-        if model_type != self.model_type:
+        if model_type not in (self.model_type, *self.other_model_types):
             raise WeightsError(f"{weights} holds {model_type}, not {self.model_type}")
         config = {**self.defaults, **{key: value for key, value in stored.items() if value is not None}}
         problems = self._unsupported_values(config) + self._unsupported_heads(config) + self._unknown_keys(config)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,19 @@ import keras
 from ..language import names
 from ..layers.attention import TransformerBlock
 from ..layers.embeddings import Bias
-from ..registry import Weights
 from ..weights import load_weights
+from .config_keys import ConfigKeys
+from .load_report import LoadReport
 from .locate import Source, WeightsError, locate, one_line
-from .tensors import Tensors, is_hub_layout, read_settings, run_arguments
+from .tensors import Tensors, is_hub_layout, run_arguments
+
+# The arguments that a run decides, when it is given as the weights.
+_RUN_ARGUMENTS = (
+    "vocab_size", "width", "depth", "heads", "hidden", "embedding_width", "max_positions", "token_types", "activation",
+    "epsilon", "dropout", "attention_dropout", "start_local",
+)  # fmt: skip
+# Those of them in which the caller may differ from the checkpoint.
+ADJUSTABLE = ("dropout", "attention_dropout", "start_local")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,64 +52,81 @@ class EncoderMapping:
     """What the Hugging Face checkpoints of one family call things.
 
     Attributes:
-        model_type: The family's name in config.json. The names of the encoder's tensors may start with it.
-        config_keys: For each argument of the constructor, its key in config.json.
+        config: The keys of config.json.
         block: The names within a block.
         projection: The name of the layer between narrow embeddings and the first block.
-        heads: For each layer of a head, the names that it may have. The first that fits is loaded.
+        base_pooler: The name of the pooler, if it is a part of the encoder and not of a head.
+        heads: For each task, the names of its head's layers.
+        head_dropout: For each task whose head has a dropout rate of its own, its key in config.json.
         optional_prefixes: How the names of the layers start that a checkpoint need not have.
     """
 
-    model_type: str
-    config_keys: Mapping[str, str]
+    config: ConfigKeys
     block: BlockMapping
     projection: str = "embeddings_project"
-    heads: Mapping[str, tuple[str, ...]]
+    base_pooler: str | None = None
+    heads: Mapping[str, Mapping[str, str]]
+    head_dropout: Mapping[str, str]
     optional_prefixes: tuple[str, ...] = names.HEAD_PREFIXES
 
+    @property
+    def prefix(self) -> str:
+        """What a checkpoint with a head puts before the names of the encoder's own tensors."""
+        return self.config.model_type
 
-def stored_architecture(weights: Weights, mapping: EncoderMapping) -> dict[str, Any]:
-    """Return the constructor's arguments that `weights` have stored. Another family's weights are refused."""
-    if weights is None:
-        return {}
-    path = locate(weights)
-    config = read_settings(path)
-    arguments = run_arguments(path)
-    # A run names a preset, such as bert_large.
-    preset = str(arguments.get("name", mapping.model_type))
-    family = config.get("model_type") or preset.split("_")[0]
-    if family != mapping.model_type:
-        raise WeightsError(f"{weights} holds {family}, not {mapping.model_type}")
-    from_config = {argument: config[key] for argument, key in mapping.config_keys.items() if key in config}
-    return arguments | from_config
+    def stored_arguments(self, weights: Source) -> dict[str, Any]:
+        """Return the constructor's arguments that a checkpoint or a run decides. Another family's is refused."""
+        family = self.config.model_type
+        in_run = run_arguments(locate(weights, family))
+        # A run names a preset, such as bert_large.
+        preset = str(in_run.get("name", family))
+        if family not in preset.split("_"):
+            raise WeightsError(f"{weights} holds {preset.split('_')[0]}, not {family}")
+        arguments = {name: value for name, value in in_run.items() if name in _RUN_ARGUMENTS}
+        return arguments | self.config.read_arguments(weights)
 
 
-def load_encoder(model: keras.Model, weights: Source, mapping: EncoderMapping) -> tuple[str, ...]:
-    """Load `weights` into an encoder with any head.
+def load_encoder(model: keras.Model, weights: Source, mapping: EncoderMapping, task: str) -> LoadReport:
+    """Load `weights` into an encoder with the head of `task`.
 
     The encoder must be whole. A head that the checkpoint lacks, or has for another number of classes, stays new.
 
     Returns:
-        The names of the layers that stayed new.
+        The layers that stayed new, and what the checkpoint had left over.
     """
     path = locate(weights)
     saved_model = path / "model.keras" if path.is_dir() else path
     if is_hub_layout(path):
-        loaded = _load_hub_checkpoint(model, path, mapping)
+        loaded, left_over = _load_hub_checkpoint(model, path, mapping, task)
     elif saved_model.suffix == ".keras":
-        loaded = _load_saved_model(model, saved_model)
+        loaded, left_over = _load_saved_model(model, saved_model)
     else:
         load_weights(model, path)
-        return ()
+        return LoadReport()
     new_layers = tuple(layer.name for layer in model.layers if layer.weights and layer.name not in loaded)
     for name in new_layers:
         if not name.startswith(mapping.optional_prefixes):
             raise WeightsError(f"{weights} has nothing that fits {name}")
-    return new_layers
+    return LoadReport(new_layers=new_layers, left_over=left_over)
 
 
-def _load_saved_model(model: keras.Model, path: Path) -> set[str]:
-    """Copy each layer that has the same name and shapes in a `.keras` file. Returns their names."""
+def stored_names(model: keras.Model, mapping: EncoderMapping, task: str) -> Iterator[tuple[keras.Layer, str]]:
+    """Yield each layer that holds weights, with the name of its module in a checkpoint that has the head of `task`.
+
+    A layer that such a checkpoint has no place for, as those of ELECTRA's generator, is left out.
+    """
+    head = mapping.heads.get(task, {})
+    for layer in model.layers:
+        if layer.name in head:
+            yield layer, head[layer.name]
+        elif layer.name == names.POOLER and mapping.base_pooler:
+            yield layer, f"{mapping.prefix}.{mapping.base_pooler}"
+        for part, name in _encoder_parts(layer, mapping):
+            yield part, f"{mapping.prefix}.{name}"
+
+
+def _load_saved_model(model: keras.Model, path: Path) -> tuple[set[str], tuple[str, ...]]:
+    """Copy each layer that has the same name and shapes in a `.keras` file. Returns their names, and the others'."""
     try:
         saved = keras.saving.load_model(path, compile=False, safe_mode=True)
     except (ValueError, TypeError, OSError, KeyError) as error:
@@ -112,54 +138,73 @@ def _load_saved_model(model: keras.Model, path: Path) -> set[str]:
         if saved_layer is not None and _weight_shapes(saved_layer) == _weight_shapes(layer):
             layer.set_weights(saved_layer.get_weights())
             loaded.add(layer.name)
-    return loaded
+    return loaded, tuple(layer.name for layer in saved.layers if layer.weights and layer.name not in loaded)
 
 
 def _weight_shapes(layer: keras.Layer) -> list[tuple[int, ...]]:
     return [tuple(weight.shape) for weight in layer.weights]
 
 
-def _load_hub_checkpoint(model: keras.Model, path: Path, mapping: EncoderMapping) -> set[str]:
-    """Fill the model from safetensors. Returns the names of the layers that were filled."""
-    tensors = Tensors.open(path, functools.partial(_standard_name, model_type=mapping.model_type))
+def _load_hub_checkpoint(
+    model: keras.Model, path: Path, mapping: EncoderMapping, task: str
+) -> tuple[set[str], tuple[str, ...]]:
+    """Fill the model from safetensors. Returns the names of the layers that were filled, and of the spare tensors."""
+    tensors = Tensors.open(path, functools.partial(_standard_name, prefix=mapping.prefix))
+    head = mapping.heads.get(task, {}) if _has_head(task, mapping.config.read_head(path)) else {}
     loaded = set()
     for layer in model.layers:
-        if layer.name == names.EMBEDDINGS:
-            for kind, table in layer.tables.items():
-                tensors.fill(table, f"embeddings.{kind}_embeddings")
-            tensors.fill(layer.norm, "embeddings.LayerNorm")
-        elif layer.name == names.PROJECTION:
-            tensors.fill(layer, mapping.projection)
-        elif layer.name.startswith(names.BLOCK_PREFIX):
-            _fill_block(tensors, layer, mapping.block)
-        elif not _fill_head(tensors, layer, mapping.heads.get(layer.name, ())):
-            continue
-        loaded.add(layer.name)
-    tensors.finish(_spare_tensors(mapping))
-    return loaded
+        for part, name in _encoder_parts(layer, mapping):
+            tensors.fill(part, name)
+            loaded.add(layer.name)
+        candidates = [head[layer.name]] if layer.name in head else []
+        if layer.name == names.POOLER and mapping.base_pooler:
+            candidates.append(mapping.base_pooler)
+        if _fill_head(tensors, layer, candidates):
+            loaded.add(layer.name)
+    return loaded, tensors.finish(_spare_tensors(mapping))
 
 
-def _standard_name(name: str, model_type: str) -> str:
+def _has_head(task: str, stored_task: str | None) -> bool:
+    """The heads for texts and for tokens have the same name and shape, so only config.json tells them apart."""
+    return (task == "token_classification") == (stored_task == "token_classification")
+
+
+def _standard_name(name: str, prefix: str) -> str:
     """A checkpoint with a head puts the family before the encoder's names, and an old one says gamma and beta."""
-    name = name.removeprefix(f"{model_type}.")
+    name = name.removeprefix(f"{prefix}.")
     name = re.sub(r"\.gamma$", ".weight", name)
     return re.sub(r"\.beta$", ".bias", name)
 
 
-def _fill_block(tensors: Tensors, block: TransformerBlock, stored: BlockMapping) -> None:
+def _encoder_parts(layer: keras.Layer, mapping: EncoderMapping) -> list[tuple[keras.Layer, str]]:
+    """The layers with weights inside one layer of the encoder, each with its stored name. A head has none."""
+    if layer.name == names.EMBEDDINGS:
+        tables = [(table, f"embeddings.{kind}_embeddings") for kind, table in layer.tables.items()]
+        return [*tables, (layer.norm, "embeddings.LayerNorm")]
+    if layer.name == names.PROJECTION:
+        return [(layer, mapping.projection)]
+    if layer.name.startswith(names.BLOCK_PREFIX):
+        return _block_parts(layer, mapping.block)
+    return []
+
+
+def _block_parts(block: TransformerBlock, stored: BlockMapping) -> list[tuple[keras.Layer, str]]:
     prefix = stored.prefix.format(block.name.removeprefix(names.BLOCK_PREFIX))
     attention = block.attentions[0]
-    tensors.fill(attention.query, f"{prefix}.{stored.query}")
-    tensors.fill(attention.key, f"{prefix}.{stored.key}")
-    tensors.fill(attention.value, f"{prefix}.{stored.value}")
-    tensors.fill(attention.out, f"{prefix}.{stored.attention_output}")
-    tensors.fill(block.norms[0], f"{prefix}.{stored.attention_norm}")
-    tensors.fill(block.expand, f"{prefix}.{stored.expand}")
-    tensors.fill(block.contract, f"{prefix}.{stored.contract}")
-    tensors.fill(block.norms[1], f"{prefix}.{stored.feed_forward_norm}")
+    parts = [
+        (attention.query, stored.query),
+        (attention.key, stored.key),
+        (attention.value, stored.value),
+        (attention.out, stored.attention_output),
+        (block.norms[0], stored.attention_norm),
+        (block.expand, stored.expand),
+        (block.contract, stored.contract),
+        (block.norms[1], stored.feed_forward_norm),
+    ]
+    return [(part, f"{prefix}.{name}") for part, name in parts]
 
 
-def _fill_head(tensors: Tensors, layer: keras.Layer, candidates: tuple[str, ...]) -> bool:
+def _fill_head(tensors: Tensors, layer: keras.Layer, candidates: list[str]) -> bool:
     """Fill `layer` from the first candidate that has as many outputs. Returns whether there was one."""
     for stored in candidates:
         bias = layer.weights[-1]
@@ -175,7 +220,7 @@ def _fill_head(tensors: Tensors, layer: keras.Layer, candidates: tuple[str, ...]
 
 def _spare_tensors(mapping: EncoderMapping) -> str:
     """Return a pattern for what a checkpoint may hold unused: other tasks' heads, and buffers like position_ids."""
-    patterns = ["_ids$"]
-    for candidates in mapping.heads.values():
-        patterns += [rf"^{re.escape(stored)}\." for stored in candidates]
-    return "|".join(patterns)
+    modules = [mapping.base_pooler] if mapping.base_pooler else []
+    for head in mapping.heads.values():
+        modules += head.values()
+    return "|".join(["_ids$", *(rf"^{re.escape(module)}\." for module in modules)])

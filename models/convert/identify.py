@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import bart
+from .encoder_families import MAPPINGS, encoder_family
 from .locate import Source, WeightsError, locate
 from .tensors import read_settings
 
@@ -34,16 +35,6 @@ _IMAGE_MODELS: dict[str, dict[str, Any]] = {
     "vit_b32": {**_VIT_BASE, "patch_size": 32},
     "vit_l16": {**_VIT_LARGE, "patch_size": 16},
     "vit_l32": {**_VIT_LARGE, "patch_size": 32},
-}
-
-# These families take their size from the checkpoint, and are called what transformers calls them.
-_TEXT_ENCODERS = ("bert", "distilbert", "albert", "electra", "roberta")
-# The end of a class name in `architectures` -> our task.
-_ENCODER_TASKS = {
-    "ForSequenceClassification": "classification",
-    "ForQuestionAnswering": "question_answering",
-    "ForMaskedLM": "pretraining",
-    "ForPreTraining": "pretraining",
 }
 
 
@@ -79,17 +70,17 @@ def identify_checkpoint(source: Source) -> CheckpointKind:
         return CheckpointKind("bart", "classification" if is_classifier else "summarization")
     if model_type == "t5":
         return CheckpointKind("t5", "text_to_text")
-    if model_type in _TEXT_ENCODERS:
-        return CheckpointKind(model_type, _encoder_task(config, source))
+    encoder = encoder_family(model_type)
+    if encoder:
+        return CheckpointKind(encoder, _encoder_task(encoder, source))
     return CheckpointKind(_image_model(config, source), "classification")
 
 
-def _encoder_task(config: Mapping[str, Any], source: Source) -> str:
-    architectures = str(config.get("architectures") or "no architectures")
-    for ending, task in _ENCODER_TASKS.items():
-        if ending in architectures:
-            return task
-    raise _cannot_tell(source, f"it is a {config['model_type']} with {architectures}, which says no task of ours")
+def _encoder_task(family: str, source: Source) -> str:
+    task = MAPPINGS[family].config.read_head(source)
+    if task is None:
+        raise _cannot_tell(source, f"it is a {family} with no architectures, which says no task of ours")
+    return task
 
 
 def _image_model(config: Mapping[str, Any], source: Source) -> str:

@@ -44,16 +44,21 @@ def read_settings(weights: Path, name: str = "config.json") -> dict[str, Any]:
     path = folder / name
     if not path.is_file():
         return {}
+    settings = read_settings_file(path)
+    if not isinstance(settings, dict):
+        raise WeightsError(f"{path} should hold named settings")
+    return settings
+
+
+def read_settings_file(path: Path) -> Any:
+    """Return whatever a JSON or YAML file holds."""
     try:
         if path.stat().st_size > _MAX_SETTINGS_BYTES:
             raise ValueError(f"it is larger than the limit of {_MAX_SETTINGS_BYTES >> 20} MB")
         content = path.read_bytes()
-        settings = json.loads(content) if path.suffix == ".json" else yaml.safe_load(content)
+        return json.loads(content) if path.suffix == ".json" else yaml.safe_load(content)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise WeightsError(f"cannot read {path}: {one_line(error)}") from error
-    if not isinstance(settings, dict):
-        raise WeightsError(f"{path} should hold named settings")
-    return settings
 
 
 def run_arguments(weights: Path) -> dict[str, Any]:

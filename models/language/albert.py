@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 import keras
 from keras import KerasTensor, layers
 
 from ..convert.albert import MAPPING
-from ..convert.encoders import stored_architecture
+from ..convert.encoders import ADJUSTABLE
+from ..convert.stored_arguments import checkpoint_decides
 from ..registry import Weights, register
 from . import names
-from .encoder import Encoder, EncoderConfig, check_task, dense, encoder_block, initialize
-from .heads import classification_head, masked_lm_head, sentence_pair_head, span_head
+from .encoder import Encoder, EncoderConfig, dense, encoder_block, initialize
+from .encoder_model import EncoderModel
+from .heads import HeadConfig, head_outputs, masked_lm_head, sentence_pair_head
 
 
 class SharedBlockEncoder(Encoder):
@@ -28,12 +31,15 @@ class SharedBlockEncoder(Encoder):
         return x
 
 
-@register("albert", "albert_base")
+@register("albert")
+@checkpoint_decides(MAPPING.stored_arguments, ADJUSTABLE)
 def Albert(
     weights: Weights = None,
     *,
     task: str = "features",
     num_classes: int = 2,
+    pooling: str | Sequence[str] | None = None,
+    normalize: bool | None = None,
     vocab_size: int = 30_000,
     width: int = 768,
     depth: int = 12,
@@ -46,15 +52,21 @@ def Albert(
     epsilon: float = 1e-12,
     dropout: float | None = None,
     attention_dropout: float | None = None,
+    head_dropout: float | None = None,
     start_local: bool = False,
+    name: str = "albert",
 ) -> keras.Model:
     """Build ALBERT. The defaults are ALBERT-Base, version 2.
 
     Args:
-        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint's own size replaces the
-            arguments from `vocab_size` to `epsilon`.
-        task: Which head the model has: `features`, `classification`, `question_answering` or `pretraining`.
-        num_classes: The number of classes, in classification.
+        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint decides the
+            arguments from `vocab_size` to `epsilon`, and one that is given must agree with it.
+        task: Which head the model has: `features` (none), `classification`, `token_classification`,
+            `question_answering` or `pretraining`.
+        num_classes: The number of classes of a text or of a token.
+        pooling: For `features`, how to make one vector of a text: `mean`, `cls`, `max`, or any modes of `TokenPooling`.
+            `auto` follows a checkpoint of sentence-transformers, and is otherwise `mean`.
+        normalize: Whether that vector is scaled to a length of 1. With `auto`, the checkpoint decides by default.
         vocab_size: The number of tokens.
         width: The width of the blocks.
         depth: How many times the block is applied.
@@ -67,12 +79,15 @@ def Albert(
         epsilon: The epsilon of layer normalization.
         dropout: The dropout rate. By default it is the checkpoint's, or else 0.
         attention_dropout: The same, for the attention weights.
+        head_dropout: The same, for the head. By default it is the checkpoint's, or else follows `dropout`.
         start_local: Whether attention starts on each token's neighbours, which speeds up a short run from scratch.
+        name: The model's name.
 
     Returns:
-        A model that takes a dictionary of `token_ids`, `mask` and `token_types`, each [batch, length]. By `task`, it
-        gives the last block's output, [batch, length, width]; class logits, [batch, classes]; or the logits of an
-        answer's start and end, [batch, length, 2].
+        A model that takes a dictionary of `token_ids`, `mask` and optional `token_types`, each [batch, length], or the
+        output of a Hugging Face tokenizer. By `task`, it gives the last block's output, [batch, length, width], which
+        `pooling` makes [batch, width]; class logits, [batch, classes]; each token's, [batch, length, classes]; or the
+        logits of an answer's start and end, [batch, length, 2].
 
         For pre-training it also takes the masked positions and the sequence starts, and gives a dictionary of MLM
         logits and sentence-order logits. `names.py` has their keys and shapes.
@@ -80,7 +95,6 @@ def Albert(
     Example:
         >>> model = Albert("albert/albert-base-v2", task="classification", num_classes=3)
     """
-    check_task(task)
     config = EncoderConfig(
         vocab_size=vocab_size,
         width=width,
@@ -96,25 +110,23 @@ def Albert(
         attention_dropout=0.0,
         start_local=start_local,
     )
-    config = config.with_stored(stored_architecture(weights, MAPPING))
     config = config.with_dropout(dropout, attention_dropout)
+    head = HeadConfig(task=task, num_classes=num_classes, dropout=head_dropout, pooling=pooling, normalize=normalize)
+    head = head.with_stored(weights, MAPPING, config)
 
     encoder = SharedBlockEncoder(config)
     pooler = dense(config.width, names.POOLER, activation="tanh")
-    if task == "features":
-        outputs = encoder.encode(encoder.token_ids)
-    elif task == "classification":
-        outputs = classification_head(encoder, pooler, num_classes)
-    elif task == "question_answering":
-        outputs = span_head(encoder)
-    else:
+    if task == "pretraining":
         sequence = encoder.encode(encoder.token_ids)
         outputs = {
             names.MLM_LOGITS: masked_lm_head(encoder, sequence),
             names.SENTENCE_PAIR_LOGITS: sentence_pair_head(encoder, sequence, pooler),
         }
-    model = keras.Model(encoder.inputs, outputs, name="albert")
-    return initialize(model, config, weights, MAPPING)
+    else:
+        outputs = head_outputs(encoder, head, pooler)
+    model = EncoderModel(encoder.inputs, outputs, name=name)
+    return initialize(model, config, weights, MAPPING, task)
 
 
+register("albert_base")(functools.partial(Albert, width=768, depth=12, heads=12))
 register("albert_large")(functools.partial(Albert, width=1024, depth=24, heads=16))

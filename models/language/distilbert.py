@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import keras
 
 from ..convert.distilbert import MAPPING
-from ..convert.encoders import stored_architecture
+from ..convert.encoders import ADJUSTABLE
+from ..convert.stored_arguments import checkpoint_decides
 from ..registry import Weights, register
 from . import names
-from .encoder import Encoder, EncoderConfig, check_task, dense, initialize
-from .heads import classification_head, masked_lm_head, span_head
+from .encoder import Encoder, EncoderConfig, dense, initialize
+from .encoder_model import EncoderModel
+from .heads import HeadConfig, head_outputs, masked_lm_head
 
 
 @register("distilbert")
+@checkpoint_decides(MAPPING.stored_arguments, ADJUSTABLE)
 def DistilBert(
     weights: Weights = None,
     *,
     task: str = "features",
     num_classes: int = 2,
+    pooling: str | Sequence[str] | None = None,
+    normalize: bool | None = None,
     vocab_size: int = 30_522,
     width: int = 768,
     depth: int = 6,
@@ -30,15 +37,21 @@ def DistilBert(
     epsilon: float = 1e-12,
     dropout: float | None = None,
     attention_dropout: float | None = None,
+    head_dropout: float | None = None,
     start_local: bool = False,
+    name: str = "distilbert",
 ) -> keras.Model:
     """Build DistilBERT.
 
     Args:
-        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint's own size replaces the
-            arguments from `vocab_size` to `epsilon`.
-        task: Which head the model has: `features`, `classification`, `question_answering` or `pretraining`.
-        num_classes: The number of classes, in classification.
+        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint decides the
+            arguments from `vocab_size` to `epsilon`, and one that is given must agree with it.
+        task: Which head the model has: `features` (none), `classification`, `token_classification`,
+            `question_answering` or `pretraining`.
+        num_classes: The number of classes of a text or of a token.
+        pooling: For `features`, how to make one vector of a text: `mean`, `cls`, `max`, or any modes of `TokenPooling`.
+            `auto` follows a checkpoint of sentence-transformers, and is otherwise `mean`.
+        normalize: Whether that vector is scaled to a length of 1. With `auto`, the checkpoint decides by default.
         vocab_size: The number of tokens.
         width: The width of the blocks.
         depth: The number of blocks.
@@ -51,12 +64,15 @@ def DistilBert(
         epsilon: The epsilon of layer normalization.
         dropout: The dropout rate. By default it is the checkpoint's, or else 0.1.
         attention_dropout: The same, for the attention weights.
+        head_dropout: The same, for the head. By default it is the checkpoint's, or else follows `dropout`.
         start_local: Whether attention starts on each token's neighbours, which speeds up a short run from scratch.
+        name: The model's name.
 
     Returns:
-        A model that takes a dictionary of `token_ids`, `mask` and `token_types`, each [batch, length]. By `task`, it
-        gives the last block's output, [batch, length, width]; class logits, [batch, classes]; or the logits of an
-        answer's start and end, [batch, length, 2].
+        A model that takes a dictionary of `token_ids`, `mask` and optional `token_types`, each [batch, length], or the
+        output of a Hugging Face tokenizer. By `task`, it gives the last block's output, [batch, length, width], which
+        `pooling` makes [batch, width]; class logits, [batch, classes]; each token's, [batch, length, classes]; or the
+        logits of an answer's start and end, [batch, length, 2].
 
         For pre-training it also takes the masked positions, and gives a dictionary with the MLM logits. `names.py` has
         their keys and shapes.
@@ -64,7 +80,6 @@ def DistilBert(
     Example:
         >>> model = DistilBert("distilbert/distilbert-base-uncased", task="classification", num_classes=3)
     """
-    check_task(task)
     config = EncoderConfig(
         vocab_size=vocab_size,
         width=width,
@@ -80,19 +95,16 @@ def DistilBert(
         attention_dropout=0.1,
         start_local=start_local,
     )
-    config = config.with_stored(stored_architecture(weights, MAPPING))
     config = config.with_dropout(dropout, attention_dropout)
+    head = HeadConfig(task=task, num_classes=num_classes, dropout=head_dropout, pooling=pooling, normalize=normalize)
+    head = head.with_stored(weights, MAPPING, config)
 
     encoder = Encoder(config)
     pooler = dense(config.width, names.POOLER, activation="relu")
-    if task == "features":
-        outputs = encoder.encode(encoder.token_ids)
-    elif task == "classification":
-        outputs = classification_head(encoder, pooler, num_classes)
-    elif task == "question_answering":
-        outputs = span_head(encoder)
-    else:
+    if task == "pretraining":
         sequence = encoder.encode(encoder.token_ids)
         outputs = {names.MLM_LOGITS: masked_lm_head(encoder, sequence)}
-    model = keras.Model(encoder.inputs, outputs, name="distilbert")
-    return initialize(model, config, weights, MAPPING)
+    else:
+        outputs = head_outputs(encoder, head, pooler)
+    model = EncoderModel(encoder.inputs, outputs, name=name)
+    return initialize(model, config, weights, MAPPING, task)

@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 from keras import KerasTensor, ops
 
 from ..convert.electra import MAPPING
-from ..convert.encoders import stored_architecture
+from ..convert.encoders import ADJUSTABLE
+from ..convert.stored_arguments import checkpoint_decides
 from ..layers.attention import Nonlinearity
 from ..registry import Weights, register, serializable
 from . import names
-from .encoder import Encoder, EncoderConfig, block_stack, check_task, dense, initialize
-from .heads import classification_head, masked_lm_head, span_head
+from .encoder import Encoder, EncoderConfig, block_stack, dense, initialize
+from .encoder_model import EncoderModel
+from .heads import HeadConfig, head_outputs, masked_lm_head
 
 # The generator has a third of the discriminator's heads, and of its width.
 GENERATOR_SHRINK = 3
 
 
-@register("electra", "electra_base")
+@register("electra")
+@checkpoint_decides(MAPPING.stored_arguments, ADJUSTABLE)
 def Electra(
     weights: Weights = None,
     *,
     task: str = "features",
     num_classes: int = 2,
+    pooling: str | Sequence[str] | None = None,
+    normalize: bool | None = None,
     vocab_size: int = 30_522,
     width: int = 768,
     depth: int = 12,
@@ -38,15 +45,21 @@ def Electra(
     epsilon: float = 1e-12,
     dropout: float | None = None,
     attention_dropout: float | None = None,
+    head_dropout: float | None = None,
     start_local: bool = False,
+    name: str = "electra",
 ) -> keras.Model:
     """Build ELECTRA. The defaults are ELECTRA-Base.
 
     Args:
-        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint's own size replaces the
-            arguments from `vocab_size` to `epsilon`.
-        task: Which head the model has: `features`, `classification`, `question_answering` or `pretraining`.
-        num_classes: The number of classes, in classification.
+        weights: A Hugging Face name or folder, a run folder or a weights file. A checkpoint decides the
+            arguments from `vocab_size` to `epsilon`, and one that is given must agree with it.
+        task: Which head the model has: `features` (none), `classification`, `token_classification`,
+            `question_answering` or `pretraining`.
+        num_classes: The number of classes of a text or of a token.
+        pooling: For `features`, how to make one vector of a text: `mean`, `cls`, `max`, or any modes of `TokenPooling`.
+            `auto` follows a checkpoint of sentence-transformers, and is otherwise `mean`.
+        normalize: Whether that vector is scaled to a length of 1. With `auto`, the checkpoint decides by default.
         vocab_size: The number of tokens.
         width: The width of the blocks.
         depth: The number of blocks.
@@ -59,12 +72,15 @@ def Electra(
         epsilon: The epsilon of layer normalization.
         dropout: The dropout rate. By default it is the checkpoint's, or else 0.1.
         attention_dropout: The same, for the attention weights.
+        head_dropout: The same, for the head. By default it is the checkpoint's, or else follows `dropout`.
         start_local: Whether attention starts on each token's neighbours, which speeds up a short run from scratch.
+        name: The model's name.
 
     Returns:
-        A model that takes a dictionary of `token_ids`, `mask` and `token_types`, each [batch, length]. By `task`, it
-        gives the last block's output, [batch, length, width]; class logits, [batch, classes]; or the logits of an
-        answer's start and end, [batch, length, 2].
+        A model that takes a dictionary of `token_ids`, `mask` and optional `token_types`, each [batch, length], or the
+        output of a Hugging Face tokenizer. By `task`, it gives the last block's output, [batch, length, width], which
+        `pooling` makes [batch, width]; class logits, [batch, classes]; each token's, [batch, length, classes]; or the
+        logits of an answer's start and end, [batch, length, 2].
 
         For pre-training it has the generator as well. It then also takes the masked positions and uniform draws, and
         gives a dictionary of the generator's MLM logits, the corrupted ids and the discriminator's logits. `names.py`
@@ -73,7 +89,6 @@ def Electra(
     Example:
         >>> model = Electra("google/electra-base-discriminator", task="classification", num_classes=3)
     """
-    check_task(task)
     config = EncoderConfig(
         vocab_size=vocab_size,
         width=width,
@@ -89,21 +104,21 @@ def Electra(
         attention_dropout=0.1,
         start_local=start_local,
     )
-    config = config.with_stored(stored_architecture(weights, MAPPING))
     config = config.with_dropout(dropout, attention_dropout)
+    head = HeadConfig(task=task, num_classes=num_classes, dropout=head_dropout, pooling=pooling, normalize=normalize)
+    head = head.with_stored(weights, MAPPING, config)
 
     encoder = Encoder(config)
     pooler = dense(config.width, names.POOLER, activation="gelu")
-    if task == "features":
-        outputs = encoder.encode(encoder.token_ids)
-    elif task == "classification":
-        outputs = classification_head(encoder, pooler, num_classes)
-    elif task == "question_answering":
-        outputs = span_head(encoder)
-    else:
+    if task == "pretraining":  # noqa: SIM108, so that it reads as the other encoders do
         outputs = _replaced_token_detection(encoder)
-    model = keras.Model(encoder.inputs, outputs, name="electra")
-    return initialize(model, config, weights, MAPPING)
+    else:
+        outputs = head_outputs(encoder, head, pooler)
+    model = EncoderModel(encoder.inputs, outputs, name=name)
+    return initialize(model, config, weights, MAPPING, task)
+
+
+register("electra_base")(functools.partial(Electra, width=768, depth=12, heads=12))
 
 
 def _replaced_token_detection(encoder: Encoder) -> dict[str, KerasTensor]:

@@ -7,8 +7,6 @@ depends on the order in which this module, `heads.py` and a family's constructor
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 import keras
 import numpy as np
@@ -20,8 +18,6 @@ from ..layers.attention import TransformerBlock, normal
 from ..layers.embeddings import SequenceLayout, TokenEmbeddings
 from ..registry import Weights
 from . import names
-
-TASKS = ("features", "classification", "question_answering", "pretraining")
 
 # With `start_local`: the amplitude of the position embeddings, and the gain of the query and key weights.
 _LOCAL_AMPLITUDE = 0.05
@@ -45,11 +41,6 @@ class EncoderConfig:
     dropout: float
     attention_dropout: float
     start_local: bool
-
-    def with_stored(self, stored: Mapping[str, Any]) -> EncoderConfig:
-        """Return a copy with the values that a checkpoint has stored. Keys that are not fields are passed over."""
-        fields = dataclasses.asdict(self)
-        return dataclasses.replace(self, **{key: value for key, value in stored.items() if key in fields})
 
     def with_dropout(self, dropout: float | None, attention_dropout: float | None) -> EncoderConfig:
         """Return a copy with those of the two rates that are not None."""
@@ -76,9 +67,9 @@ class Encoder:
         self.config = config
         self.inputs: dict[str, KerasTensor] = {}
         self.token_ids = self.add_input(names.TOKEN_IDS)
-        mask = self.add_input(names.MASK)
+        self.mask = self.add_input(names.MASK)
         self.token_types = self.add_input(names.TOKEN_TYPES)
-        self.positions, self.attention_bias = SequenceLayout(name="layout")(mask)
+        self.positions, self.attention_bias = SequenceLayout(name="layout")(self.mask)
         self.embeddings = TokenEmbeddings(
             vocab_size=config.vocab_size,
             width=config.embedding_width or config.width,
@@ -101,12 +92,6 @@ class Encoder:
     def encode(self, token_ids: KerasTensor) -> KerasTensor:
         """Create the blocks, and return their output for `token_ids`, [batch, length, width]. Call it once."""
         return block_stack(self.embed(token_ids), self.attention_bias, self.config)
-
-
-def check_task(task: str) -> None:
-    """Refuse a task that the encoders have no head for."""
-    if task not in TASKS:
-        raise ValueError(f"task should be one of {', '.join(TASKS)}, not {task!r}")
 
 
 def dense(units: int, name: str, activation: str | None = None, dtype: str | None = None) -> layers.Dense:
@@ -138,12 +123,14 @@ def block_stack(x: KerasTensor, attention_bias: KerasTensor, config: EncoderConf
     return x
 
 
-def initialize(model: keras.Model, config: EncoderConfig, weights: Weights, mapping: EncoderMapping) -> keras.Model:
+def initialize(
+    model: keras.Model, config: EncoderConfig, weights: Weights, mapping: EncoderMapping, task: str
+) -> keras.Model:
     """Give a new encoder its first weights, from `weights` if there are any, and record the size that it has."""
     if config.start_local:
         _start_with_local_attention(model)
-    new_layers = () if weights is None else load_encoder(model, weights, mapping)
-    set_load_report(model, LoadReport(dataclasses.asdict(config), new_layers))
+    report = LoadReport() if weights is None else load_encoder(model, weights, mapping, task)
+    set_load_report(model, dataclasses.replace(report, arguments=dataclasses.asdict(config)))
     return model
 
 

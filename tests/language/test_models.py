@@ -81,7 +81,7 @@ def test_a_run_decides_the_size_but_not_a_dropout_that_is_asked_for(tmp_path):
     stored.save(tmp_path / "model.keras")
     (tmp_path / "config.yaml").write_text(repr({"model": {"name": "bert_large", **SMALL, "dropout": 0.3}}))
 
-    report = load_report(create_model("bert", weights=tmp_path, task="classification", width=64))
+    report = load_report(create_model("bert", weights=tmp_path, task="classification"))
     assert (report.arguments["width"], report.arguments["dropout"]) == (8, 0.3)
     assert report.new_layers == (names.POOLER, names.CLASSIFIER)
     assert load_report(create_model("bert", weights=tmp_path, dropout=0)).arguments["dropout"] == 0

@@ -1,4 +1,4 @@
-presets: [roberta_base]
+presets: [roberta_base, xlm_roberta_base]
 tasks: {pretraining: pretraining, classification: text_classification, question_answering: question_answering}
 
 recipes:

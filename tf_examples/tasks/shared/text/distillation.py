@@ -9,9 +9,11 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tf_examples.config.families import family_of
 from tf_examples.data.text.tokenizer import load_tokenizer
 from tf_examples.errors import UsageError
 from tf_examples.models import create_model
+from tf_examples.models.convert.encoder_families import encoder_family
 from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.tensors import read_settings, run_arguments
@@ -58,9 +60,12 @@ def load_teacher(
         return None
     try:
         path = locate(name)
-        family = read_settings(path).get("model_type") or run_arguments(path).get("name")
-        model = create_model(str(family), weights=path, **model_arguments)
-    except (ValueError, TypeError) as error:
+        model_type = read_settings(path).get("model_type")
+        preset = encoder_family(model_type) or model_type or run_arguments(path).get("name")
+        # The teacher has a size of its own, which may leave room for more tokens than the tokenizer has.
+        head_arguments = {key: value for key, value in model_arguments.items() if key != "vocab_size"}
+        model = create_model(family_of(str(preset)).name, weights=path, **head_arguments)
+    except (ValueError, TypeError, UsageError) as error:
         raise UsageError(f"distillation.teacher: {name} does not load as an encoder: {error}") from error
 
     missing = [layer for layer in load_report(model).new_layers if layer not in _OPTIONAL_LAYERS]

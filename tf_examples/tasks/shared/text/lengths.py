@@ -55,4 +55,4 @@ def _encoder_limit(recipe: Recipe) -> int:
     positions = model_positions(recipe)
     if positions is None:
         return _USUAL_ENCODER_LIMIT
-    return positions - POSITION_OFFSET if recipe.model.name.startswith("roberta") else positions
+    return positions - POSITION_OFFSET if "roberta" in recipe.model.name.split("_") else positions
