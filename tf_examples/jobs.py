@@ -15,12 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tf_examples.config.families import is_import_path
+from tf_examples.config.families import family_named, is_import_path
 from tf_examples.config.options import Options
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.resolve import resolve
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.config.user_code import import_users_callable, import_users_module
+from tf_examples.console import say
 from tf_examples.engine import runtime
 from tf_examples.engine.runtime import Runtime
 from tf_examples.errors import UsageError, suggest
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from tf_examples.train_result import TrainResult
 
 _NO_OBJECTS = UserObjects()
+_FEATURES = "features"
 _EXPORT_FORMATS = {"saved_model": "saved_model", "savedmodel": "saved_model", "onnx": "onnx"}
 
 
@@ -58,6 +60,8 @@ def start_job(options: Options, user: UserObjects = _NO_OBJECTS, *, from_run: bo
     if alone:
         options = dataclasses.replace(options, strategy="single", jit="off")
     import_plugins(options)
+    if from_run:
+        options = _with_run_as_weights(options)
     recipe = resolve(options, from_run=from_run)
     if "task" in recipe.user_keys:  # a recipe file or a stored run names it
         user = dataclasses.replace(user, infers_task=False)
@@ -65,6 +69,8 @@ def start_job(options: Options, user: UserObjects = _NO_OBJECTS, *, from_run: bo
     started = start(options.runtime_settings(), recipe)
     with started.watched():
         user = started.together(lambda: _with_data_made(_with_named_code(options, user)))
+        if from_run:
+            recipe = started.together(lambda: _with_checkpoints_task(options, recipe))
     return Job(recipe, user, options.run_settings(), started)
 
 
@@ -189,6 +195,28 @@ def _with_data_made(user: UserObjects) -> UserObjects:
     return dataclasses.replace(user, data=made(user.data), eval_data=made(user.eval_data))
 
 
+def _with_run_as_weights(options: Options) -> Options:
+    """`--task=features` takes the model of a run of any task, without its head."""
+    if options.task != _FEATURES or not options.model_dir or options.weights:
+        return options
+    stored = resolve(Options(model=options.model, model_dir=options.model_dir), from_run=True)
+    return dataclasses.replace(options, model=stored.family, weights=options.model_dir, model_dir=None)
+
+
+def _with_checkpoints_task(options: Options, recipe: Recipe) -> Recipe:
+    """Where `--task` is left out, a checkpoint or a run in `--weights` is used for the task that it was trained on."""
+    family = family_named(recipe.family)
+    if options.task or options.recipe or options.model_dir or family.is_users_own or not options.weights:
+        return recipe
+    from tf_examples.models.convert.identify import trained_task
+
+    task = trained_task(options.weights)
+    if task == recipe.task or task not in family.tasks:
+        return recipe
+    say(f"--task={task}, since that is what {options.weights} was trained for")
+    return resolve(dataclasses.replace(options, task=task), from_run=True)
+
+
 def _export_format(text: str) -> str:
     name = text.strip().lower()
     if name not in _EXPORT_FORMATS:
@@ -197,4 +225,6 @@ def _export_format(text: str) -> str:
 
 
 def _output_folder(options: Options, output: str | None, default_name: str) -> Path:
+    if options.model_dir and options.task == _FEATURES:
+        default_name += "-features"  # so that those of the run's own task stay
     return Path(output or Path(options.model_dir or "", default_name)).expanduser()

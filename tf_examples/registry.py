@@ -98,7 +98,9 @@ for _name, _recipe in {
     "table_classification": "TableClassificationRecipe",
     "table_regression": "TableRegressionRecipe",
     "text_classification": "TextClassificationRecipe",
+    "text_features": "TextFeaturesRecipe",
     "text_to_text": "TextToTextRecipe",
+    "token_classification": "TokenClassificationRecipe",
 }.items():
     TASKS.add(_name, f"tasks.{_name}.definition:DEFINITION", f"tasks.{_name}.config:{_recipe}")
 
@@ -175,6 +177,9 @@ READERS.add("plain_text", "tasks.pretraining.readers.plain_text:READER", kind="c
 READERS.add("squad_pairs", "tasks.text_to_text.readers.squad:READER", kind="text_pairs")
 READERS.add("tensor2tensor", "tasks.text_to_text.readers.tensor2tensor:READER", kind="text_pairs")
 READERS.add("table_pairs", "tasks.text_to_text.readers.table:READER", kind="text_pairs")
+READERS.add("tagged_lists", "tasks.token_classification.readers.lists:READER", kind="tagged_text")
+READERS.add("word_table", "tasks.token_classification.readers.word_table:READER", kind="tagged_text")
+READERS.add("conll", "tasks.token_classification.readers.conll:READER", kind="tagged_text")
 
 # Particle-flow events.
 READERS.add("tfds_events", "tasks.particle_flow.readers.tfds_folders:READER", kind="events")

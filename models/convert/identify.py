@@ -76,6 +76,15 @@ def identify_checkpoint(source: Source) -> CheckpointKind:
     return CheckpointKind(_image_model(config, source), "classification")
 
 
+def trained_task(source: Source) -> str | None:
+    """Return the task of a run or a checkpoint, or None if it does not tell. Loading it says what is wrong."""
+    try:
+        in_run = read_settings(locate(source), "config.yaml").get("task")
+        return str(in_run) if in_run else identify_checkpoint(source).task
+    except WeightsError:
+        return None
+
+
 def _encoder_task(family: str, source: Source) -> str:
     task = MAPPINGS[family].config.read_head(source)
     if task is None:

@@ -8,6 +8,10 @@ vit:
   - {name: google/vit-base-patch16-224, model: vit_b16, task: classification, about: ImageNet}
 bert:
   - {name: google-bert/bert-base-uncased, model: bert, task: pretraining, about: English in lower case}
+  - {name: dslim/bert-base-NER, model: bert, task: token_classification, about: named entities}
+  - {name: cross-encoder/ms-marco-MiniLM-L6-v2, model: bert, task: classification, about: a reranker}
+  - {name: sentence-transformers/all-MiniLM-L6-v2, model: bert, task: features, about: sentence embeddings}
+  - {name: intfloat/e5-small-v2, model: bert, task: features, about: embeddings for search}
 distilbert:
   - {name: distilbert/distilbert-base-uncased, model: distilbert, task: pretraining, about: English in lower case}
   - {name: distilbert/distilbert-base-uncased-finetuned-sst-2-english, model: distilbert, task: classification, about: sentiment}
@@ -16,6 +20,7 @@ albert:
   - {name: albert/albert-base-v2, model: albert, task: pretraining, about: English in lower case}
 roberta:
   - {name: FacebookAI/roberta-base, model: roberta, task: pretraining, about: English}
+  - {name: FacebookAI/xlm-roberta-base, model: roberta, task: pretraining, about: a hundred languages}
 t5:
   - {name: google-t5/t5-small, model: t5, task: text_to_text, about: translation and summaries}
   - {name: google/flan-t5-small, model: t5, task: text_to_text, about: follows instructions}

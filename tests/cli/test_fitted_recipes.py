@@ -153,10 +153,14 @@ def test_the_transformers_tokens_are_for_each_card(cards, flags, tokens):
     assert recipe.data.max_batch_tokens == tokens
 
 
+def trained_tasks(family):
+    return [task for task in family.tasks if task != "features"]
+
+
 def every_recipe():
     for family in public_families():
         for name in family.recipes:
-            for task in family.tasks if name in ("reference", "quick") else [None]:
+            for task in trained_tasks(family) if name in ("reference", "quick") else [None]:
                 yield {"model": family.name, "recipe": name, "task": task}
 
 
@@ -177,7 +181,7 @@ def test_every_named_schedule_keeps_its_shape_at_any_length():
 @pytest.mark.parametrize("examples", [200, 3000])
 def test_every_reference_has_enough_steps_on_small_data(examples):
     for family in families().values():
-        for task in family.tasks:
+        for task in trained_tasks(family):
             recipe, plan = planned(examples, model=family.name if family.presets else "mine.py:build", task=task)
             assert plan.batch_size <= examples, (family.name, task)
             assert 150 <= plan.total_steps <= 200_000 or family.name == "cyclegan", (family.name, task)

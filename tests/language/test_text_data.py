@@ -261,3 +261,44 @@ def test_a_column_of_0_and_1_for_each_class():
     assert parts.data.metadata.classes.multi_label
     assert list(class_counts(parts).items()) == [("toxic", 10), ("threat", 0), ("insult", 5)]
     assert parts.data.skipped == {"texts without a label": 1}
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind", "is_regression"),
+    [
+        ([1.0, 1.5, 2.0, 2.5] * 5, None, True),
+        ([1.0, 1.5, 2.0, 2.5] * 5, "class", False),
+        ([-1.0, 0.0, 1.0] * 5, None, False),
+        ([1, 2, 3, 4, 5] * 5, "score", True),
+        (range(50, 400, 9), None, True),
+        (range(30), None, False),
+        ([*range(100, 400, 10)] * 3, None, False),
+    ],
+)
+def test_numbers_are_scores_or_classes(labels, kind, is_regression):
+    path = json_lines("all.jsonl", [{"text": f"film {row}", "label": label} for row, label in enumerate(labels)])
+    assert TaskParts("bert", data_dir=path, set={"data.label_kind": kind}).data.metadata.is_regression == is_regression
+
+
+@pytest.mark.slow
+def test_a_new_head_starts_at_the_mean_of_large_scores():
+    path = json_lines("all.jsonl", [{"text": f"film {price}", "label": price} for price in range(50, 400, 9)])
+    parts = TaskParts("bert", data_dir=path)
+    parts.definition.adapt_model(parts.recipe, parts.data, parts.model)
+    assert parts.predictor.predict(["film"])[0]["score"] == pytest.approx(220, abs=30)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("labels", [["rare", "usual"], [["rare", "usual"], []]])
+def test_class_weights_count_in_the_training_loss(labels):
+    path = json_lines("all.jsonl", [{"text": f"film {row}", "label": labels[row % 2]} for row in range(10)])
+    parts = TaskParts("bert", data_dir=path, set={"class_weight": {"rare": 5}})
+    batch = {key: tf.constant(value) for key, value in parts.data.train.fetch(np.arange(8)).items()}
+    batch["weight"] = tf.ones(8)
+    scores = parts.task.score(parts.model, batch)
+    targets = scores.targets.numpy()
+    is_rare = targets == 0 if targets.ndim == 1 else targets[:, 0] > 0
+    share = 1 if targets.ndim == 1 else 1 / 2
+    added = -4 * share * np.log(scores.predictions.numpy()[is_rare, 0]).sum()
+    weighted = parts.task.losses(parts.model, batch, training=True)["labels"].numpy()
+    assert weighted == pytest.approx(scores.losses["labels"].numpy() + added, 1e-5)

@@ -25,6 +25,8 @@ def cases(every_family):
     seen, found = set(), []
     for family in FAMILIES:
         for place, (task, module) in enumerate(family.tasks.items()):
+            if task == "features":
+                continue  # it trains nothing
             usual = module not in seen or (every_family and not place)
             marks = [shares_fixtures(family.name), pytest.mark.slow, *[pytest.mark.exhaustive] * (not usual)]
             found.append(pytest.param(family, task, id=f"{family.name}-{task}", marks=marks))

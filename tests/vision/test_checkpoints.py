@@ -39,6 +39,8 @@ def checkpoint_folder(config):
         ({"model_type": "electra", "architectures": ["ElectraForPreTraining"]}, "electra", "pretraining"),
         ({"model_type": "roberta", "architectures": ["RobertaForSequenceClassification"]}, "roberta", "classification"),
         ({"model_type": "distilbert", "architectures": ["DistilBertForMaskedLM"]}, "distilbert", "pretraining"),
+        ({"model_type": "bert", "architectures": ["BertForTokenClassification"]}, "bert", "token_classification"),
+        ({"model_type": "xlm-roberta", "architectures": ["XLMRobertaModel"]}, "roberta", "features"),
         ({"model_type": "t5"}, "t5", "text_to_text"),
     ],
 )
@@ -54,7 +56,6 @@ def test_a_config_tells_a_model_and_a_task_that_exist(config, model, task):
         ({"num_classes": 5}, "names no architecture"),
         ({"architecture": "resnet50d"}, "no preset matches this resnet50d"),
         ({**VIT, "hidden_size": 192}, "no preset matches this vit"),
-        ({"model_type": "bert", "architectures": ["BertForTokenClassification"]}, "BertForTokenClassification"),
         ({"model_type": "bert"}, "no architectures"),
     ],
 )

@@ -1,5 +1,10 @@
 presets: [albert_base, albert_large]
-tasks: {classification: text_classification, question_answering: question_answering, pretraining: pretraining}
+tasks:
+  classification: text_classification
+  question_answering: question_answering
+  pretraining: pretraining
+  token_classification: token_classification
+  features: text_features
 
 recipes:
   # To fine-tune, give --weights.
@@ -10,6 +15,8 @@ recipes:
     small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
+      token_classification: {batch_size: 32, epochs: 3, optimizer: {base_rate: 5.0e-5}}
+      features: {batch_size: 32}
       question_answering: {batch_size: 32, epochs: 2, optimizer: {base_rate: 3.0e-5}}
       pretraining:
         pairs: sentence_order
@@ -22,10 +29,16 @@ recipes:
         schedule: {warmup_steps: 3125}
 
   quick:
+    model: {name: albert}
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
     by_task:
       classification:
+        model: {name: albert, weights: albert/albert-base-v2}
+        batch_size: 32
+        steps: 120
+        optimizer: {base_rate: 3.0e-5}
+      token_classification:
         model: {name: albert, weights: albert/albert-base-v2}
         batch_size: 32
         steps: 120

@@ -1,5 +1,10 @@
 presets: [distilbert]
-tasks: {classification: text_classification, question_answering: question_answering, pretraining: pretraining}
+tasks:
+  classification: text_classification
+  question_answering: question_answering
+  pretraining: pretraining
+  token_classification: token_classification
+  features: text_features
 
 recipes:
   # To fine-tune, give --weights.
@@ -10,6 +15,8 @@ recipes:
     small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 64, epochs: 3}
+      token_classification: {batch_size: 32, epochs: 3, optimizer: {base_rate: 5.0e-5}}
+      features: {batch_size: 32}
       question_answering: {batch_size: 32, epochs: 2, optimizer: {base_rate: 5.0e-5}}
       pretraining:
         # To distil, set distillation.teacher.
@@ -20,10 +27,16 @@ recipes:
         optimizer: {base_rate: 5.0e-4, base_batch_size: 4096, rate_scaling: sqrt}
 
   quick:
+    model: {name: distilbert}
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
     by_task:
       classification:
+        model: {name: distilbert, weights: distilbert/distilbert-base-uncased}
+        batch_size: 32
+        steps: 250
+        optimizer: {base_rate: 5.0e-5}
+      token_classification:
         model: {name: distilbert, weights: distilbert/distilbert-base-uncased}
         batch_size: 32
         steps: 250

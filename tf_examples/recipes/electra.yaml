@@ -1,5 +1,10 @@
 presets: [electra_base]
-tasks: {pretraining: pretraining, classification: text_classification, question_answering: question_answering}
+tasks:
+  pretraining: pretraining
+  classification: text_classification
+  question_answering: question_answering
+  token_classification: token_classification
+  features: text_features
 training_arguments: [start_local]
 
 recipes:
@@ -11,6 +16,8 @@ recipes:
     small_data: {least_steps: 150, most_epochs: 20}
     by_task:
       classification: {batch_size: 32, epochs: 3, optimizer: &fine_tuning {base_rate: 1.0e-4, layer_decay: 0.8}}
+      token_classification: {batch_size: 32, epochs: 3, optimizer: {base_rate: 5.0e-5}}
+      features: {batch_size: 32}
       question_answering: {batch_size: 32, epochs: 2, data: {max_length: 512}, optimizer: *fine_tuning}
       pretraining:
         data: {masked_share: 0.85, random_share: 0}
@@ -35,11 +42,18 @@ recipes:
     schedule: {warmup_steps: 200}
 
   quick:
+    model: {name: electra}
     optimizer: {name: adamw, weight_decay: 0.01, epsilon: 1.0e-6, clip_norm: 1.0}
     schedule: {name: polynomial, warmup_fraction: 0.1}
     by_task:
       classification:
         model: &small {name: electra, width: 96, depth: 2, heads: 3}
+        data: {vocab_size: 4000}
+        batch_size: 32
+        steps: 1500
+        optimizer: {base_rate: 1.0e-3}
+      token_classification:
+        model: *small
         data: {vocab_size: 4000}
         batch_size: 32
         steps: 1500

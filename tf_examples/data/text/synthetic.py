@@ -20,6 +20,15 @@ def _labelled_files(sentences: list[str]) -> dict[str, str]:
     return {"tsv": "\n".join(["text\tlabel", *rows])}
 
 
+def _tagged_files(sentences: list[str]) -> dict[str, str]:
+    """Each animal is an entity."""
+    lines = []
+    for sentence in sentences:
+        lines += [f"{word} {'B-ANIMAL' if word in ('cat', 'dog', 'bird') else 'O'}" for word in sentence.split()]
+        lines.append("")
+    return {"conll": "\n".join(lines)}
+
+
 def _squad_files(sentences: list[str]) -> dict[str, str]:
     """The answer is the first word."""
     paragraphs = []
@@ -43,6 +52,7 @@ def _parallel_files(sentences: list[str]) -> dict[str, str]:
 # Each gives the text of a split's files, by suffix.
 _FORMATS: dict[str, Callable[[list[str]], dict[str, str]]] = {
     "labelled": _labelled_files,
+    "tagged": _tagged_files,
     "squad": _squad_files,
     "corpus": _corpus_files,
     "parallel": _parallel_files,
@@ -50,7 +60,7 @@ _FORMATS: dict[str, Callable[[list[str]], dict[str, str]]] = {
 
 
 def synthetic_folder(file_format: str, cache_dir: Path) -> Path:
-    """Return a cached data folder with two splits. `file_format` is `labelled`, `squad`, `corpus` or `parallel`."""
+    """Return a cached data folder with two splits. `file_format` is a key of `_FORMATS`."""
 
     def write(folder: Path) -> None:
         random = np.random.RandomState(0)

@@ -37,6 +37,7 @@ _MAY_CHANGE = (
     "data.train",
     "data.eval",
     "data.labels",
+    "data.label_kind",
     "data.image_dir",
     "data.mask_dir",
     "data.dataset",

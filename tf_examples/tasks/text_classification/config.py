@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from pydantic import Field
 
+from tf_examples.tasks.shared.class_weights import ClassWeight
 from tf_examples.tasks.shared.text.config import EncoderRecipe, TextData
 
 
@@ -14,6 +17,8 @@ class LabelledTextData(TextData):
     """The one or two columns that hold the text; by default those with a usual name, or else the longest."""
     label: str | None = None
     """The column that holds the label, or a list of labels; by default the one with a usual name."""
+    label_kind: Literal["class", "score"] | None = None
+    """Whether labels that are numbers name classes, or are scores to regress; by default their values decide."""
 
 
 class TextClassificationRecipe(EncoderRecipe):
@@ -21,3 +26,5 @@ class TextClassificationRecipe(EncoderRecipe):
 
     data: LabelledTextData = Field(default_factory=LabelledTextData)
     """Where the table is, which columns to read, and how they are tokenized."""
+    class_weight: ClassWeight = None
+    """How much each class counts in the training loss: `balanced`, or a weight for each class's name."""

@@ -107,10 +107,8 @@ def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData
 def load_metadata(recipe: TextClassificationRecipe, context: Context) -> ClassificationMetadata:
     """Take the tokenizer and the classes from a stored run, or else from the checkpoint."""
     tokenizer = require_tokenizer(recipe, context)
-    classes = _stored_classes(context)
-    if classes is None:
-        classes = checkpoint_classes(recipe)
-        classes = classes if classes.names else Classes(["0", "1"])
+    # transformers leaves the names out of a config.json if there are two classes, and they have none.
+    classes = _stored_classes(context) or checkpoint_classes(recipe) or Classes(["0", "1"])
     return ClassificationMetadata(tokenizer, classes, context.stored_metadata.get("text_column"))
 
 

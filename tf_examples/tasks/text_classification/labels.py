@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tf_examples.console import say
 from tf_examples.data.classification.labelled import names_by_index
 from tf_examples.data.classification.labels_file import read_labels
 from tf_examples.data.spelling import spelling_key, tidy_spelling
@@ -15,14 +16,13 @@ from tf_examples.data.tables.schema import MAX_CLASSES, class_name
 from tf_examples.data.text.labelled import Label, LabelledText, declared_classes, label_and_rivals, read_labelled
 from tf_examples.data.text.rows import Skipped
 from tf_examples.errors import UsageError, suggest
-from tf_examples.models.convert.locate import locate
-from tf_examples.models.convert.tensors import read_settings
+from tf_examples.tasks.shared.text.checkpoint_head import checkpoint_head
 from tf_examples.tasks.text_classification.config import LabelledTextData, TextClassificationRecipe
 
 # Token rows hold whole numbers, so a score is stored in these units.
 SCORE_UNIT = 1e-4
 
-# Labels are scores if they are numbers, not all whole, and there are more different ones than this.
+# Up to this many different whole numbers are classes.
 _MAX_NUMERIC_CLASSES = 20
 _NUMBER = re.compile(r"-?\d{1,5}([.,]\d+)?(e-\d+)?")
 _QUANTITY_WORDS = frozenset({"score", "price", "count", "age", "votes", "upvotes", "likes", "points", "amount"})
@@ -90,23 +90,28 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     """Decide from one split's labels whether they are scores, classes or sets of classes, and name the classes."""
     settings = recipe.data
     survey = _survey(settings, paths)
+    if settings.label_kind == "score":
+        _check_scores(survey, settings, paths[0])
+        return Classes([])
     if settings.labels:
         return Classes(names_by_index(read_labels(Path(settings.labels))), survey.multi_label)
     declared = [] if settings.earlier_rules else declared_classes(paths[0], settings.text, settings.label)
-    stored = checkpoint_classes(recipe).names
+    stored_classes = checkpoint_classes(recipe)
+    stored = stored_classes.names if stored_classes else []
     if survey.flag_count and not declared:
         numbered = [f"label_{index}" for index in range(survey.flag_count)]
         return Classes(stored if len(stored) == survey.flag_count else numbered, multi_label=True)
     labels = {_key(name): name for name in declared} or survey.spellings
-    if not (survey.multi_label or declared) and _are_scores(list(labels)):
-        return Classes([])
-    if not (survey.multi_label or declared) and _are_whole_scores(list(labels), settings, paths[0]):
-        return Classes([])
-
     # A fine-tuned checkpoint keeps its own order, for labels that are its names or its indices.
     stored_spellings = {_key(name) for name in stored} | {str(index) for index in range(len(stored))}
     if labels and stored_spellings.issuperset(labels) and (len(labels) == len(stored) or not training):
         return Classes(stored, survey.multi_label)
+
+    may_be_scores = labels and not (survey.multi_label or declared or settings.label_kind)
+    tests_a_scorer = stored_classes == Classes([]) and not training and all(map(_NUMBER.fullmatch, labels))
+    if may_be_scores and (tests_a_scorer or _are_scores(survey, settings, paths[0])):
+        say("the labels are scores, so this is regression; --set data.label_kind=class makes them classes")
+        return Classes([])
 
     if not labels:
         raise UsageError(f"{paths[0]} has no labels; see data.label")
@@ -115,12 +120,19 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     return Classes(declared or sorted(labels.values(), key=_class_order), survey.multi_label)
 
 
-def checkpoint_classes(recipe: TextClassificationRecipe) -> Classes:
-    """Return the classes that a Hugging Face checkpoint in `--weights` was fine-tuned on. There may be none."""
-    config = read_settings(locate(recipe.model.weights)) if recipe.model.weights else {}
-    by_index = config.get("id2label", {})
-    names = [str(by_index.get(str(index), index)) for index in range(len(by_index))]
-    return Classes(names, multi_label=config.get("problem_type") == "multi_label_classification")
+def checkpoint_classes(recipe: TextClassificationRecipe) -> Classes | None:
+    """Return the classes that a Hugging Face checkpoint in `--weights` was fine-tuned on, if it says."""
+    names, problem_type = checkpoint_head(recipe)
+    if problem_type == "multi_label_classification":
+        return Classes(names or ["0", "1"], multi_label=True)
+    # A softmax over one output is always 1. Rerankers and models of similarity give a score.
+    if len(names) == 1:
+        return Classes([])
+    if problem_type == "regression":
+        raise UsageError(
+            f'--weights: {recipe.model.weights} has problem_type="regression" and several outputs, not one'
+        )
+    return Classes(names) if names else None
 
 
 @dataclass(frozen=True)
@@ -131,18 +143,22 @@ class _Survey:
         spellings: The first spelling of each label, by what all its spellings have in common.
         multi_label: Whether some text has no label, or several.
         flag_count: If each text has a 0 or a 1 for every class, the number of classes. Otherwise 0.
+        examples: The number of texts.
     """
 
     spellings: dict[str, str]
     multi_label: bool
     flag_count: int
+    examples: int
 
 
 def _survey(settings: LabelledTextData, paths: list[Path]) -> _Survey:
     spellings: dict[str, str] = {}
     sizes = set()
     all_flags = True
+    examples = 0
     for example in read_examples(settings, paths):
+        examples += 1
         labels = _as_tuple(example.label)
         sizes.add(len(labels))
         all_flags = all_flags and _are_flags(example.label)
@@ -152,9 +168,11 @@ def _survey(settings: LabelledTextData, paths: list[Path]) -> _Survey:
             else:
                 spellings.setdefault(_key(name), tidy_spelling(name))
         if len(spellings) > MAX_CLASSES:
+            if settings.label_kind != "class" and all(map(_NUMBER.fullmatch, spellings)):
+                break  # so many numbers are scores, and the rest need not be listed
             raise UsageError(f"{example.path} has over {MAX_CLASSES:,} different labels; see data.label")
     flag_count = max(sizes) if all_flags and len(sizes) == 1 else 0
-    return _Survey(spellings, multi_label=bool(sizes - {1}), flag_count=flag_count)
+    return _Survey(spellings, multi_label=bool(sizes - {1}), flag_count=flag_count, examples=examples)
 
 
 def _key(label: str) -> str:
@@ -170,27 +188,38 @@ def _are_flags(label: Label) -> bool:
     return isinstance(label, tuple) and len(label) > 1 and all(_key(item) in _FLAGS for item in label)
 
 
-def _are_scores(labels: list[str]) -> bool:
-    are_numbers = all(_NUMBER.fullmatch(label) for label in labels)
-    are_indices = all(label.isdecimal() for label in labels)
-    return len(labels) > _MAX_NUMERIC_CLASSES and are_numbers and not are_indices
+def _are_scores(survey: _Survey, settings: LabelledTextData, path: Path) -> bool:
+    """Numbers with a fraction are scores. Whole numbers are usually classes."""
+    labels = list(survey.spellings)
+    are_many = len(labels) > _MAX_NUMERIC_CLASSES
+    if all(map(str.isdecimal, labels)):
+        return are_many and not settings.earlier_rules and _are_whole_scores(survey, settings, path)
+    has_fraction = not all(label.removeprefix("-").isdecimal() for label in labels)
+    return all(map(_NUMBER.fullmatch, labels)) and (are_many or (has_fraction and not settings.earlier_rules))
 
 
-def _are_whole_scores(labels: list[str], settings: LabelledTextData, path: Path) -> bool:
-    """Many whole numbers are scores if their column is named as a quantity, and otherwise the numbers of classes."""
-    if settings.earlier_rules or len(labels) <= _MAX_NUMERIC_CLASSES or not all(map(str.isdecimal, labels)):
-        return False
+def _are_whole_scores(survey: _Survey, settings: LabelledTextData, path: Path) -> bool:
+    """Many whole numbers are scores if their column is named as a quantity, or if they are scattered and rare."""
+    count = len(survey.spellings)
+    are_scattered = 2 * count > survey.examples and max(map(int, survey.spellings)) > 2 * count
     column, rivals = label_and_rivals(path, settings.text, settings.label)
-    if _QUANTITY_WORDS.isdisjoint(column.split("_")):
+    if _QUANTITY_WORDS.isdisjoint(column.split("_")) and not are_scattered and count <= MAX_CLASSES:
         return False
     if rivals and not settings.label:
         raise UsageError(
             f"{path}: the label could be the number in {column} or the class in {' or '.join(rivals)}; "
             "name it with --set data.label=NAME"
         )
-    if not all(_NUMBER.fullmatch(label) for label in labels):
-        raise UsageError(f"{path}: a score may have five digits before its decimal mark; scale {column} down")
+    _check_scores(survey, settings, path)
     return True
+
+
+def _check_scores(survey: _Survey, settings: LabelledTextData, path: Path) -> None:
+    if settings.labels or survey.multi_label:
+        raise UsageError("data.label_kind=score takes one number for each text, and no --labels")
+    for label in survey.spellings:
+        if not _NUMBER.fullmatch(label):
+            raise UsageError(f"{path}: a score is a number with up to five digits before its decimal mark, not {label}")
 
 
 def _class_order(name: str) -> tuple[int, str]:

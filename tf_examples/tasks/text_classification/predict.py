@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples.data.splits import files_in
-from tf_examples.data.text.labelled import find_text_columns, is_text_table, read_texts
+from tf_examples.data.text.labelled import is_text_table, read_texts
 from tf_examples.data.text.rows import in_blocks
-from tf_examples.data.text.table_readers import cells_of
-from tf_examples.data.text.tables import text_in
-from tf_examples.errors import UsageError, suggest
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import top_classes, write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
-from tf_examples.tasks.shared.text.inputs import bad_input, is_text_pair
+from tf_examples.tasks.shared.text.inputs import as_texts
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_classification.config import TextClassificationRecipe
 from tf_examples.tasks.text_classification.data import IS_CUT, ClassificationMetadata, encode_examples
@@ -106,22 +103,5 @@ class TextClassifier(Predictor):
                     yield {"file": str(path), "line": example.line, **result}
 
     def _texts_of(self, value: Any, position: int) -> list[str]:
-        if isinstance(value, str):
-            return [value.strip()]
-        if is_text_pair(value):
-            return [text.strip() for text in value]
-        if isinstance(value, Mapping):
-            return self._texts_of_row(value, position)
-        raise bad_input(position, value, "a text, a pair of texts or a dictionary of columns")
-
-    def _texts_of_row(self, row: Mapping[Any, Any], position: int) -> list[str]:
-        cells = cells_of(row)
-        columns = {key: [cell] for key, cell in cells.items()}
-        named = self.recipe.data.text
-        if not named and self.metadata.text_column and self.metadata.text_column in cells:
-            named = [self.metadata.text_column]
-        keys = find_text_columns(columns, named, self.recipe.data.label)
-        missing = [key for key in keys if key not in cells]
-        if missing:
-            raise UsageError(f"input {position} has no {missing[0]}; {suggest(missing[0], cells)}")
-        return [text_in(cells, key, f"input {position}") for key in keys]
+        settings = self.recipe.data
+        return as_texts(value, position, settings.text, settings.label, self.metadata.text_column)

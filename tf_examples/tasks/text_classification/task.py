@@ -29,13 +29,16 @@ class TextClassification(Task):
 
     lower_is_better: Mapping[str, bool] = {"accuracy": False, "f1": False}
 
-    def __init__(self, class_names: list[str], teacher: Teacher | None = None) -> None:
+    def __init__(
+        self, class_names: list[str], teacher: Teacher | None = None, class_weights: list[float] | None = None
+    ) -> None:
         self.class_names = class_names
         self.teacher = teacher
+        self.class_weights = class_weights
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         logits = run_encoder(model, batch, training)
-        losses = self._label_losses(logits, batch)
+        losses = self._label_losses(logits, batch, self.class_weights if training else None)
         if self.teacher and training:
             losses[TEACHER_TERM] = weighted_sum(self.teacher.loss(logits, self.teacher.outputs(batch)), batch)
         return losses
@@ -59,8 +62,12 @@ class TextClassification(Task):
         counts = confusion_matrix(totals.rows.column("label"), totals.rows.column("predicted"), len(self.class_names))
         write_confusion(folder, self.class_names, counts)
 
-    def _label_losses(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+    def _label_losses(
+        self, logits: tf.Tensor, batch: Batch, class_weights: list[float] | None = None
+    ) -> dict[str, tf.Tensor]:
         cross_entropy = tf.nn.sparse_softmax_cross_entropy_with_logits(batch[LABEL], logits)
+        if class_weights:
+            cross_entropy *= tf.gather(class_weights, batch[LABEL])
         return {"labels": weighted_sum(cross_entropy, batch)}
 
 
@@ -69,12 +76,13 @@ class MultiLabelClassification(Task):
 
     lower_is_better: Mapping[str, bool] = {"f1": False, "macro_f1": False, "accuracy": False}
 
-    def __init__(self, teacher: Teacher | None = None) -> None:
+    def __init__(self, teacher: Teacher | None = None, class_weights: list[float] | None = None) -> None:
         self.teacher = teacher
+        self.class_weights = class_weights
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
         logits = run_encoder(model, batch, training)
-        losses = self._label_losses(logits, batch)
+        losses = self._label_losses(logits, batch, self.class_weights if training else None)
         if self.teacher and training:
             divergences = self.teacher.loss(_yes_or_no(logits), _yes_or_no(self.teacher.outputs(batch)))
             losses[TEACHER_TERM] = weighted_sum(tf.reduce_mean(divergences, axis=1), batch)
@@ -98,8 +106,14 @@ class MultiLabelClassification(Task):
         metrics = multi_label_metrics(sums["hits"], sums["true"], sums["predicted"])
         return {**metrics, "accuracy": float(sums["all_right"] / totals.examples)}
 
-    def _label_losses(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
-        cross_entropies = tf.nn.sigmoid_cross_entropy_with_logits(_multi_hot(batch, logits), logits)
+    def _label_losses(
+        self, logits: tf.Tensor, batch: Batch, class_weights: list[float] | None = None
+    ) -> dict[str, tf.Tensor]:
+        targets = _multi_hot(batch, logits)
+        cross_entropies = tf.nn.sigmoid_cross_entropy_with_logits(targets, logits)
+        if class_weights:
+            # A class's weight counts in the texts that have the class.
+            cross_entropies *= tf.where(targets > 0, class_weights, 1.0)
         return {"labels": weighted_sum(tf.reduce_mean(cross_entropies, axis=1), batch)}
 
 

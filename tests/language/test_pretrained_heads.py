@@ -1,0 +1,67 @@
+"""`load`, `predict`, `export` and `train` on the tiny checkpoints of tests/parity: each is used as what it is."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from parity.encoder_cases import FOLDER, POOLINGS, changed_checkpoint, sentence_checkpoint
+
+import tf_examples
+from tf_examples import UsageError
+from tf_examples.config.options import Options
+from tf_examples.jobs import run_export
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def embedder(tmp_path):
+    folder = sentence_checkpoint(*POOLINGS["mean"], tmp_path / "embedder")
+    (folder / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 8}))
+    prompts = {"prompts": {"query": "q "}, "default_prompt_name": "query"}
+    (folder / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    return folder
+
+
+def test_embeddings_follow_the_checkpoints_pooling_prompt_and_length(embedder):
+    predictor = tf_examples.load(embedder, task="features")
+    short, long = predictor.predict(["a b", "a b c d e f"])
+    assert (short["truncated"], long["truncated"]) == (False, True)
+    # [CLS] q a b [SEP]
+    expected = predictor.model({"input_ids": [[2, 21, 5, 6, 3]], "attention_mask": [[1] * 5]})[0]
+    np.testing.assert_allclose(short["embedding"], expected, atol=1e-6)
+    assert np.linalg.norm(long["embedding"]) == pytest.approx(1)
+
+    written = run_export(Options(model="bert", weights=str(embedder), task="features"), ["onnx"], "export")
+    assert written["onnx"]["largest_difference"] < 1e-4
+    with pytest.raises(UsageError, match="nothing to train"):
+        tf_examples.train("bert", data="synthetic", task="features", weights=embedder)
+
+
+def test_one_output_is_a_score(embedder, tmp_path):
+    folder = changed_checkpoint("albert-classification", {}, tmp_path / "scorer")
+    shutil.copy(embedder / "vocab.txt", folder)
+    predictor = tf_examples.load(folder)
+    inputs = {"input_ids": [[2, 5, 3, 6, 3]], "attention_mask": [[1] * 5], "token_type_ids": [[0, 0, 0, 1, 1]]}
+    assert predictor.predict([("a", "b")])[0]["score"] == pytest.approx(float(predictor.model(inputs)[0, 0]), 1e-5)
+
+
+def test_a_run_reports_what_it_loaded_and_only_a_chosen_size_is_refused(embedder, capsys):
+    tagger = shutil.copytree(FOLDER / "bert-token_classification", Path("tagger"))
+    shutil.copy(embedder / "vocab.txt", tagger)
+    flags = {"data": "synthetic", "weights": "tagger", "steps": 1}
+    for model, changes in (("bert_large", {}), ("bert", {"model.depth": 3})):
+        with pytest.raises(UsageError, match="depth=1"):
+            tf_examples.train(model, set=changes, **flags)
+
+    # The reference recipe's own preset is bert_large.
+    tf_examples.train("bert", model_dir="run", **flags)
+    assert json.loads(Path("run/load_report.json").read_text()) == {
+        "weights": "tagger",
+        "loaded": ["embeddings", "block0"],
+        "new": ["head_pooler", "logits"],
+        "left_over": ["classifier.bias", "classifier.weight"],
+    }
+    assert "left over in tagger: classifier.bias" in capsys.readouterr().err

@@ -1,0 +1,1 @@
+"""A tag for each word of a sentence, as in named-entity recognition or part-of-speech tagging."""
