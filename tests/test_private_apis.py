@@ -356,3 +356,110 @@ def test_no_other_module_uses_a_private_name():
                 trees[relative] = ast.parse(path.read_text())
     uses = private_uses(trees)
     assert not uses, "\n".join(uses)
+
+
+def test_keras_data_adapter():
+    adapter = private_apis.keras_data_adapter(np.zeros((5, 2)), np.zeros(5), None, 2, None, False, None)
+    assert (adapter.num_batches, adapter.batch_size, len(adapter.get_tf_dataset().element_spec)) == (3, 2, 2)
+
+
+def test_are_keras_arrays():
+    assert private_apis.are_keras_arrays(({"a": np.zeros(2)}, None))
+    assert not private_apis.are_keras_arrays((tf.data.Dataset.range(2), None))
+
+
+def test_arrays_of_adapter():
+    adapter = private_apis.keras_data_adapter([np.zeros(2)], np.arange(2), None, 2, None, False, {0: 1.0, 1: 3.0})
+    (x,), _, weights = private_apis.arrays_of_adapter(adapter)
+    assert x.dtype == "float32" and weights.tolist() == [1, 3]
+
+
+def test_keras_validation_split():
+    (training,), (validation,) = private_apis.keras_validation_split((np.arange(4),), 0.25)
+    assert (training.tolist(), validation.tolist()) == ([0, 1, 2], [3])
+
+
+def test_is_sharded():
+    numbers = tf.data.Dataset.range(4)
+    assert private_apis.is_sharded(numbers.shard(2, 0).batch(2)) and not private_apis.is_sharded(numbers.batch(2))
+
+
+def compiled():
+    model = two_layers()
+    model.compile("sgd", "mse", metrics=["mae"])
+    model.test_step((tf.ones([1, 2]), tf.ones([1, 1])))
+    return model
+
+
+def test_epoch_logs():
+    model = compiled()
+    assert private_apis.epoch_logs(model, {"loss": -1, "mae": -1}) == model.get_metrics_result()
+    assert private_apis.epoch_logs(model, {"other": tf.constant(2.0)}) == {"other": 2.0}
+
+
+def test_logs_in_order():
+    assert private_apis.logs_in_order(compiled(), {"mae": 2, "loss": 1}) == [1, 2]
+
+
+def test_backed_up_epoch():
+    model = compiled()
+    backup = keras.callbacks.BackupAndRestore("backup")
+    backup.set_model(model)
+    backup.on_epoch_end(2)
+    assert private_apis.backed_up_epoch(model) is None
+    backup.on_train_begin()
+    assert private_apis.backed_up_epoch(model) == 3
+
+
+def test_has_rate_variable():
+    scheduled = keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 5))
+    assert private_apis.has_rate_variable(keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()))
+    assert not private_apis.has_rate_variable(keras.optimizers.LossScaleOptimizer(scheduled))
+
+
+def test_global_seed_generator():
+    before = private_apis.global_seed_generator().state.numpy()
+    keras.random.normal([1])
+    assert (private_apis.global_seed_generator().state.numpy() != before).any()
+
+
+def test_set_keras_mask():
+    values = tf.constant([[[1.0], [5.0]]])
+    private_apis.set_keras_mask(values, tf.constant([[True, False]]))
+    assert keras.losses.MeanAbsoluteError()(tf.zeros_like(values), values) == 1
+
+
+def test_masked_sample_weight():
+    weights = private_apis.masked_sample_weight(tf.constant([2.0, 3.0]), tf.constant([True, False]), "float32")
+    assert weights.numpy().tolist() == [2, 0] and private_apis.masked_sample_weight(None, None, "float32") is None
+
+
+def test_metrics_inside():
+    inside = [private_apis.metrics_inside(metric) for metric in compiled().metrics]
+    assert [metric.name for (metric,) in inside] == ["loss", "mae"]
+
+
+def test_call_metric_function():
+    metric = keras.metrics.MeanMetricWrapper(lambda y_true, y_pred, scale: scale * (y_true - y_pred), scale=2)
+    assert private_apis.call_metric_function(metric, 5, 1) == 8
+
+
+def test_copies_of():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        mirrored = keras.Variable(1.0)
+    assert [copy.device[-5:] for copy in private_apis.copies_of(mirrored)] == ["CPU:0", "CPU:1"]
+    assert len(private_apis.copies_of(keras.Variable(1.0))) == 1
+
+
+def test_without_keras_replica_scaling():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        assert keras.losses.MeanAbsoluteError()([[0.0]], [[4.0]]) == 2
+        with private_apis.without_keras_replica_scaling():
+            assert keras.losses.MeanAbsoluteError()([[0.0]], [[4.0]]) == 4
+
+
+def test_outside_distribution_strategy():
+    with tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope():
+        with private_apis.outside_distribution_strategy():
+            assert not tf.distribute.has_strategy()
+        assert tf.distribute.has_strategy()

@@ -58,7 +58,7 @@ class Batch:
     @property
     def rows(self) -> int:
         """The number of examples."""
-        return _length(self.leaves[0]) if self.indices is None else len(self.indices)
+        return int(self.leaves[0].shape[0]) if self.indices is None else len(self.indices)
 
     def shapes(self) -> tuple[tuple[int | None, ...], ...]:
         """Return the shape of each tensor."""
@@ -79,7 +79,7 @@ class Batch:
         rows = slice(start, start + count) if count else slice(0, 1)
         if self.indices is not None:
             return Batch(self.leaves, self.indices[rows]).whole()
-        if any(leaf.shape.rank and _length(leaf) != self.rows for leaf in self.leaves):
+        if any(leaf.shape.rank and leaf.shape[0] != self.rows for leaf in self.leaves):
             shapes = ", ".join(str(list(shape)) for shape in self.shapes())
             raise UsageError(f"a batch cannot be shared, because its tensors differ in their first axis: {shapes}")
         return [_take(leaf, rows) for leaf in self.leaves]
@@ -108,12 +108,6 @@ def sent_by_chief(batch: Batch | None, specs: Sequence[tf.TypeSpec], strategy: S
     part_specs = tf.nest.flatten(list(specs), expand_composites=True)
     parts = [tf.io.parse_tensor(text, spec.dtype) for text, spec in zip(encoded, part_specs, strict=True)]
     return Batch(tf.nest.pack_sequence_as(list(specs), parts, expand_composites=True))
-
-
-def _length(leaf: Leaf) -> int:
-    if leaf.shape.rank == 0:
-        raise UsageError("the data set gives single examples, and `fit` takes batches; add `.batch(batch_size)`")
-    return int(leaf.shape[0])
 
 
 def _take(leaf: Leaf, rows: slice) -> Leaf:

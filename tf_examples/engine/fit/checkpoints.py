@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import keras
+import numpy as np
 
 from tf_examples import private_apis
 from tf_examples.config.trees import Tree, flatten
@@ -74,7 +75,7 @@ class State:
 
     def read(self) -> Arrays:
         """Return the values of the model's, the optimizers' and the random generators' variables."""
-        return {name: variable.numpy() for name, variable in self.trained.items()}
+        return {name: np.asarray(variable.numpy()) for name, variable in self.trained.items()}
 
     def describe(self) -> Tree:
         """Return what a resumed run must not change, since the checkpoint would silently overrule it or not fit."""
@@ -143,7 +144,7 @@ class Checkpoints:
         """Write a checkpoint."""
         extras: Arrays = {}
         if progress.step_in_epoch and not progress.is_validating:
-            extras = {name: variable.numpy() for name, variable in state.metrics.items()}
+            extras = {name: np.asarray(variable.numpy()) for name, variable in state.metrics.items()}
         notes = {
             "progress": packing.pack({**vars(progress), "logs": _plain_logs(progress.logs)}, extras),
             "cursor": dataclasses.asdict(cursor),

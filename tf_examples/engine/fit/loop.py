@@ -147,7 +147,7 @@ class Loop:
         self._runtime.expect("on_train_end", slow=True)
         optimizer = self._model.optimizer
         # A GAN is compiled with a default optimizer that it never uses.
-        if optimizer in self._state.optimizers and self._arguments.epochs > 0:
+        if optimizer is not None and optimizer.built and self._arguments.epochs > 0:
             optimizer.finalize_variable_values(self._model.trainable_weights)
         self._ranks.together(lambda: self._callbacks.on_train_end(self._progress.logs or None))
         adopt_chiefs_values(self._state.trained, self._runtime)

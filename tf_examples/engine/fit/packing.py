@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import tensorflow as tf
 from tf_examples.data.source import Arrays
 
 PREFIX = "value/"
+_VALUES_COMPARED = 100_000
 
 
 class NotPlainData(TypeError):
@@ -26,7 +28,8 @@ def pack(value: Any, arrays: Arrays) -> Any:
             raise NotPlainData(array.dtype)
         if array.ndim == 0:
             return array.item()
-        name = f"{PREFIX}{id(value)}"
+        # The name changes when the array is replaced, and nearly always when it is changed in place.
+        name = f"{PREFIX}{id(value)}-{zlib.crc32(array.flat[:_VALUES_COMPARED].tobytes())}"
         arrays[name] = array
         return {"array": name}
     if type(value) in (list, tuple):

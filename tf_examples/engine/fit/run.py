@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import random
+import weakref
 from typing import Any
 
 import keras
@@ -29,6 +30,8 @@ from tf_examples.kernels.swap import swap_in_fast_paths
 
 _DEFAULT_SETTINGS = FitSettings()
 _COUNTS = ("epochs", "initial_epoch", "validation_steps", "validation_freq")
+
+_fits_of_model: weakref.WeakKeyDictionary[keras.Model, int] = weakref.WeakKeyDictionary()
 
 
 def fit(
@@ -59,11 +62,16 @@ def fit(
             training_data.resume(cursor, progress.epoch - arguments.initial_epoch)
 
         example = _example(training_data, runtime)
-        train_step = Step(model, True, training_data.source, example, runtime, ranks)
+        if not cursor.position:
+            ranks.together(lambda: _check_batch_size("batch_size", arguments.batch_size, training_data, example))
+        train_step = Step(model, True, training_data.source, example, runtime, must_build=bool(checkpoints))
         steps = [train_step]
         validation = None
         if validation_data:
-            steps.append(Step(model, False, validation_data.source, _example(validation_data, runtime), runtime, ranks))
+            first = _example(validation_data, runtime)
+            size = arguments.validation_batch_size
+            ranks.together(lambda: _check_batch_size("validation_batch_size", size, validation_data, first))
+            steps.append(Step(model, False, validation_data.source, first, runtime))
             validation = (validation_data, steps[-1])
         _prepare_layers(model, steps, example, settings, runtime)
 
@@ -126,7 +134,7 @@ def evaluate(
         )
         runtime.require_same("evaluation data", source.identity)
         with contextlib.closing(Reader(source, steps, strategy)) as reader:
-            step = Step(model, False, source, _example(reader, runtime), runtime, ranks)
+            step = Step(model, False, source, _example(reader, runtime), runtime)
             _prepare_layers(model, [step], None, settings, runtime)
             hooks = callback_list(callbacks, model, strategy.is_chief, verbose, epochs=1, steps=reader.steps_in_epoch)
             logs = Phase(model, reader, step, hooks, ranks, meet).evaluate()
@@ -141,16 +149,17 @@ def _starting_point(
     settings: FitSettings,
     runtime: Runtime,
 ) -> tuple[Progress, Cursor]:
+    earlier_fits = _fits_of_model.get(model, 0)
+    _fits_of_model[model] = earlier_fits + 1
     stored = checkpoints.stored_progress() if checkpoints else None
     if stored:
         return stored
     # A copy, so that the layers that are built later draw the seeds that they would draw under `model.fit`.
     generator = random.Random()
     generator.setstate(random.getstate())
-    seed = generator.getrandbits(32) if settings.seed is None else settings.seed
+    seed = generator.getrandbits(32) if settings.seed is None else int(settings.seed)
     # A script that calls `fit` for one epoch at a time must not get one order again and again.
-    if model.optimizer is not None:
-        seed += int(model.optimizer.iterations.numpy()) + int(arguments.initial_epoch)
+    seed += earlier_fits << 32
     return Progress(runtime.strategy.exchange(seed)[0], int(arguments.initial_epoch)), Cursor()
 
 
@@ -202,6 +211,16 @@ def _example(reader: Reader, runtime: Runtime) -> Batch:
     example = Ranks(runtime).together(reader.example)
     runtime.expect("building the model", slow=True)
     return example
+
+
+def _check_batch_size(name: str, batch_size: int | None, reader: Reader, first: Batch) -> None:
+    """Keras ignores `batch_size` beside a data set, and someone who then raises it for more cards gains nothing."""
+    is_whole_batch = reader.source.length != 1
+    if batch_size and is_whole_batch and first.rows != batch_size:
+        raise UsageError(
+            f"{name}={batch_size}, but the data comes in its own batches of {first.rows}, which are the global "
+            f"ones; leave out {name}, or batch the data by it"
+        )
 
 
 def _prepare_layers(

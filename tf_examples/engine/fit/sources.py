@@ -89,6 +89,9 @@ class Stream(Source):
         self.layout = Layout(self._dataset.element_spec)
         self.specs = self.layout.flatten(self._dataset.element_spec)
         self.length = adapter.num_batches
+        _, targets, _ = keras.utils.unpack_x_y_sample_weight(self._dataset.element_spec)
+        if any(spec.shape.rank == 0 for spec in [self.specs[0], *Layout(targets).flatten(targets)]):
+            raise UsageError("the data set gives single examples, and `fit` takes batches; add `.batch(batch_size)`")
         self.identity = {"batches": self.length}
 
     def read(self, pass_number: int, start: int) -> Iterator[Batch]:

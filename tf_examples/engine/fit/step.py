@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from tf_examples import private_apis
 from tf_examples.engine.fit.batches import Batch, Leaf, rows_of_replica
-from tf_examples.engine.fit.build import rehearse
+from tf_examples.engine.fit.build import Rehearsal, rehearse
 from tf_examples.engine.fit.losses import find_summed_losses
 from tf_examples.engine.fit.metrics import all_metrics, metric_variables
 from tf_examples.engine.fit.overrides import replaceable
@@ -39,7 +39,7 @@ class Step:
         source: Where the batches come from.
         example: One of them.
         runtime: The devices and the ranks.
-        ranks: Shares a failure with the other ranks.
+        must_build: Whether the variables are needed before the first step even in one process, to be restored.
 
     Attributes:
         optimizers: Those that the step calls.
@@ -48,7 +48,13 @@ class Step:
     """
 
     def __init__(
-        self, model: keras.Model, training: bool, source: Source, example: Batch, runtime: Runtime, ranks: Ranks
+        self,
+        model: keras.Model,
+        training: bool,
+        source: Source,
+        example: Batch,
+        runtime: Runtime,
+        must_build: bool = False,
     ) -> None:
         self.jit = False
         self.insists_on_jit = False
@@ -66,7 +72,11 @@ class Step:
 
         call = model.train_step if training else model.test_step
         data = source.layout.pack(example.whole() if self._is_alone else example.share(0, self._strategy.replicas))
-        rehearsal = ranks.together(lambda: rehearse(model, call, data, self._strategy))
+        ranks = Ranks(runtime)
+        rehearsal = Rehearsal()
+        # An eager rehearsal runs the user's Python code for real, which they may be stepping through.
+        if must_build or not (self._is_alone and model.run_eagerly):
+            rehearsal = ranks.together(lambda: rehearse(model, call, data, self._strategy))
         self.optimizers = rehearsal.optimizers
         summed = []
         if self._is_keras_own and not self._is_alone:
