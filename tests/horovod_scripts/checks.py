@@ -2,15 +2,18 @@
 
 import time
 from pathlib import Path
+from unittest import TestCase, mock
 
 import keras
 import numpy as np
-import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import LOSS, Setting, classifier, state_of
 
 import tf_examples.horovod as hvd
+
+# The vendors' environments have no pytest.
+raises = TestCase().assertRaisesRegex
 
 
 def collectives_of(module):
@@ -115,7 +118,7 @@ def objects_travel():
     rank = hvd.rank()
     assert hvd.allgather_object({rank: (b"\n", "a\nb")}) == [{0: (b"\n", "a\nb")}, {1: (b"\n", "a\nb")}]
     assert_array_equal(hvd.broadcast_object(np.eye(2) if rank == 1 else object(), root_rank=1), np.eye(2))
-    with pytest.raises(ValueError, match=r"rank 1: cannot send a builtins\.set"):
+    with raises(ValueError, r"rank 1: cannot send a builtins\.set"):
         hvd.allgather_object({1} if rank == 1 else 1)
 
 
@@ -127,7 +130,7 @@ def variables_travel_but_dropout_differs():
     assert [variable.numpy().tolist() for variable in variables] == [True, [[1, 2]], 2**40 + 1]
     masks = hvd.allgather(dropout(tf.ones([1, 64]), training=True)).numpy()
     assert (masks[0] != masks[1]).any()
-    with pytest.raises(ValueError, match="differ in number, shape or dtype"):
+    with raises(ValueError, "differ in number, shape or dtype"):
         hvd.broadcast_variables(variables[: rank + 1], root_rank=0)
 
 
@@ -142,13 +145,12 @@ def local_variables_stay_local():
 
 def xla_is_refused():
     setting = Setting(on_ranks=True)
-    with pytest.raises(Exception, match="jit_compile=True cannot compile the collectives"):
+    with raises(Exception, "jit_compile=True cannot compile the collectives"):
         setting.fit(classifier(), setting.optimizer(keras.optimizers.SGD()), jit_compile=True)
 
 
 def xla_is_not_chosen_on_an_accelerator():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tf.config, "list_physical_devices", lambda: [tf.config.PhysicalDevice("/GPU:0", "GPU")])
+    with mock.patch.object(tf.config, "list_physical_devices", lambda: [tf.config.PhysicalDevice("/GPU:0", "GPU")]):
         model = classifier()
         model.compile(hvd.DistributedOptimizer(keras.optimizers.SGD()), LOSS, jit_compile="auto")
     assert not model.jit_compile

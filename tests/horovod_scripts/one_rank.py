@@ -32,7 +32,7 @@ def run_old_script(name):
 def run_program(name):
     model = programs.PROGRAMS[name](programs.Setting(on_ranks=True))
     np.save(f"{name}-{hvd.rank()}", programs.state_of(model))
-    if hvd.rank() == 0:
+    if hvd.rank() == 0 and name in programs.SAVED:
         model.save(f"{name}.keras")
 
 
@@ -53,7 +53,7 @@ def run(name):
 
 
 def main(names):
-    if names[-1] == "fail":
+    if "fail" not in names:
         # Scripts may use TensorFlow before they join the job.
         tf.Variable(1.0)
         hvd.init()
@@ -70,7 +70,7 @@ def main(names):
         try:
             run(name)
             report.write_text("passed")
-        except BaseException:  # pytest's own failures are not Exceptions
+        except Exception:
             report.write_text(traceback.format_exc())
 
 

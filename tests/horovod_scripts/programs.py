@@ -68,14 +68,23 @@ def summed(setting):
     return setting.fit(classifier(), optimizer, run_eagerly=True)
 
 
-def embeddings(setting, **options):
-    model = classifier(layers.Embedding(17, 2), layers.Flatten(), dtype="int32")
-    optimizer = setting.optimizer(optimizers.SGD(0.5, clipnorm=0.05), **options)
+class DenseEmbedding(layers.Embedding):
+    """Its gradient is dense. Keras clips a sparse one before it adds up the slices that have the same index."""
+
+    def call(self, inputs):
+        return keras.ops.one_hot(inputs, self.input_dim) @ self.embeddings
+
+
+def embeddings(setting, sparse_as_dense=False):
+    kind = DenseEmbedding if sparse_as_dense and not setting.on_ranks else layers.Embedding
+    model = classifier(kind(17, 2), layers.Flatten(), dtype="int32")
+    optimizer = setting.optimizer(optimizers.SGD(0.5, clipnorm=0.05), sparse_as_dense=sparse_as_dense)
     return setting.fit(model, optimizer, setting.batches(tokens=True))
 
 
 def accumulated(setting):
-    model = classifier(layers.Embedding(17, 2), layers.Flatten(), dtype="int32")
+    kind = layers.Embedding if setting.on_ranks else DenseEmbedding
+    model = classifier(kind(17, 2), layers.Flatten(), dtype="int32")
     adam = optimizers.Adam(0.01, epsilon=1e-3, clipvalue=0.01)
     options = {"backward_passes_per_step": 2, "average_aggregated_gradients": True, "gradient_predivide_factor": 4.0}
     return setting.fit(model, setting.optimizer(adam, **options), setting.batches(passes=2, tokens=True))
@@ -136,6 +145,28 @@ def own_loop(setting, with_tape):
     return model
 
 
+class TwoParts(keras.Model):
+    """Like a GAN, it has no `call`, and its own step trains each part with its own optimizer."""
+
+    def __init__(self, setting):
+        super().__init__()
+        self.parts = [classifier(), classifier()]
+        self.first_optimizer = setting.optimizer(optimizers.SGD(0.5, momentum=0.9))
+        self.second_optimizer = setting.optimizer(optimizers.SGD(0.1, clipnorm=0.1))
+
+    def train_step(self, data):
+        x, y = data
+        for part, optimizer in zip(self.parts, [self.first_optimizer, self.second_optimizer], strict=True):
+            with tf.GradientTape() as tape:
+                loss = keras.losses.SparseCategoricalCrossentropy()(y, (self.parts[0](x) + self.parts[1](x)) / 2)
+            optimizer.apply(tape.gradient(loss, part.trainable_weights), part.trainable_weights)
+        return {"loss": loss}
+
+
+def own_train_step(setting):
+    return setting.fit(TwoParts(setting), optimizer="sgd")
+
+
 PROGRAMS = {
     "clipped": clipped,
     "not_averaged": not_averaged,
@@ -147,9 +178,13 @@ PROGRAMS = {
     "loss_scale_inside": loss_scale_inside,
     "loss_scale_outside": loss_scale_outside,
     "mixed_float16": mixed_float16,
+    "own_train_step": own_train_step,
     "tape": functools.partial(own_loop, with_tape=True),
     "apply": functools.partial(own_loop, with_tape=False),
 }
+
+
+SAVED = ["batch_norm", "accumulated", "loss_scale_inside", "loss_scale_outside"]
 
 
 def state_of(model):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from horovod_scripts.programs import PROGRAMS, Setting, state_of
+from horovod_scripts.programs import PROGRAMS, SAVED, Setting, state_of
 from support import COMMAND, mpirun, needs_horovod, needs_mpirun, run, shares_fixtures, stack_python
 
 pytestmark = [pytest.mark.slow, shares_fixtures("horovod_scripts")]
@@ -54,7 +54,8 @@ def run_in(folder, command):
 def horovod_job(tmp_path_factory):
     """It ends with an exception on rank 1, while rank 0 sleeps."""
     folder = tmp_path_factory.mktemp("horovod")
-    return folder, run_in(folder, [*mpirun(2), sys.executable, SCRIPT, *HOROVOD_CHECKS, *PROGRAMS, "fail"])
+    names = [*OLD_SCRIPTS, *HOROVOD_CHECKS, *PROGRAMS, "fail"]
+    return folder, run_in(folder, [*mpirun(2), sys.executable, SCRIPT, *names])
 
 
 def assert_passed(folder, name):
@@ -107,17 +108,14 @@ class TestOverHorovod:
 
     def test_saved_models_load_with_keras_alone(self, horovod_job):
         folder, _ = horovod_job
-        names = ["batch_norm", "accumulated", "loss_scale_inside", "loss_scale_outside"]
-        job = run([sys.executable, "-c", LOAD_WITH_KERAS_ALONE, *(folder / f"{name}.keras" for name in names)])
+        job = run([sys.executable, "-c", LOAD_WITH_KERAS_ALONE, *(folder / f"{name}.keras" for name in SAVED)])
         assert job.wait() == 0, job.stderr
-        for name, loaded in zip(names, json.loads(job.stdout), strict=True):
+        for name, loaded in zip(SAVED, json.loads(job.stdout), strict=True):
             np.testing.assert_array_equal(loaded, states_on_ranks(folder, name)[0])
 
-    def test_old_scripts_learn_with_only_the_import_changed(self, tmp_path):
-        job = run([*mpirun(2), sys.executable, SCRIPT, *OLD_SCRIPTS])
-        assert job.wait() == 0, job.stderr
-        for name in OLD_SCRIPTS:
-            assert_learned(tmp_path, name)
+    @pytest.mark.parametrize("name", OLD_SCRIPTS)
+    def test_old_scripts_learn_with_only_the_import_changed(self, horovod_job, name):
+        assert_learned(horovod_job[0], name)
 
 
 def test_ranks_on_one_host_need_neither_horovod_nor_mpi(tmp_path):
@@ -132,10 +130,12 @@ def test_ranks_on_one_host_need_neither_horovod_nor_mpi(tmp_path):
 @pytest.mark.exhaustive
 @needs_mpirun
 def test_on_tensorflow_2_15(tmp_path):
-    """That environment has no Horovod. Its `tf.keras` is Keras 2's name, so the old scripts are left out."""
-    job = run([*mpirun(2), stack_python("hpu"), SCRIPT, *CHECKS, *PROGRAMS])
+    """That environment has no Horovod."""
+    job = run([*mpirun(2), stack_python("hpu"), SCRIPT, *OLD_SCRIPTS, *CHECKS, *PROGRAMS])
     assert job.wait() == 0, job.stderr
     for name in CHECKS:
         assert_passed(tmp_path, name)
+    for name in OLD_SCRIPTS:
+        assert_learned(tmp_path, name)
     for name in PROGRAMS.keys() - {"not_averaged"}:
         np.testing.assert_array_equal(*states_on_ranks(tmp_path, name))
