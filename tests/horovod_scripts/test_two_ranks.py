@@ -102,7 +102,7 @@ class TestOverHorovod:
     def test_an_exception_on_one_rank_ends_the_job(self, horovod_job):
         _, job = horovod_job
         assert job.wait() == 1
-        assert "rank 1 failed" in job.stderr
+        assert "rank 1: error: the script failed" in job.stderr
         assert "OSError: the disk is full" in job.stderr
         assert job.survivors() == []
 

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import os
-import sys
-from collections.abc import Callable, Sequence
-from types import TracebackType
+from collections.abc import Sequence
 
 from tf_examples import private_apis
 from tf_examples.console import warn
 from tf_examples.distributed.devices import choose_device
+from tf_examples.distributed.leaving import end_job_on_uncaught_exception
 from tf_examples.distributed.strategies import has_horovod
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.strategies.horovod import import_horovod, start_horovod
 from tf_examples.distributed.strategies.shared_memory import SharedMemoryWorkers
 from tf_examples.distributed.world import World, discover
-from tf_examples.errors import Failure, UsageError
+from tf_examples.errors import UsageError
 from tf_examples.horovod.batch_norm import moments_over_ranks
-from tf_examples.horovod.job import Job, current_job, is_initialized, rank, set_job, size
+from tf_examples.horovod.job import Job, current_job, is_initialized, set_job, size
 from tf_examples.horovod.transports import HorovodTransport, Transport
 
 _CONNECT_SECONDS = 300
@@ -52,12 +50,12 @@ def init(comm: object = None, process_sets: Sequence[object] | None = None) -> N
         raise UsageError("HOROVOD_ELASTIC is set, but elastic training is not supported; start a fixed number of ranks")
     if is_initialized():
         return
+    end_job_on_uncaught_exception()
     set_job(_connect(discover()))
     if size() > 1:
         # XLA cannot compile a collective, and Keras would choose XLA on any accelerator.
         private_apis.set_automatic_xla(allowed=False)
         private_apis.set_synchronised_moments(moments_over_ranks)
-        sys.excepthook = functools.partial(_end_the_job, sys.excepthook, rank())
 
 
 def shutdown() -> None:
@@ -100,20 +98,3 @@ def _connect_under_another_launcher() -> Job:
     horovod = import_horovod()
     horovod.init()
     return Job(HorovodTransport(horovod), horovod)
-
-
-def _end_the_job(
-    report: Callable[..., object],
-    failed_rank: int,
-    kind: type[BaseException],
-    error: BaseException,
-    traceback: TracebackType | None,
-) -> None:
-    """An orderly exit would wait for the other ranks. When this one leaves at once, the launcher ends them."""
-    try:
-        print(f"rank {failed_rank} failed, which ends the job:", file=sys.stderr)
-        report(kind, error, traceback)
-        sys.stderr.flush()
-        sys.stdout.flush()
-    finally:
-        os._exit(error.exit_status if isinstance(error, Failure) else 1)
