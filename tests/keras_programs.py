@@ -119,3 +119,83 @@ def visits_under_unseeded_shuffle(batched, **flags):
     result = tf_examples.train(lambda: tally(41), data=make_data, eval_data=make_data, loss=tally_loss(), **flags)
     visits = -result.model.get_weights()[0][:, 0]
     return {"visits": sorted(set(visits.round(3).tolist())), "examples": result["examples"], "step": result["step"]}
+
+
+class Penalised(keras.Model):
+    """An autoencoder whose own step adds a penalty on its code, as a VAE's does. It has no `call`."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder = keras.Sequential([keras.Input([4]), layers.Dense(2)])
+        self.decoder = keras.Sequential([keras.Input([2]), layers.Dense(4)])
+        self.tracker = keras.metrics.Mean(name="total_loss")
+
+    @property
+    def metrics(self):
+        return [self.tracker]
+
+    def objective(self, x):
+        code = self.encoder(x)
+        return mean_of_squares(x, self.decoder(code)) + tf.reduce_mean(tf.square(code))
+
+    def train_step(self, data):
+        x, _ = data
+        with tf.GradientTape() as tape:
+            loss = self.objective(x)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        self.tracker.update_state(loss)
+        return {"total_loss": self.tracker.result()}
+
+
+class Rivals(keras.Model):
+    """A GAN without noise. The generator is updated against the critic's new weights."""
+
+    def __init__(self):
+        super().__init__()
+        self.generator = keras.Sequential([keras.Input([2]), layers.Dense(4)])
+        self.critic = keras.Sequential([keras.Input([4]), layers.Dense(1, "tanh")])
+
+    def compile(self):
+        super().compile()
+        self.critic_optimizer = keras.optimizers.Adam(0.05)
+        self.generator_optimizer = keras.optimizers.SGD(0.2, momentum=0.5)
+
+    def call(self, x):
+        return self.generator(x[:, :2])
+
+    def train_step(self, x):
+        with tf.GradientTape() as tape:
+            critic_loss = tf.reduce_mean(self.critic(self(x)) - self.critic(x))
+        weights = self.critic.trainable_weights
+        self.critic_optimizer.apply(tape.gradient(critic_loss, weights), weights)
+        with tf.GradientTape() as tape:
+            generator_loss = -tf.reduce_mean(self.critic(self(x)))
+        weights = self.generator.trainable_weights
+        self.generator_optimizer.apply(tape.gradient(generator_loss, weights), weights)
+        return {"critic_loss": critic_loss, "generator_loss": generator_loss}
+
+
+def rivals():
+    model = Rivals()
+    model.compile()
+    return model
+
+
+class OwnLoss(keras.Sequential):
+    def compute_loss(self, x=None, y=None, y_pred=None, sample_weight=None, training=True):
+        return super().compute_loss(x, y, y_pred, sample_weight) + tf.reduce_mean(tf.square(y_pred))
+
+
+def own_loss():
+    model = OwnLoss([keras.Input([4]), layers.Dense(1, "sigmoid")])
+    model.compile(keras.optimizers.SGD(RATE), "binary_crossentropy", metrics=[keras.metrics.AUC(name="auc")])
+    return model
+
+
+def train_rivals_after_init(**flags):
+    """A script's own order: `init`, then a data set and a model, and then `train`."""
+    tf_examples.init(seed=0, **flags)
+    model = rivals()
+    batches = tf.data.Dataset.from_tensor_slices(X).batch(11)
+    result = tf_examples.train(model, data=batches, eval_data=batches, epochs=EPOCHS)
+    return {**result, "weights": [weight.tolist() for weight in model.get_weights()]}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tf_examples import jobs
+from tf_examples import jobs, session
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import assignments
 from tf_examples.config.settings import UserObjects
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tf_examples.train_result import TrainResult
 
 _TRAINING_FLAGS = ("loggers", "dry_run")
+_INIT_FLAGS_FOR_TRAINING = ("model_dir", "checkpoint_steps", "seed", "sync_batch_norm")
 _DTYPE_OF_POLICY = {policy: dtype for dtype, policy in KERAS_POLICIES.items() if dtype != "fp32"}
 # What stands in for the arguments of Keras's `fit` and `compile` that are called otherwise here.
 _INSTEAD_OF_KERAS_ARGUMENT = {
@@ -97,6 +98,7 @@ def train(
         >>> result = tf_examples.train(build, data=(x, y), epochs=10)
         >>> result["metrics"]["accuracy"]
     """
+    flags = _flags_of_init() | flags
     options, objects = _sort_arguments(model, data, eval_data, task, loss, flags)
     if class_weight is not None:
         settings = {**dict(assignments(options.set)), "class_weight": _with_plain_numbers(class_weight)}
@@ -143,6 +145,7 @@ def evaluate(
         >>> tf_examples.evaluate(model_dir="run", data=(x_test, y_test))["metrics"]
     """
     _refuse_training_flags(flags)
+    flags = _flags_of_init(but_not=_INIT_FLAGS_FOR_TRAINING) | flags
     options, objects = _sort_arguments(model, data, None, task, loss, flags)
     with _as_a_guest(verbose):
         return jobs.run_evaluation(options, UserObjects(**objects, metrics=_as_metrics(metrics)))
@@ -173,6 +176,7 @@ def load(
         'cat'
     """
     _refuse_training_flags(flags)
+    flags = _flags_of_init(but_not=(*_INIT_FLAGS_FOR_TRAINING, "strategy", "num_devices", "world_size")) | flags
     source = os.fspath(run_or_name)
     if Path(source, CONFIG_FILE).expanduser().is_file():
         flags = {"model_dir": source, **flags}
@@ -233,8 +237,17 @@ def _sort_arguments(
 @contextlib.contextmanager
 def _as_a_guest(verbose: int | str = 1) -> Iterator[None]:
     """The block leaves the caller's process as it found it."""
-    with restoring_callers_state(), warnings_only(not verbose):
+    started = session.current()
+    scope_closed = started.scope_closed() if started else contextlib.nullcontext()
+    with restoring_callers_state(), warnings_only(not verbose), scope_closed:
         yield
+
+
+def _flags_of_init(but_not: Sequence[str] = ()) -> dict[str, Any]:
+    """What `tf_examples.init` was given, if it has been called."""
+    started = session.current()
+    given = started.given if started else {}
+    return {name: value for name, value in given.items() if name not in but_not}
 
 
 def _is_a_model(model: Any) -> bool:

@@ -1,6 +1,7 @@
 """Ordinary Keras programs give the weights and the scores under `tf_examples.train` that stock Keras gives them."""
 
 import json
+import sys
 from pathlib import Path
 
 import keras
@@ -12,7 +13,7 @@ import tensorflow as tf
 import yaml
 from keras_programs import EPOCHS, FROM_LOGITS, LABELS, MASKS, PIXELS, RATE, ROWS, TEXTS, TOKENS, WEIGHTS, YES_OR_NO, X
 from subjects import PLAIN_SGD, train_dense
-from support import distance, needs_mpirun, on_ranks
+from support import distance, needs_horovod, needs_mpirun, on_ranks, run
 
 import tf_examples
 from tf_examples import UsageError, jobs
@@ -37,17 +38,25 @@ def train_with_sgd(build, data, **flags):
     return train(build, data, learning_rate=RATE, set=PLAIN_SGD, **flags)
 
 
-def stock(build, data, loss=None, **arguments):
-    """The model after Keras's own `fit`, and its scores. It runs eagerly, which is quicker for so few steps."""
+def fitted(build, data, loss=None, **arguments):
+    """The model after Keras's own `fit`. It runs eagerly, which is quicker for so few steps."""
     keras.utils.set_random_seed(0)
     model = build()
     if loss is not None:
         model.compile(keras.optimizers.SGD(RATE), loss)
     model.run_eagerly = True
-    if isinstance(data, tuple):
-        data = tf.data.Dataset.from_tensors(data)
-    model.fit(data, **{"epochs": EPOCHS, "verbose": 0, "shuffle": False, **arguments})
-    return model, model.evaluate(data, return_dict=True, verbose=0)
+    model.fit(as_dataset(data), epochs=EPOCHS, verbose=0, shuffle=False, **arguments)
+    return model
+
+
+def stock(build, data, loss=None, **arguments):
+    """The fitted model, and the scores of Keras's own `evaluate`."""
+    model = fitted(build, data, loss, **arguments)
+    return model, model.evaluate(as_dataset(data), return_dict=True, verbose=0)
+
+
+def as_dataset(data):
+    return data if isinstance(data, tf.data.Dataset) else tf.data.Dataset.from_tensors(data)
 
 
 def assert_same_weights(ours, theirs):
@@ -230,9 +239,54 @@ def test_an_unseeded_shuffle_gives_each_example_once_on_mirrored_devices():
 
 
 @needs_mpirun
-def test_an_unseeded_shuffle_gives_each_example_once_over_ranks():
-    call = {"call": "keras_programs:visits_under_unseeded_shuffle", "batched": True, "strategy": "multi_worker"}
-    assert on_ranks(2, [call]) == [{"visits": [2], "examples": 41, "step": 12}]
+@pytest.mark.parametrize("strategy", ["multi_worker", pytest.param("horovod", marks=[exhaustive, needs_horovod])])
+def test_ranks_share_an_unseeded_shuffle_and_a_data_set_made_after_init(strategy):
+    shuffled = {"call": "keras_programs:visits_under_unseeded_shuffle", "batched": True, "strategy": strategy}
+    after_init = {"call": "keras_programs:train_rivals_after_init", "strategy": strategy}
+    visits, rivals = on_ranks(2, [shuffled, after_init])
+    assert visits == {"visits": [2], "examples": 41, "step": 12}
+    assert (rivals["strategy"], rivals["world_size"], rivals["examples"]) == (strategy, 2, ROWS)
+    model = fitted(programs.rivals, tf.data.Dataset.from_tensor_slices(X).batch(11))
+    for own, expected in zip(rivals["weights"], model.get_weights(), strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-5)
+
+
+@exhaustive
+def test_a_model_that_is_built_after_init_is_mirrored():
+    script = "import json, keras_programs; print(json.dumps(keras_programs.train_rivals_after_init(num_devices=2)))"
+    rivals = run([sys.executable, "-c", script]).result
+    assert (rivals["strategy"], rivals["world_size"]) == ("mirrored", 2)
+    model = fitted(programs.rivals, tf.data.Dataset.from_tensor_slices(X).batch(11))
+    for own, expected in zip(rivals["weights"], model.get_weights(), strict=True):
+        np.testing.assert_allclose(own, expected, atol=1e-5)
+
+
+def test_a_models_own_train_step_trains_it_and_scores_it():
+    result = train(programs.Penalised, (X, X), loss="mse", optimizer=keras.optimizers.SGD(RATE))
+    model = fitted(programs.Penalised, (X, X), "mse")
+    assert_as_in_keras(result, model, {"loss": float(model.objective(X))})
+    assert result.history["total_loss"] == pytest.approx(model.history.history["total_loss"], abs=1e-5)
+
+
+def test_a_gan_resumes_on_other_devices_with_both_its_optimizers():
+    train(programs.rivals, X, epochs=1)
+    result = train(programs.rivals, X, num_devices=2, set={"eval_batch_size": 4})
+    model = fitted(programs.rivals, X)
+    assert_as_in_keras(result, model, {"generator_loss": -float(np.mean(model.critic(model(X))))})
+    scores = tf_examples.evaluate(programs.rivals, model_dir="run", data=X)["metrics"]
+    assert scores == pytest.approx(result["metrics"], abs=1e-5)
+    (item,) = tf_examples.load("run", model=programs.rivals).predict(X[:1])
+    np.testing.assert_allclose(item["prediction"], model(X[:1])[0], atol=1e-5)
+
+
+@exhaustive
+def test_a_models_own_loss_is_scored_by_its_test_step_and_follows_callbacks():
+    def halving():
+        return keras.callbacks.LearningRateScheduler(lambda epoch, rate: rate / 2)
+
+    flags = {"callbacks": [halving()], "num_devices": 2, "set": {"eval_batch_size": 4}}
+    result = train(programs.own_loss, (X, YES_OR_NO), **flags)
+    assert_as_in_keras(result, *stock(programs.own_loss, (X, YES_OR_NO), callbacks=[halving()]))
 
 
 def test_a_task_may_call_only_the_parts_of_a_subclassed_model_on_inputs_alone():
@@ -300,6 +354,10 @@ def test_a_flag_may_name_the_data():
         (programs.two_heads, {"data": (X, TWO_TARGETS), "loss": ["mse"] * 3}, "has 3 entries"),
         (programs.two_heads, {"data": (X, TWO_TARGETS), "loss": TWO_LOSSES, "class_weight": {0: 2}}, "one output"),
         (compiled(programs.perceptron, loss="mse"), {"set": {"optimizer.clip_norm": 1}}, "in `compile`"),
+        (programs.perceptron, {"data": (X, LABELS - 1), "loss": FROM_LOGITS}, "give the loss an ignore_class"),
+        (programs.segmenter, {"data": (PIXELS, MASKS * 9), "loss": FROM_LOGITS}, "label 9, and the model gives 2"),
+        (programs.rivals, {"data": X, "accumulation_steps": 2}, "accumulation_steps cannot be used"),
+        (programs.rivals, {"data": X, "learning_rate": 0.1}, "several optimizers"),
         (programs.perceptron(), {"dtype": "bf16"}, "the model's layers are float32"),
     ],
 )

@@ -147,7 +147,9 @@ class Loop:
         self._run.learning_rate = self._trainer.learning_rates()[0]
         logs = {"loss": result.loss}
         if result.applied:
-            logs = {**_losses_of(result), "gradient_norm": result.gradient_norm}
+            logs = _losses_of(result)
+            if result.gradient_norm is not None:
+                logs["gradient_norm"] = result.gradient_norm
             self._since_log.add(logs)
         self._notify(lambda callback: callback.on_step_end(self._run, logs))
         if self._is_due(self._plan.log_steps) or self._is_finished():
@@ -292,8 +294,8 @@ class Loop:
 
 
 def _losses_of(result: StepResult) -> dict[str, float]:
-    """`loss`, and its terms where there are several. A skipped step has none."""
+    """`loss`, and its terms where there are several, or a model's own logs. A skipped step has none."""
     if not result.applied:
         return {}
     terms = {f"loss/{name}": value for name, value in result.losses.items()} if len(result.losses) > 1 else {}
-    return {"loss": result.loss, **terms}
+    return {"loss": result.loss, **terms, **result.metrics}

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import zlib
 from collections.abc import Iterator
 
-import numpy as np
+import tensorflow as tf
 
 from tf_examples.data.source import Arrays
 from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.engine.fit.batches import Batch, sent_by_chief
 
 
 def same_on_every_rank(batches: Iterator[Arrays], strategy: Strategy) -> Iterator[Arrays]:
@@ -18,25 +17,17 @@ def same_on_every_rank(batches: Iterator[Arrays], strategy: Strategy) -> Iterato
         yield from batches
         return
     ranks_agree = True
+    specs: dict[str, tf.TensorSpec] = {}
     while True:
         own = next(batches, {}) if ranks_agree or strategy.is_chief else {}
-        packed = _pack(own)
-        ranks_agree = ranks_agree and len(set(strategy.exchange(zlib.crc32(packed)))) == 1
-        rows = own if ranks_agree else _unpack(strategy.broadcast(packed))
-        if not rows:
+        specs = specs or {key: tf.TensorSpec(None, tf.as_dtype(values.dtype)) for key, values in own.items()}
+        batch = Batch([own[key] for key in specs]) if own else None
+        fingerprints = strategy.exchange(batch.fingerprint() if batch else None)
+        if fingerprints[0] is None:
             return
-        yield rows
-
-
-def _pack(rows: Arrays) -> bytes:
-    file = io.BytesIO()
-    np.save(file, np.array(list(rows), str))
-    for values in rows.values():
-        np.save(file, values.astype(bytes) if values.dtype == object else values, allow_pickle=False)
-    return file.getvalue()
-
-
-def _unpack(packed: bytes) -> Arrays:
-    file = io.BytesIO(packed)
-    rows = {str(key): np.load(file) for key in np.load(file)}
-    return {key: values.astype(object) if values.dtype.kind == "S" else values for key, values in rows.items()}
+        ranks_agree = ranks_agree and len(set(fingerprints)) == 1
+        if ranks_agree:
+            yield own
+        else:
+            sent = sent_by_chief(batch, list(specs.values()), strategy)
+            yield {key: leaf.numpy() for key, leaf in zip(specs, sent.leaves, strict=True)}

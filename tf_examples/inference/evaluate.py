@@ -9,7 +9,7 @@ from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
 from tf_examples.engine.checkpoint.files import weights_checksum
-from tf_examples.engine.evaluation.evaluator import Evaluator
+from tf_examples.engine.evaluation.evaluator import Evaluator, Scorer
 from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.result import counts_for_result, describe_skipped, make_result
 from tf_examples.engine.runtime import Runtime
@@ -17,7 +17,7 @@ from tf_examples.engine.setup.memory import CHECKING_DATA, advice_on_memory
 from tf_examples.engine.setup.model import use_fast_paths
 from tf_examples.engine.setup.plan import evaluation_batch_size
 from tf_examples.engine.setup.program import runtime_for
-from tf_examples.inference.loading import load_with_data
+from tf_examples.inference.loading import ModelWithData, load_with_data
 
 
 def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> dict[str, Any]:
@@ -33,9 +33,7 @@ def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: 
 
         default_batch_size = evaluation_batch_size(recipe, runtime.strategy.replicas, recipe.accumulation_steps)
         batch_size = settings.per_device_batch_size or default_batch_size
-        keras_metrics = metrics_of(loaded.data.program, loaded.built.task)
-        evaluator = Evaluator(loaded.built, loaded.data.eval_split, batch_size, runtime, keras_metrics)
-        evaluation = evaluator.run(f"of {recipe.model.name}")
+        evaluation = _evaluator(loaded, batch_size, runtime).run(f"of {recipe.model.name}")
         say(f"{evaluation.examples:,} examples: {describe_metrics(evaluation.metrics)}")
         skipped = loaded.data.data.skipped
         if any(skipped.values()):
@@ -45,3 +43,12 @@ def evaluate(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: 
         speed = evaluation.examples_per_second
         result = make_result(runtime, recipe.dtype, evaluation.metrics, evaluation.examples, loaded.step, speed)
         return result | counts_for_result(skipped)
+
+
+def _evaluator(loaded: ModelWithData, batch_size: int, runtime: Runtime) -> Scorer:
+    program = loaded.data.program
+    if program.has_own_step:
+        from tf_examples.engine.own_step.evaluator import OwnStepEvaluator
+
+        return OwnStepEvaluator(loaded.built, loaded.data.eval_split, batch_size, runtime)
+    return Evaluator(loaded.built, loaded.data.eval_split, batch_size, runtime, metrics_of(program, loaded.built.task))

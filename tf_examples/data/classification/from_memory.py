@@ -52,7 +52,7 @@ def _highest_label(source: Source | Stream, limit: int) -> int:
             row = wrong_rows[0]
             raise NotClassLabels(
                 f"data: example {seen + row} has the label {labels[row, 0]}, which is not a whole number "
-                f"in 0..{limit - 1}. For regression, pass a loss"
+                f"in 0..{limit - 1}"
             )
         highest = max(highest, int(labels.max()))
         seen += len(labels)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import keras
 import numpy as np
@@ -46,6 +46,13 @@ class Evaluation:
     examples: int
     examples_per_second: float
     totals: Totals | None
+
+
+class Scorer(Protocol):
+    """An `Evaluator`, or its like for a model that has its own step."""
+
+    def run(self, when: str, stop: threading.Event | None = None) -> Evaluation:
+        """Score the whole split."""
 
 
 class _BatchScores(NamedTuple):

@@ -70,6 +70,8 @@ class _Entry(NamedTuple):
 
 def metrics_of(program: Program, task: Task) -> KerasMetrics:
     """Return the metrics that were passed or compiled, for the outputs that `task` scores."""
+    if program.has_own_step:
+        return KerasMetrics()  # the model updates them itself
     if isinstance(task, Supervised):
         return KerasMetrics(program.metrics, program.weighted_metrics, task.output_names, come_first=True)
     return KerasMetrics(program.metrics, program.weighted_metrics)

@@ -6,7 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from tf_examples.data.source import Source, Stream
-from tf_examples.engine.evaluation.evaluator import Evaluator
+from tf_examples.engine.evaluation.evaluator import Evaluator, Scorer
 from tf_examples.engine.evaluation.keras_metrics import KerasMetrics
 from tf_examples.engine.setup.model import BuiltModel, build_for_other_split
 from tf_examples.engine.setup.plan import evaluation_batch_size
@@ -23,8 +23,8 @@ class Evaluators:
         may_choose: Whether the best checkpoint may be chosen by `during_training`, which a test split forbids.
     """
 
-    during_training: Evaluator
-    final: Evaluator
+    during_training: Scorer
+    final: Scorer
     may_choose: bool
 
 
@@ -34,11 +34,16 @@ def create_evaluators(trainer: Trainer, keras_metrics: KerasMetrics) -> Evaluato
     loaded = trainer.data
     batch_size = evaluation_batch_size(trainer.recipe, runtime.strategy.replicas, trainer.plan.accumulation_steps)
 
-    def evaluator_of(built: BuiltModel, split: Source | Stream) -> Evaluator:
-        return Evaluator(built, split, batch_size, runtime, keras_metrics, trainer.state.averaged_weights())
+    def evaluator_of(built: BuiltModel, split: Source | Stream) -> Scorer:
+        if loaded.program.has_own_step:
+            from tf_examples.engine.own_step.evaluator import OwnStepEvaluator
+
+            return OwnStepEvaluator(built, split, batch_size, runtime)
+        evaluator = Evaluator(built, split, batch_size, runtime, keras_metrics, trainer.state.averaged_weights())
+        evaluator.check_keras_metrics()
+        return evaluator
 
     final = evaluator_of(BuiltModel(trainer.model, trainer.pipeline, trainer.task), loaded.eval_split)
-    final.check_keras_metrics()
     if loaded.selection_split is None:
         # A run of format 1 has no part to choose on, and goes on as it was set up.
         chooses_anyway = bool(trainer.recipe.patience or trainer.recipe.best_metric)

@@ -114,9 +114,11 @@ def load_data(
     try:
         recipe, definition, found = _read(recipe, user, context)
     except NotClassLabels as error:
-        if not user.infers_task or user.loss is not None:
-            raise
-        not_labels = error
+        if user.loss is not None:
+            raise UsageError(f"{error}. To leave such examples out, give the loss an ignore_class") from error
+        not_labels = UsageError(f"{error}. For regression, pass a loss")
+        if not user.infers_task:
+            raise not_labels from error
         recipe, definition, found = _read(with_task(recipe, SUPERVISED), user, context)
     if user.data is not None:
         _refuse_unused_sample_weights(found, recipe)

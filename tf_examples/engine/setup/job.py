@@ -74,14 +74,21 @@ def create_trainer(
     recipe = loaded.recipe
     runtime = runtime_for(built.model, recipe, runtime)
     compiled_optimizer = loaded.program.optimizer
-    if compiled_optimizer and not build_optimizer:
+    has_own_step = loaded.program.has_own_step
+    if compiled_optimizer and not (build_optimizer or has_own_step):
         recipe, build_optimizer = runtime.together(lambda: use_compiled_optimizer(recipe, compiled_optimizer))
     accumulation_steps = recipe.accumulation_steps
+    if settings.fit_memory and has_own_step:
+        raise everywhere(UsageError("accumulation_steps cannot be used with a model that has its own step"))
     if settings.fit_memory:
         accumulation_steps = fitting_accumulation(built, loaded.train_split, recipe.batch_size, runtime)
     order = built.pipeline.order(loaded.train_split, recipe.batch_size, recipe.seed)
     loaded = dataclasses.replace(loaded, recipe=fitting.fit_length_to_data(recipe, order.steps_per_epoch))
     plan = make_plan(loaded.recipe, order, accumulation_steps)
+    if has_own_step:
+        from tf_examples.engine.own_step.trainer import OwnStepTrainer
+
+        return OwnStepTrainer(loaded, built, plan, runtime)
     return Trainer(loaded, built, plan, runtime, build_optimizer)
 
 

@@ -58,7 +58,14 @@ def build_for_data(
         definition = loaded.definition
         definition.adapt_model(recipe, loaded.data, model)
         pipeline = definition.create_pipeline(recipe, loaded.data, model)
-        task = definition.create_task(recipe, loaded.data, model)
+        if loaded.program.has_own_step:
+            from tf_examples.engine.own_step.setup import prepare_model
+
+            example = one_example(loaded.eval_split, 0, pipeline, runtime.strategy, training=False)
+            prepare_model(model, recipe, user, loaded.program, example, runtime)
+            task = Task()
+        else:
+            task = definition.create_task(recipe, loaded.data, model)
         if not model.built:
             batch = one_example(loaded.eval_split, 0, pipeline, runtime.strategy, training=False)
             _build_by_calling(model, lambda: task.losses(model, batch, False))

@@ -37,8 +37,7 @@ def use_compiled_optimizer(
         if key != _RATE and not is_repeated_run:
             raise UsageError(f"{key} cannot be set for a compiled model; give it to the optimizer in `compile`")
 
-    # The engine scales the loss itself.
-    optimizer = compiled.inner_optimizer if isinstance(compiled, keras.optimizers.LossScaleOptimizer) else compiled
+    optimizer = without_loss_scale(compiled)  # the engine scales the loss itself
     sets_schedule = any(key.startswith("schedule.") for key in recipe.user_keys)
     if has_own_schedule(optimizer):
         if (own_keys or sets_schedule) and not is_repeated_run:
@@ -47,6 +46,11 @@ def use_compiled_optimizer(
         optimizer.learning_rate = recipe.optimizer.learning_rate
     schedule = recipe.schedule.model_dump() if sets_schedule else {}
     return _with_record_of(optimizer, recipe, schedule), _builder(optimizer, optimizer)
+
+
+def without_loss_scale(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
+    """Return the optimizer inside the wrapper that `compile` adds under `mixed_float16`."""
+    return optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
 
 
 def _with_record_of(optimizer: keras.optimizers.Optimizer, recipe: Recipe, schedule: dict[str, Any]) -> Recipe:

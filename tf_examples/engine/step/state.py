@@ -108,6 +108,7 @@ class State:
 
     Attributes:
         all_parts: Every part with its optimizer, in the order of `parts`. Those that thaw come last.
+        generators: The states of the random generators, for a step that does not derive them from its number.
     """
 
     def __init__(
@@ -124,6 +125,7 @@ class State:
         self.scales_loss = recipe.dtype == "fp16"
         self.progress = Progress(loss_scale=recipe.loss_scale.initial if self.scales_loss else 1.0)
         self.all_parts: list[OptimizedPart] = []
+        self.generators: list[keras.Variable] = []
         # From a position in `model.weights` to that weight's moving average.
         self._averages: dict[int, keras.Variable] = {}
 
@@ -145,6 +147,7 @@ class State:
         """Return every variable, named by position, since Keras's own names depend on what else was built."""
         named = model_variables(self.model)
         named |= {f"{AVERAGE_PREFIX}{index}": average for index, average in self._averages.items()}
+        named |= {f"generator/{index}": state for index, state in enumerate(self.generators)}
         for optimized in self.all_parts:
             slots = optimizer_variables(optimized.optimizer.keras_optimizer, f"optimizer/{optimized.stored_name}")
             named |= {name: slot for name, slot in slots.items() if "/rate/" not in name}  # it follows from the step

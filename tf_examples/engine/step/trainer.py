@@ -43,19 +43,21 @@ class StepResult:
 
     Attributes:
         losses: Each term of the loss, over the global batch.
-        gradient_norm: The norm of the gradient, before clipping.
+        gradient_norm: The norm of the gradient, before clipping. A model's own step does not tell it.
         learning_rate: The rate of the model's main part.
         examples: The size of the global batch.
         applied: False if the step was skipped because something was not finite.
         votes: What any rank asked for.
+        metrics: What a model's own step logs besides its loss.
     """
 
     losses: dict[str, float]
-    gradient_norm: float
+    gradient_norm: float | None
     learning_rate: float
     examples: int
     applied: bool
     votes: Votes
+    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
 
     @property
     def loss(self) -> float:

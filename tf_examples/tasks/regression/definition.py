@@ -29,7 +29,7 @@ from tf_examples.tasks.regression.predict import ArrayPredictor
 from tf_examples.tasks.regression.targets import gives_logits, kind_of_targets, usual_loss
 from tf_examples.tasks.regression.task import Head, Supervised, targets_by_output
 from tf_examples.tasks.shared.class_weights import class_weights
-from tf_examples.tasks.shared.keras_losses import loss_reduction
+from tf_examples.tasks.shared.keras_losses import loss_config, loss_name, loss_reduction
 from tf_examples.tasks.shared.outputs import Output, by_output, describe_outputs
 
 
@@ -77,8 +77,20 @@ def _heads(recipe: Recipe, data: ArrayData, outputs: dict[str, Output]) -> dict[
         chosen = usual_loss(kind, outputs[name]) if given is None else given
         if chosen is None:
             raise UsageError(f"the targets {name or 'y'} are not classes of the model's output; pass a loss")
+        if "sparse_categorical" in loss_name(chosen):
+            _check_indices(targets[name], outputs[name], loss_config(chosen).get("ignore_class"))
         heads[name] = Head(OutputLoss(chosen, factors.get(name, 1.0)), kind, gives_logits(outputs[name], chosen))
     return heads
+
+
+def _check_indices(labels: np.ndarray, output: Output, ignored: int | None) -> None:
+    width = output.shape[-1] if output.shape else None
+    wrong = labels[((labels < 0) | (labels >= (width or np.inf))) & (labels != ignored)]
+    if len(wrong):
+        raise UsageError(
+            f"y holds the label {wrong[0]}, and the model gives {width} classes; "
+            "to leave a label out, give the loss an ignore_class"
+        )
 
 
 def _class_weights(
