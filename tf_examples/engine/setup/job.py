@@ -11,6 +11,7 @@ from tf_examples.config import fitting
 from tf_examples.config.families import family_named
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
+from tf_examples.config.trees import flatten
 from tf_examples.console import say
 from tf_examples.data.source import Stream
 from tf_examples.engine.checkpoint.resume import EarlierRun
@@ -21,7 +22,7 @@ from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import LoadedData, load_data
 from tf_examples.engine.setup.division import StoredRun
 from tf_examples.engine.setup.memory import CHECKING_DATA, fitting_accumulation
-from tf_examples.engine.setup.model import build_for_data
+from tf_examples.engine.setup.model import BuiltModel, build_for_data
 from tf_examples.engine.setup.optimizer import use_compiled_optimizer, use_passed_optimizer
 from tf_examples.engine.setup.plan import make_plan
 from tf_examples.engine.setup.program import runtime_for, with_task
@@ -70,7 +71,7 @@ def create_trainer(
     loaded = _with_fitted_batch(loaded, runtime.strategy.replicas, batch_is_settled)
 
     runtime.watchdog.expect("building the model")
-    loaded, built = runtime.together(lambda: build_for_data(loaded, user, runtime, training=True))
+    loaded, built = runtime.together(lambda: _build(loaded, user, runtime, earlier))
     recipe = loaded.recipe
     runtime = runtime_for(built.model, recipe, runtime)
     compiled_optimizer = loaded.program.optimizer
@@ -146,6 +147,26 @@ def _resumed(earlier: EarlierRun | None, settings: RunSettings) -> StoredRun | N
         return None
     trained = RunFolder(settings.model_dir).read_trained_examples() if settings.model_dir else None
     return StoredRun(earlier.data, earlier.recipe["data"], trained)
+
+
+def _build(
+    loaded: LoadedData, user: UserObjects, runtime: Runtime, earlier: EarlierRun | None
+) -> tuple[LoadedData, BuiltModel]:
+    """A resumed run's checkpoint replaces every weight, so its first ones are not fetched again. They may be gone."""
+    if not (earlier and earlier.recipe["model"]["weights"]):
+        return build_for_data(loaded, user, runtime, training=True)
+    weights = loaded.recipe.model.weights
+    recipe = _with_stored_model_arguments(loaded.recipe, earlier).with_changes({"model.weights": None})
+    loaded, built = build_for_data(dataclasses.replace(loaded, recipe=recipe), user, runtime, training=True)
+    return dataclasses.replace(loaded, recipe=loaded.recipe.with_changes({"model.weights": weights})), built
+
+
+def _with_stored_model_arguments(recipe: Recipe, earlier: EarlierRun) -> Recipe:
+    """What `--weights` decided when the run began. The user's own arguments stay, so that a change is noticed."""
+    if recipe.family != earlier.recipe["family"]:
+        return recipe
+    arguments = {key: value for key, value in earlier.recipe["model"].items() if key not in ("name", "weights")}
+    return recipe.with_defaults(flatten({"model": arguments}) if arguments else {})
 
 
 def _with_global_batch(recipe: Recipe, per_device: int | None, replicas: int, earlier: EarlierRun | None) -> Recipe:

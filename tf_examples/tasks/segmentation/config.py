@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
 from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.tasks.shared.class_weights import ClassWeight
 
 Sides = Annotated[list[PositiveInt], Field(min_length=2, max_length=3)]
 
@@ -84,3 +85,5 @@ class SegmentationRecipe(Recipe):
     """The images, the masks and their augmentation."""
     loss: SegmentationLossSection = Field(default_factory=SegmentationLossSection)
     """The loss."""
+    class_weight: ClassWeight = None
+    """How much a pixel of each class counts in the training cross-entropy: `balanced`, or a weight for each name."""

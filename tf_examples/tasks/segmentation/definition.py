@@ -23,6 +23,8 @@ def complete_recipe(recipe: SegmentationRecipe, context: Context) -> Segmentatio
     can_transpose = settings.patch[0] == settings.patch[1]
     if not can_flip or (settings.transpose and not can_transpose):
         raise UsageError(f"data.flip_axes and data.transpose do not suit data.patch={settings.patch}")
+    if recipe.class_weight and recipe.loss.kind == "dice":
+        raise UsageError("class_weight acts on the cross-entropy, which loss.kind=dice lacks; use dice+ce or ce")
     return recipe.with_changes({"eval_batch_size": 1})
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
 from tf_examples.tasks.segmentation.config import SegmentationLossSection
@@ -13,7 +15,10 @@ _DICE_SMOOTHING = 1
 
 
 def segmentation_losses(
-    logits: tf.Tensor, labels: tf.Tensor, settings: SegmentationLossSection
+    logits: tf.Tensor,
+    labels: tf.Tensor,
+    settings: SegmentationLossSection,
+    class_weights: Sequence[float] | None = None,
 ) -> dict[str, tf.Tensor]:
     """Return the terms that `settings.kind` names, with one value for each example.
 
@@ -21,6 +26,7 @@ def segmentation_losses(
         logits: [n, *sides, classes].
         labels: The class of each pixel, or VOID, [n, *sides] or flattened.
         settings: The kind of loss.
+        class_weights: What each class's pixels count in the cross-entropy, besides `settings.foreground_weight`.
 
     Returns:
         Some of `dice`; `ce`, which is a sum over the pixels; and `adaptive`. Each is [n].
@@ -32,8 +38,10 @@ def segmentation_losses(
     targets = tf.one_hot(tf.reshape(labels, [batch_size, -1]), num_classes)
     is_labelled = tf.reduce_sum(targets, -1, keepdims=True)
 
-    class_weights = [1.0] + [settings.foreground_weight] * (num_classes - 1)
-    cross_entropy = -tf.reduce_sum(targets * class_weights * log_probabilities, [1, 2])
+    weights = [1.0] + [settings.foreground_weight] * (num_classes - 1)
+    if class_weights:
+        weights = [weight * factor for weight, factor in zip(weights, class_weights, strict=True)]
+    cross_entropy = -tf.reduce_sum(targets * weights * log_probabilities, [1, 2])
     dice = _dice_loss(targets, tf.exp(log_probabilities) * is_labelled)
 
     if settings.kind == "adaptive":

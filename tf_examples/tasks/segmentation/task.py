@@ -13,10 +13,11 @@ from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.segmentation.cases import cases_at
 from tf_examples.tasks.segmentation.classes import VOID
 from tf_examples.tasks.segmentation.config import SegmentationRecipe
-from tf_examples.tasks.segmentation.data import SegmentationData
+from tf_examples.tasks.segmentation.data import SegmentationData, count_classes
 from tf_examples.tasks.segmentation.losses import segmentation_losses
 from tf_examples.tasks.segmentation.metrics import METRIC_NAMES, confusion_matrix, draw_overlay, segmentation_metrics
 from tf_examples.tasks.segmentation.segmenter import Segmenter, patch_logits, whole_logits
+from tf_examples.tasks.shared.class_weights import class_weights
 from tf_examples.tasks.shared.pictures import picture_grid, write_png
 from tf_examples.tasks.shared.prediction import write_confusion
 
@@ -38,9 +39,11 @@ class SegmentationTask(Task):
         self._metadata = data.metadata
         self._eval_split = data.eval
         self._segmenter = Segmenter(model, recipe.data, data.metadata.channels)
+        self._class_weights = class_weights(recipe.class_weight, data, count_classes)
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
-        return self._losses_of(patch_logits(model, batch["x"], training), batch)
+        logits = patch_logits(model, batch["x"], training)
+        return self._losses_of(logits, batch, self._class_weights if training else None)
 
     def counts(self, batch: Batch) -> dict[str, tf.Tensor]:
         pixel_axes = list(range(1, batch["y"].shape.rank))
@@ -83,6 +86,6 @@ class SegmentationTask(Task):
             rows.append([draw_overlay(image, labels, len(classes.names)) for labels in columns])
         write_png(folder / "pictures" / "image-truth-prediction.png", picture_grid(rows))
 
-    def _losses_of(self, logits: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
-        terms = segmentation_losses(logits, batch["y"], self._recipe.loss)
+    def _losses_of(self, logits: tf.Tensor, batch: Batch, weights: list[float] | None = None) -> dict[str, tf.Tensor]:
+        terms = segmentation_losses(logits, batch["y"], self._recipe.loss, weights)
         return {name: weighted_sum(per_example, batch) for name, per_example in terms.items()}
