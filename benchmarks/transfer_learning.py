@@ -31,6 +31,9 @@ class Case:
     largest_trained_share: float = 1.0
 
 
+# The same network with random weights, all of which train at the whole rate.
+FROM_SCRATCH = "--set model.weights=null --set model.backbone=resnet18 --set freeze=[]"
+
 CASES = {
     "lora": Case(
         flags="--model=bert --recipe=quick --weights=sentence-transformers/all-MiniLM-L6-v2 --steps=300 "
@@ -40,6 +43,20 @@ CASES = {
         metric="accuracy",
         margin=-0.02,
         largest_trained_share=0.02,
+    ),
+    "camvid": Case(
+        flags="--model=unet2d --recipe=finetune --steps=150 --batch_size=4 --set data.patch=[128,160] "
+        "--set data.resize=[128,160] --data_dir={samples}/camvid",
+        baseline=FROM_SCRATCH,
+        candidate="",
+        metric="miou",
+    ),
+    "bccd": Case(
+        flags="--model=retinanet --recipe=finetune --steps=150 --batch_size=4 --set data.size=[160,224] "
+        "--set model.top_level=5 --set model.pyramid_width=64 --data_dir={samples}/bccd",
+        baseline=FROM_SCRATCH,
+        candidate="",
+        metric="ap",
     ),
 }
 

@@ -60,6 +60,11 @@ def add_classifier(family: str, name: str, signature: inspect.Signature, size: M
     _CLASSIFIERS[name] = _Classifier(family, signature, size)
 
 
+def classifier_names() -> list[str]:
+    """Return the families and the presets of the image classifiers, sorted."""
+    return sorted(_CLASSIFIERS)
+
+
 def classifier_architecture(weights: Source) -> Architecture | None:
     """Return which classifier a checkpoint holds, or None if it holds another kind of model or does not say.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -74,12 +74,6 @@ def preprocessing(weights: Weights) -> dict[str, Any]:
         return _from_transformers(processor, config, weights) if processor else {}
     except (KeyError, TypeError, IndexError) as error:
         raise WeightsError(f"{path} does not describe its preprocessing in full: {error!r}") from error
-
-
-def pixel_scale(weights: Weights, mean: Sequence[float], std: Sequence[float]) -> dict[str, Any]:
-    """Return `{"mean": ..., "std": ...}`: the checkpoint's own if it has them, and else the ones given."""
-    stated = preprocessing(weights)
-    return {"mean": list(stated.get("mean", mean)), "std": list(stated.get("std", std))}
 
 
 def class_names(weights: Source) -> list[str]:

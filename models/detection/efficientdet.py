@@ -3,26 +3,40 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import KerasTensor, layers, ops
 
-from ..convert.vision import load_backbone
+from ..backbones import as_backbone, follows_checkpoint, refuse_backbone_settings, without_top
+from ..convert.architecture import Architecture
+from ..convert.backbone import load_backbone
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, normalize
-from ..registry import Weights, register, serializable
+from ..registry import Constructor, Weights, register, serializable
 from ..vision.efficientnet import EfficientNet, efficientnet_levels
+from ..vision.presets import renamed
 from .anchors import ANCHORS_LAYER, SQUARE_WIDE_TALL, Anchors, pyramid_anchor_shapes
+from .backbones import ClassifierBackbone
 from .heads import anchor_outputs, shared_heads
-from .pyramids import Pyramid, batch_norm, check_image_sides, strides_of
+from .pyramids import Pyramid, batch_norm, check_image_sides, named_by_stride, strides_of
 
 _BOTTOM_LEVEL = 3
+_LAST_BACKBONE_LEVEL = 5
 _SCALES_PER_OCTAVE = 3
 _FUSION_EPSILON = 1e-4
 
 
+def _decided_by(classifier: Architecture) -> dict[str, Any]:
+    """An EfficientNet sizes the detector's own backbone, and any other classifier takes its place."""
+    decided = as_backbone(classifier)
+    if classifier.family != "efficientnet" or "stages" in decided.get("backbone_arguments", {}):
+        return decided
+    return {key: value for key, value in classifier.arguments.items() if key in ("wider", "deeper", "mean", "std")}
+
+
 @register("efficientdet_d0", "efficientdet")
+@follows_checkpoint("efficientdet", _decided_by)
 def EfficientDetD0(
     num_classes: int = 80,
     weights: Weights = None,
@@ -35,20 +49,32 @@ def EfficientDetD0(
     repeats: int = 3,
     head_depth: int = 3,
     anchor_size: float = 4,
+    backbone: str | None = None,
+    backbone_arguments: Mapping[str, Any] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    include_top: bool = True,
+    name: str = "efficientdet",
 ) -> keras.Model:
     """Build EfficientDet. The defaults are those of D0, and D1 to D3 differ in nothing else.
 
     Args:
         num_classes: The number of classes. There is none for the background.
-        weights: A detector's run or weights file, or keras.applications' EfficientNet file for the backbone.
-        input_shape: The fixed (height, width, 3) of the images.
-        wider: Multiplies the backbone's channels.
-        deeper: Multiplies the backbone's blocks.
+        weights: A run or weights file of this detector, or a classifier's checkpoint, which decides the backbone.
+        input_shape: The fixed (height, width, channels) of the images. A pretrained stem is fitted to the channels.
+        wider: Multiplies the EfficientNet's channels.
+        deeper: Multiplies the EfficientNet's blocks.
         top_level: The pyramid's coarsest level, which has stride 2**top_level. Its finest is level 3.
         pyramid_width: The channels of the pyramid and the heads.
         repeats: How many BiFPN layers there are.
         head_depth: The hidden convolutions of each head.
         anchor_size: The side of each level's smallest anchor, in strides.
+        backbone: A convolutional classifier, such as `resnet18`, in place of the EfficientNet.
+        backbone_arguments: Further arguments of that classifier's constructor.
+        mean: The mean of each colour, in 0..255. By default it is the checkpoint's, or the backbone's own.
+        std: The standard deviation of each colour, likewise.
+        include_top: Without the heads, the model returns its pyramid, as `stride8` and so on.
+        name: The model's Keras name.
 
     Returns:
         A model from RGB in 0..255 to `logits`, [batch, anchors, num_classes], and `deltas`, [batch, anchors, 4].
@@ -60,9 +86,15 @@ def EfficientDetD0(
     if top_level < _BOTTOM_LEVEL:
         raise ValueError(f"top_level should be at least {_BOTTOM_LEVEL}")
     check_image_sides(input_shape, top_level)
-    images = keras.Input(tuple(input_shape), name="images")
+    if backbone:
+        encoder = ClassifierBackbone(backbone, backbone_arguments, input_shape, mean, std)
+        images = encoder.images
+        features = encoder.levels(_BOTTOM_LEVEL, min(top_level, _LAST_BACKBONE_LEVEL))
+    else:
+        refuse_backbone_settings(backbone_arguments=backbone_arguments)
+        images = keras.Input(tuple(input_shape), name="images")
+        features = efficientnet_levels(normalize(images, mean or IMAGENET_MEAN, std or IMAGENET_STD), wider, deeper)
 
-    features = efficientnet_levels(normalize(images, IMAGENET_MEAN, IMAGENET_STD), wider, deeper)
     pyramid = _first_pyramid(features, top_level, pyramid_width)
     for repeat in range(repeats):
         pyramid = _bifpn_layer(pyramid, pyramid_width, f"head_bifpn{repeat}")
@@ -78,95 +110,25 @@ def EfficientDetD0(
     strides = strides_of(pyramid)
     shapes = pyramid_anchor_shapes(strides, anchor_size, _SCALES_PER_OCTAVE, SQUARE_WIDE_TALL)
     anchors = Anchors(strides, shapes, name=ANCHORS_LAYER)
-    model = keras.Model(images, anchor_outputs(anchors, class_maps, box_maps), name="efficientdet")
-    return load_backbone(model, weights, functools.partial(EfficientNet, wider=wider, deeper=deeper))
+    model = keras.Model(images, anchor_outputs(anchors, class_maps, box_maps), name=name)
+    if backbone:
+        encoder.load_weights(model, weights)
+    else:
+        size = {"input_shape": input_shape, "wider": wider, "deeper": deeper}
+        load_backbone(model, weights, functools.partial(EfficientNet, **size, features_only=True))
+    return model if include_top else without_top(model, images, named_by_stride(strides, pyramid.values()))
 
 
-@register("efficientdet_d1")
-def EfficientDetD1(
-    num_classes: int = 80,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (640, 640, 3),
-    wider: float = 1.0,
-    deeper: float = 1.1,
-    top_level: int = 7,
-    pyramid_width: int = 88,
-    repeats: int = 4,
-    head_depth: int = 3,
-    anchor_size: float = 4,
-) -> keras.Model:
-    """Build EfficientDet-D1, on EfficientNet-B1. `EfficientDetD0` describes the arguments and the outputs."""
-    return EfficientDetD0(
-        num_classes,
-        weights,
-        input_shape=input_shape,
-        wider=wider,
-        deeper=deeper,
-        top_level=top_level,
-        pyramid_width=pyramid_width,
-        repeats=repeats,
-        head_depth=head_depth,
-        anchor_size=anchor_size,
-    )
+def _preset(number: int, side: int, **size: float) -> Constructor:
+    """Register a larger member, which is D0 with other defaults."""
+    constructor = functools.partial(EfficientDetD0, input_shape=(side, side, 3), **size)
+    constructor.__doc__ = f"Build EfficientDet-D{number}, on EfficientNet-B{number}. See `EfficientDetD0`."
+    return register(f"efficientdet_d{number}")(renamed(constructor, f"EfficientDetD{number}"))
 
 
-@register("efficientdet_d2")
-def EfficientDetD2(
-    num_classes: int = 80,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (768, 768, 3),
-    wider: float = 1.1,
-    deeper: float = 1.2,
-    top_level: int = 7,
-    pyramid_width: int = 112,
-    repeats: int = 5,
-    head_depth: int = 3,
-    anchor_size: float = 4,
-) -> keras.Model:
-    """Build EfficientDet-D2, on EfficientNet-B2. `EfficientDetD0` describes the arguments and the outputs."""
-    return EfficientDetD0(
-        num_classes,
-        weights,
-        input_shape=input_shape,
-        wider=wider,
-        deeper=deeper,
-        top_level=top_level,
-        pyramid_width=pyramid_width,
-        repeats=repeats,
-        head_depth=head_depth,
-        anchor_size=anchor_size,
-    )
-
-
-@register("efficientdet_d3")
-def EfficientDetD3(
-    num_classes: int = 80,
-    weights: Weights = None,
-    *,
-    input_shape: ImageShape = (896, 896, 3),
-    wider: float = 1.2,
-    deeper: float = 1.4,
-    top_level: int = 7,
-    pyramid_width: int = 160,
-    repeats: int = 6,
-    head_depth: int = 4,
-    anchor_size: float = 4,
-) -> keras.Model:
-    """Build EfficientDet-D3, on EfficientNet-B3. `EfficientDetD0` describes the arguments and the outputs."""
-    return EfficientDetD0(
-        num_classes,
-        weights,
-        input_shape=input_shape,
-        wider=wider,
-        deeper=deeper,
-        top_level=top_level,
-        pyramid_width=pyramid_width,
-        repeats=repeats,
-        head_depth=head_depth,
-        anchor_size=anchor_size,
-    )
+EfficientDetD1 = _preset(1, 640, wider=1.0, deeper=1.1, pyramid_width=88, repeats=4, head_depth=3)
+EfficientDetD2 = _preset(2, 768, wider=1.1, deeper=1.2, pyramid_width=112, repeats=5, head_depth=3)
+EfficientDetD3 = _preset(3, 896, wider=1.2, deeper=1.4, pyramid_width=160, repeats=6, head_depth=4)
 
 
 def _first_pyramid(features: Pyramid, top_level: int, width: int) -> Pyramid:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import KerasTensor, layers, ops
 from keras.initializers import RandomNormal
 
+from ..backbones import follows_checkpoint, without_top
 from ..layers.convolution import ImageShape
 from ..registry import Weights, register
 from .anchors import ANCHORS_LAYER, SQUARE_WIDE_TALL, Anchors, pyramid_anchor_shapes
-from .backbones import ResNetBackbone
+from .backbones import as_detectors_backbone, create_backbone
 from .heads import anchor_outputs, head_convolution
-from .pyramids import Pyramid, check_image_sides, feature_pyramid, strides_of
+from .pyramids import Pyramid, check_image_sides, feature_pyramid, named_by_stride, strides_of
 from .roi_align import EachRegion, RoiAlign
 
 # The scales of the box coding in the second stage.
@@ -34,6 +35,7 @@ _DELTAS_LAYER = "head_box_logits"
 
 
 @register("mask_rcnn")
+@follows_checkpoint("mask_rcnn", as_detectors_backbone)
 def MaskRCNN(
     num_classes: int = 80,
     weights: Weights = None,
@@ -41,6 +43,7 @@ def MaskRCNN(
     input_shape: ImageShape = (832, 1344, 3),
     backbone: str = "resnet50",
     width: int = 64,
+    backbone_arguments: Mapping[str, Any] | None = None,
     pyramid_width: int = 256,
     anchor_size: float = 8,
     box_width: int = 1024,
@@ -49,6 +52,8 @@ def MaskRCNN(
     mask_size: int = 28,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
+    include_top: bool = True,
+    name: str = "mask_rcnn",
 ) -> keras.Model:
     """Build Mask R-CNN, whose first stage proposes regions and whose second gives each a class, a box and a mask.
 
@@ -56,18 +61,21 @@ def MaskRCNN(
 
     Args:
         num_classes: The number of classes, without the background.
-        weights: A detector's run or weights file, or a classifier's checkpoint for the backbone.
-        input_shape: The fixed (height, width, 3) of the images.
-        backbone: `resnet10`, `resnet18`, `resnet34`, `resnet50` or `resnet101`.
-        width: The channels of the backbone's first stage.
+        weights: A run or weights file of this detector, or a classifier's checkpoint, which decides the backbone.
+        input_shape: The fixed (height, width, channels) of the images. A pretrained stem is fitted to the channels.
+        backbone: A convolutional classifier, such as `resnet18` or `mobilenet_v2`, or the small `resnet10`.
+        width: The channels of the first stage, where the backbone is a plain ResNet.
+        backbone_arguments: Further arguments of the classifier's constructor.
         pyramid_width: The channels of the pyramid and the region proposal network.
         anchor_size: The side of each level's anchors, in strides.
         box_width: The units of the box head's two hidden layers.
         mask_width: The channels of the mask head.
         mask_depth: The hidden convolutions of the mask head.
         mask_size: The side of a predicted mask.
-        mean: The mean of each colour, in 0..255. None means ImageNet's. A checkpoint's own replaces it.
+        mean: The mean of each colour, in 0..255. By default it is the checkpoint's, or the backbone's own.
         std: The standard deviation of each colour, likewise.
+        include_top: Without the heads, the model takes images and returns its pyramid, as `stride8` and so on.
+        name: The model's Keras name.
 
     Returns:
         A model that takes `images`, as RGB in 0..255, and `regions`, [batch, regions, 4]. From the images alone come
@@ -80,11 +88,11 @@ def MaskRCNN(
         >>> masks = Detector(model).detect(images)["masks"]
     """
     check_image_sides(input_shape, _LAST_RESNET_LEVEL)
-    resnet = ResNetBackbone(backbone, width, weights, mean, std)
-    images = keras.Input(tuple(input_shape), name="images")
+    encoder = create_backbone(backbone, width, backbone_arguments, input_shape, mean, std)
+    images = encoder.images
     regions = keras.Input((None, 4), name="regions")
 
-    pyramid = feature_pyramid(resnet.features(images), _BOTTOM_LEVEL, pyramid_width)
+    pyramid = feature_pyramid(encoder.levels(_BOTTOM_LEVEL, _LAST_RESNET_LEVEL), _BOTTOM_LEVEL, pyramid_width)
     outputs = _region_proposal_network(pyramid, pyramid_width, anchor_size)
 
     usual_side = _USUAL_SIDE_PER_ANCHOR_SIZE * anchor_size
@@ -94,8 +102,9 @@ def MaskRCNN(
     crops = RoiAlign(mask_size // 2, usual_side, name=f"{_MASK_HEAD}align")([regions, *pyramid.values()])
     outputs["mask_logits"] = _mask_head(crops, num_classes, mask_width, mask_depth)
 
-    model = keras.Model({"images": images, "regions": regions}, outputs, name="mask_rcnn")
-    return resnet.load_weights(model)
+    model = keras.Model({"images": images, "regions": regions}, outputs, name=name)
+    encoder.load_weights(model, weights)
+    return model if include_top else without_top(model, images, named_by_stride(strides_of(pyramid), pyramid.values()))
 
 
 def _region_proposal_network(pyramid: Pyramid, width: int, anchor_size: float) -> dict[str, KerasTensor]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from keras import KerasTensor, layers
 
@@ -13,6 +13,11 @@ Pyramid = dict[int, KerasTensor]
 def strides_of(pyramid: Pyramid) -> list[int]:
     """Return the stride of each level, in pixels."""
     return [2**level for level in pyramid]
+
+
+def named_by_stride(strides: Sequence[float], maps: Iterable[KerasTensor]) -> dict[str, KerasTensor]:
+    """Return feature maps under the keys that a classifier's pyramid has: `stride8`, `stride16` and so on."""
+    return {f"stride{stride:g}": features for stride, features in zip(strides, maps, strict=True)}
 
 
 def check_image_sides(input_shape: Sequence[int | None], level: int) -> None:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 from keras import KerasTensor, layers
 
-from ..convert.vision import HEAD, load_with_new_heads
+from ..backbones import Backbone, follows_checkpoint, refuse_backbone_settings, without_top
+from ..convert.backbone import load_with_new_heads
+from ..convert.vision import HEAD
 from ..layers.convolution import ImageShape
 from ..registry import Weights, register
 from .blocks import check_sides, conv_block
@@ -18,6 +21,7 @@ _DARKNESS_FLOOR = 0.02
 
 
 @register("unet_industrial")
+@follows_checkpoint("unet_industrial")
 def UNetIndustrial(
     num_classes: int = 2,
     weights: Weights = None,
@@ -29,13 +33,20 @@ def UNetIndustrial(
     narrowing: int = 2,
     batch_norm: bool = False,
     local_contrast: int = 0,
+    backbone: str | None = None,
+    backbone_arguments: Mapping[str, Any] | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    include_top: bool = True,
+    name: str = "unet_industrial",
 ) -> keras.Model:
     """Build TinyUNet.
 
     Args:
         num_classes: The number of classes, with the background.
-        weights: A run folder or weights file of this model. The last layer stays new if the classes differ.
-        input_shape: The (height, width, channels) of the images.
+        weights: A run or weights file of this model, whose last layer stays new if the classes differ; or a
+            classifier's checkpoint, which becomes the backbone.
+        input_shape: The (height, width, channels) of the images. A pretrained stem is fitted to the channels.
         width: The channels at full size.
         down: The channels of each further level, each at half the size of the one before.
         bottom: The channels at the bottom of the U.
@@ -43,6 +54,12 @@ def UNetIndustrial(
         batch_norm: Whether a batch norm follows each convolution.
         local_contrast: If not 0, the network also sees each pixel's relative difference from the mean of a window with
             this side, so that faint textures show in any light.
+        backbone: A convolutional classifier, such as `resnet18`, in place of the way down below full size.
+        backbone_arguments: Further arguments of that classifier's constructor.
+        mean: What the backbone subtracts from each channel. By default it is the checkpoint's, or the backbone's own.
+        std: What it then divides each channel by, likewise.
+        include_top: Without the last layer, the model returns the decoder's features.
+        name: The model's Keras name.
 
     Returns:
         A model from pixels in 0..255 to float32 logits, [batch, height, width, num_classes]. Two classes get a single
@@ -52,18 +69,20 @@ def UNetIndustrial(
         >>> model = UNetIndustrial(input_shape=(512, 512, 1), local_contrast=5)
     """
     check_sides(input_shape[:2], 2 ** (1 + len(down)))
-    images = keras.Input(tuple(input_shape), name="images")
-    x = layers.Rescaling(1 / 255, dtype="float32", name="normalize")(images)
-    if local_contrast:
-        x = _with_local_contrast(x, local_contrast)
+    if backbone:
+        encoder = Backbone(backbone, backbone_arguments, input_shape, mean, std)
+        images = encoder.images
+        # A classifier halves the image at once, which would lose the finest defects. So the first level stays.
+        x = _scaled(images, local_contrast, "head_")
+        skips = [conv_block(x, [width, width], "head_down0", batch_norm=batch_norm)]
+        skips += [encoder.at_stride(2**level) for level in range(1, 1 + len(down))]
+        x = conv_block(encoder.at_stride(2 ** len(skips)), [bottom, bottom], "head_bottom", batch_norm=batch_norm)
+    else:
+        refuse_backbone_settings(backbone_arguments=backbone_arguments, mean=mean, std=std)
+        images = keras.Input(tuple(input_shape), name="images")
+        x, skips = _way_down(_scaled(images, local_contrast, ""), [width, *down], batch_norm)
+        x = conv_block(x, [bottom, bottom], "bottom", batch_norm=batch_norm)
 
-    skips = []
-    for level, channels in enumerate([width, *down]):
-        x = conv_block(x, [channels, channels], f"down{level}", batch_norm=batch_norm)
-        skips.append(x)
-        x = layers.MaxPooling2D(2, name=f"down{level}_pool")(x)
-
-    x = conv_block(x, [bottom, bottom], "bottom", batch_norm=batch_norm)
     x = _upsample_and_join(x, skips[-1], bottom // narrowing, f"head_up{len(down)}")
     for level in reversed(range(len(down))):
         narrowed = down[level] // narrowing
@@ -73,7 +92,27 @@ def UNetIndustrial(
     x = conv_block(x, [width, width], "head_last", batch_norm=batch_norm)
     outputs = 1 if num_classes == 2 else num_classes
     logits = layers.Conv2D(outputs, 1, dtype="float32", name=HEAD)(x)
-    return load_with_new_heads(keras.Model(images, logits, name="unet_industrial"), weights)
+    model = keras.Model(images, logits, name=name)
+    if backbone:
+        encoder.load_weights(model, weights)
+    else:
+        load_with_new_heads(model, weights)
+    return model if include_top else without_top(model, images, x)
+
+
+def _way_down(x: KerasTensor, widths: Sequence[int], batch_norm: bool) -> tuple[KerasTensor, list[KerasTensor]]:
+    """Returns what reaches the bottom, and each level's features."""
+    skips = []
+    for level, channels in enumerate(widths):
+        x = conv_block(x, [channels, channels], f"down{level}", batch_norm=batch_norm)
+        skips.append(x)
+        x = layers.MaxPooling2D(2, name=f"down{level}_pool")(x)
+    return x, skips
+
+
+def _scaled(images: KerasTensor, contrast_window: int, prefix: str) -> KerasTensor:
+    x = layers.Rescaling(1 / 255, dtype="float32", name=f"{prefix}normalize")(images)
+    return _with_local_contrast(x, contrast_window) if contrast_window else x
 
 
 def _with_local_contrast(x: KerasTensor, window: int) -> KerasTensor:

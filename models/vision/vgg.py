@@ -121,17 +121,3 @@ def _convolution(x: KerasTensor, filters: int, batch_norm: bool, name: str) -> K
     if batch_norm:
         x = batch_normalization(x, name=f"{name}_bn")
     return layers.Activation("relu", name=f"{name}_relu")(x)
-
-
-def vgg16_convolution_names() -> list[str]:
-    """Return the names of the thirteen convolutions, in order."""
-    names = []
-    for stage, depth in enumerate(_DEPTHS, 1):
-        names += [f"block{stage}_conv{number}" for number in range(1, depth + 1)]
-    return names
-
-
-def vgg16_layers(model: keras.Model) -> list[keras.Layer]:
-    """Return the encoder's layers that have weights, in a model that was built on `vgg16_features`."""
-    names = vgg16_convolution_names()
-    return [layer for layer in model.layers if layer.name.removesuffix("_bn") in names]

@@ -59,6 +59,5 @@ def test_a_classifier_fills_the_backbone_and_a_detector_gets_new_classes():
 
     report = load_report(second)
     assert set(report.new_layers) == {"head_class_logits", "head_box_logits", "head_mask_logits"}
-    assert report.arguments == {"mean": list(IMAGENET_MEAN), "std": list(IMAGENET_STD)}
     for name, source in (("stage4_block2_2_conv", classifier), ("head_fpn2", first)):
         np.testing.assert_array_equal(second.get_layer(name).kernel, source.get_layer(name).kernel)

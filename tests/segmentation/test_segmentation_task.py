@@ -10,6 +10,7 @@ import pytest
 from mask_files import AFFINE, MASK, write_brats, write_image, write_pairs
 from PIL import Image
 from sklearn.metrics import accuracy_score, f1_score, jaccard_score
+from support import logged
 from task_parts import TaskParts
 
 import tf_examples
@@ -99,3 +100,19 @@ def test_volumes_as_paths_and_arrays_give_what_the_command_writes():
         predictor.predict([MASK])
     with pytest.raises(UsageError, match="input 0: data/HGG holds 3 cases"):
         predictor.predict(["data/HGG"])
+
+
+@pytest.mark.slow
+def test_class_weights_scale_the_training_loss_and_not_the_evaluation():
+    def train(weight, name):
+        settings = {"loss.kind": "ce", "class_weight": weight}
+        flags = {"recipe": "tiny", "steps": 1, "learning_rate": 0, "model_dir": name}
+        result = tf_examples.train("unet2d", data="synthetic", set=settings, **flags)
+        return logged(name)[0]["loss"], result["metrics"]["loss"]
+
+    plain, plain_evaluation = train(None, "plain")
+    names = json.loads(Path("plain/task.json").read_text())["facts"]["classes"]["names"]
+    first, first_evaluation = train({names[0]: 3}, "first")
+    others, _ = train(dict.fromkeys(names[1:], 3), "others")
+    assert plain < first and first + others == pytest.approx(4 * plain, rel=1e-4)
+    assert first_evaluation == plain_evaluation

@@ -1,21 +1,19 @@
-"""The VGG16 encoder against keras.applications."""
+"""SegNet's VGG16 encoder against keras.applications."""
 
 import keras
 import numpy as np
 import pytest
 from applications import application, pictures, save_as_keras_2
 
-from tf_examples.models.convert.vgg import with_vgg16_weights
-from tf_examples.models.vision.vgg import vgg16_features
+from tf_examples.models import SegNet
 from tf_examples.models.weights import WeightsError
 
 pytestmark = pytest.mark.slow
 
 
-def encoder(weights=None, **options):
-    images = keras.Input((None, None, 3))
-    maps = vgg16_features(images, **options)
-    return with_vgg16_weights(keras.Model(images, maps[max(maps)], name="encoder"), weights)
+def encoder(weights=None, stages=5, **options):
+    model = SegNet(weights=weights, stages=stages, **options)
+    return keras.Model(model.input, model.get_layer(f"block{stages}_pool").output)
 
 
 def test_both_kinds_of_file_give_the_features_of_keras_applications():
@@ -30,13 +28,12 @@ def test_both_kinds_of_file_give_the_features_of_keras_applications():
 
 
 def test_a_models_own_weights_load_whole():
-    first = encoder(width=4, batch_norm=True)
+    first = SegNet(width=4, batch_norm=True, name="mine")
     first.save_weights("own.weights.h5")
-    np.testing.assert_array_equal(
-        encoder("own.weights.h5", width=4, batch_norm=True)(pictures(32)), first(pictures(32))
-    )
+    second = SegNet(weights="own.weights.h5", width=4, batch_norm=True)
+    np.testing.assert_array_equal(second(pictures(32)), first(pictures(32)))
 
 
 def test_vgg19_is_refused():
-    with pytest.raises(WeightsError, match="16 convolutions"):
+    with pytest.raises(WeightsError, match=r"vgg19\.h5 has"):
         encoder(save_as_keras_2(keras.applications.VGG19(weights=None, include_top=False), "vgg19.h5"))

@@ -1,5 +1,7 @@
 presets: [efficientdet_d0, efficientdet_d1, efficientdet_d2, efficientdet_d3]
 tasks: {detection: detection}
+# Every preset starts from the checkpoint of `finetune`.
+training_arguments: [weights]
 
 recipes:
   # Give keras.applications' EfficientNet file as --weights. Each preset has its own image size.
@@ -17,6 +19,18 @@ recipes:
     optimizer:
       {name: sgd, base_rate: 0.08, base_batch_size: 64, rate_scaling: linear, weight_decay: 4.0e-5, clip_norm: 10}
     schedule: {name: cosine, warmup_epochs: 1}
+
+  # Starts from an ImageNet classifier, which stays frozen for the first fifth of the run. --weights takes another.
+  finetune:
+    model: {name: efficientdet_d0, weights: timm/resnet18.a1_in1k}
+    data: {zoom: [0.8, 1.25]}
+    freeze: [backbone]
+    unfreeze: {at: 0.2, unit: fraction, rate_factor: 0.2}
+    batch_size: 8
+    epochs: 24
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
+    optimizer: {name: adamw, base_rate: 2.0e-3, weight_decay: 0.01, clip_norm: 10}
+    schedule: {name: cosine, warmup_fraction: 0.05}
 
   quick:
     model:

@@ -15,6 +15,22 @@ recipes:
     # The warm-up is 1,000 steps on COCO.
     schedule: {name: step, warmup_epochs: 0.2705, boundaries: [8, 10.67]}
 
+  # Starts from an ImageNet classifier, which stays frozen for the first fifth of the run. --weights takes another.
+  finetune:
+    model: {name: mask_rcnn, weights: timm/resnet18.a1_in1k, pyramid_width: 128, mask_width: 128, anchor_size: 4}
+    data: {size: [512, 512], zoom: [0.8, 1.25]}
+    loss: *loss
+    regions: {candidates: 1000, samples: 128}
+    selection: {proposals: 500}
+    eval_batch_size: 1
+    freeze: [backbone]
+    unfreeze: {at: 0.2, unit: fraction, rate_factor: 0.2, keep_frozen: ["*_bn"]}
+    batch_size: 4
+    epochs: 12
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01, clip_norm: 10}
+    schedule: {name: cosine, warmup_fraction: 0.05}
+
   # For small pictures, such as those of --dataset=synthetic.
   quick:
     model:

@@ -15,6 +15,19 @@ recipes:
     optimizer: {name: sgd, base_rate: 3.0e-3, base_batch_size: 32, rate_scaling: linear, weight_decay: 5.0e-4}
     schedule: {name: step, warmup_epochs: 5, boundaries: [40, 50]}
 
+  # Starts from an ImageNet classifier, which stays frozen for the first fifth of the run. --weights takes another.
+  finetune:
+    model: {name: ssd, weights: timm/resnet18.a1_in1k}
+    data: {stretch: true, zoom: [0.8, 1.25], colour: 0.5}
+    loss: *loss
+    freeze: [backbone]
+    unfreeze: {at: 0.2, unit: fraction, rate_factor: 0.2}
+    batch_size: 16
+    epochs: 30
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
+    optimizer: {name: adamw, base_rate: 1.0e-3, weight_decay: 0.01, clip_norm: 10}
+    schedule: {name: cosine, warmup_fraction: 0.05}
+
   quick:
     model:
       {name: ssd, backbone: resnet10, width: 16, extras: [[32, 64, 2], [32, 64, 2]],

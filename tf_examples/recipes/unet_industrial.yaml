@@ -17,6 +17,18 @@ recipes:
     extends: reference
     model: {width: 64, down: [128, 256, 512], bottom: 1024, narrowing: 1}
 
+  # Starts from an ImageNet classifier, which stays frozen for the first fifth of the run. --weights takes another.
+  finetune:
+    model: {name: unet_industrial, weights: timm/resnet18.a1_in1k, width: 16, bottom: 128, batch_norm: true}
+    data: {patch: [256, 256], holdout: 0.2, foreground_share: 0.5, flip_axes: [0, 1], brightness: 0.1, contrast: 0.2}
+    freeze: [backbone]
+    unfreeze: {at: 0.2, unit: fraction, rate_factor: 0.2}
+    batch_size: 8
+    epochs: 40
+    small_data: {least_steps: 1000, least_batch_size: 4, most_epochs: 300}
+    optimizer: {name: adamw, base_rate: 1.0e-3, weight_decay: 0.01, clip_norm: 10}
+    schedule: {name: cosine, warmup_fraction: 0.05}
+
   quick:
     model: {name: unet_industrial, width: 8, down: [16, 32, 32, 48], bottom: 64, local_contrast: 5}
     data:
