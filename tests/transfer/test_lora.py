@@ -132,7 +132,7 @@ def test_a_run_resumes_on_two_replicas_and_saves_the_plain_model():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("family", ["albert", "distilbert", "electra", "roberta", "t5", "transformer", "vit"])
+@pytest.mark.parametrize("family", ["albert", "distilbert", "electra", "gpt2", "roberta", "t5", "transformer", "vit"])
 def test_every_transformer_takes_adapters(family):
     result = train(family, steps=2, dtype="bf16", model_dir="run")
     assert len([name for name in saved_state("run") if name.startswith("model/")]) > len(result.model.weights)

@@ -12,6 +12,7 @@ from tf_examples.config.transfer import LoraSection
 from tf_examples.errors import UsageError, suggest
 from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.lora import add_lora
+from tf_examples.private_apis import all_layers
 
 # `freeze: [backbone]` means every layer but those whose names start like this.
 _HEAD_PREFIXES = ("logits", "head_")
@@ -28,18 +29,29 @@ def freeze_for_whole_run(model: keras.Model, recipe: Recipe) -> None:
 
 
 def layers_matching(model: keras.Model, patterns: Sequence[str], key: str) -> list[keras.Layer]:
-    """Return the layers that the patterns of the recipe's `key` name. Each pattern must name one."""
+    """Return the layers that the patterns of the recipe's `key` name. Each pattern must name one.
+
+    A pattern that names none of the model's own layers is looked for among those inside them.
+    """
+    inner_layers = all_layers(model)[1:]
     matching = []
     for pattern in patterns:
         if pattern == "backbone":
             layers = [layer for layer in model.layers if not layer.name.startswith(_HEAD_PREFIXES)]
         else:
-            layers = [layer for layer in model.layers if fnmatch.fnmatchcase(layer.name, pattern)]
+            layers = _named(model.layers, pattern) or _named(inner_layers, pattern)
         if not layers:
-            names = ["backbone", *(layer.name for layer in model.layers if layer.weights)]
+            names = [
+                "backbone",
+                *dict.fromkeys(layer.name for layer in (*model.layers, *inner_layers) if layer.weights),
+            ]
             raise UsageError(f"{key}: no layer is called {pattern}; {suggest(pattern, names)}")
         matching += layers
     return matching
+
+
+def _named(layers: Sequence[keras.Layer], pattern: str) -> list[keras.Layer]:
+    return [layer for layer in layers if fnmatch.fnmatchcase(layer.name, pattern)]
 
 
 def add_adapters(model: keras.Model, lora: LoraSection) -> None:
