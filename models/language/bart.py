@@ -90,12 +90,12 @@ class EncoderDecoder(BaseEncoderDecoder):
         position_rows = max_positions + POSITION_OFFSET
 
         self.embedding_scale = width**0.5 if scale_embeddings else 1.0
-        self.words = layers.Embedding(vocab_size, width, normal(deviation), dtype=policy)
+        self.words = layers.Embedding(vocab_size, width, normal(deviation), dtype=policy, name=names.EMBEDDINGS)
         self.positions = [layers.Embedding(position_rows, width, normal(deviation), dtype=policy) for _ in range(2)]
         self.norms = [layers.LayerNormalization(epsilon=EPSILON, dtype=policy) for _ in range(2)]
         self.dropout = layers.Dropout(dropout, dtype=policy)
-        self.encoder = [new_block(heads, hidden) for _ in range(depth)]
-        self.decoder = [new_decoder_block() for _ in range(decoder_depth or depth)]
+        self.encoder = [new_block(heads, hidden, name=f"encoder_block{number}") for number in range(depth)]
+        self.decoder = [new_decoder_block(name=f"decoder_block{number}") for number in range(decoder_depth or depth)]
         self.logits_bias = self.add_weight([vocab_size], "zeros", name="logits_bias", trainable=False, autocast=False)
         for layer in (self.words, *self.positions, *self.norms, *self.encoder, *self.decoder):
             layer.build((None, None, width))

@@ -75,7 +75,7 @@ class EncoderDecoder(BaseEncoderDecoder):
         if buckets < 4 or max_distance <= buckets // 2:
             raise ValueError("there should be at least 4 buckets, and max_distance should exceed half their number")
 
-        def new_block(cross: bool) -> TransformerBlock:
+        def new_block(name: str, cross: bool) -> TransformerBlock:
             return TransformerBlock(
                 heads,
                 hidden,
@@ -93,15 +93,16 @@ class EncoderDecoder(BaseEncoderDecoder):
                 scale_scores=False,
                 gated=gated,
                 dtype=self.dtype_policy,
+                name=name,
             )
 
         self.max_distance = max_distance
         self.output_scale = width**-0.5 if scale_output else 1.0
         initializer = keras.initializers.RandomNormal(stddev=1)
-        self.words = layers.Embedding(vocab_size, width, initializer, dtype=self.dtype_policy)
+        self.words = layers.Embedding(vocab_size, width, initializer, dtype=self.dtype_policy, name=names.EMBEDDINGS)
         self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
-        self.encoder = [new_block(cross=False) for _ in range(depth)]
-        self.decoder = [new_block(cross=True) for _ in range(decoder_depth or depth)]
+        self.encoder = [new_block(f"encoder_block{number}", cross=False) for number in range(depth)]
+        self.decoder = [new_block(f"decoder_block{number}", cross=True) for number in range(decoder_depth or depth)]
         self.norms = [RootMeanSquareNorm(epsilon=epsilon, dtype=self.dtype_policy) for _ in range(2)]
         self.offsets = [layers.Embedding(buckets, heads, dtype="float32") for _ in range(2)]
         for layer in (self.words, *self.encoder, *self.decoder, *self.norms, *self.offsets):

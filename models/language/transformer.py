@@ -56,7 +56,7 @@ class EncoderDecoder(BaseEncoderDecoder):
     ) -> None:
         super().__init__(vocab_size, width, **kwargs)
 
-        def new_block(cross: bool) -> TransformerBlock:
+        def new_block(name: str, cross: bool) -> TransformerBlock:
             return TransformerBlock(
                 heads,
                 hidden,
@@ -70,13 +70,14 @@ class EncoderDecoder(BaseEncoderDecoder):
                 head_size=head_size,
                 cross=cross,
                 dtype=self.dtype_policy,
+                name=name,
             )
 
         initializer = keras.initializers.RandomNormal(stddev=width**-0.5)
-        self.words = layers.Embedding(vocab_size, width, initializer, dtype=self.dtype_policy)
+        self.words = layers.Embedding(vocab_size, width, initializer, dtype=self.dtype_policy, name=names.EMBEDDINGS)
         self.dropout = layers.Dropout(dropout, dtype=self.dtype_policy)
-        self.encoder = [new_block(cross=False) for _ in range(depth)]
-        self.decoder = [new_block(cross=True) for _ in range(depth)]
+        self.encoder = [new_block(f"encoder_block{number}", cross=False) for number in range(depth)]
+        self.decoder = [new_block(f"decoder_block{number}", cross=True) for number in range(depth)]
         self.norms = [layers.LayerNormalization(epsilon=EPSILON, dtype=self.dtype_policy) for _ in range(2)]
         for layer in (self.words, *self.encoder, *self.decoder, *self.norms):
             layer.build((None, None, width))

@@ -132,10 +132,16 @@ def test_a_run_resumes_on_two_replicas_and_saves_the_plain_model():
 
 
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("family", ["albert", "distilbert", "electra", "gpt2", "roberta", "t5", "transformer", "vit"])
+@pytest.mark.parametrize(
+    "family", ["albert", "bart", "distilbert", "electra", "gpt2", "roberta", "t5", "transformer", "vit"]
+)
 def test_every_transformer_takes_adapters(family):
     result = train(family, steps=2, dtype="bf16", model_dir="run")
     assert len([name for name in saved_state("run") if name.startswith("model/")]) > len(result.model.weights)
+    trained = sum(
+        array.size for name, array in saved_state("run").items() if name.startswith("optimizer/main/momentum")
+    )
+    assert trained < result.model.count_params() / 3
     assert not any(layer.lora_enabled for layer in all_layers(result.model) if isinstance(layer, keras.layers.Dense))
     again = tf_examples.evaluate(model_dir="run")
     assert again["metrics"]["loss"] == pytest.approx(result["metrics"]["loss"], rel=0.02)
