@@ -126,8 +126,11 @@ def _preset(number: int, side: int, **size: float) -> Constructor:
     return register(f"efficientdet_d{number}")(renamed(constructor, f"EfficientDetD{number}"))
 
 
+# EfficientDet-D1, on EfficientNet-B1, for 640 px. It takes the arguments of `EfficientDetD0`.
 EfficientDetD1 = _preset(1, 640, wider=1.0, deeper=1.1, pyramid_width=88, repeats=4, head_depth=3)
+# EfficientDet-D2, on EfficientNet-B2, for 768 px. It takes the arguments of `EfficientDetD0`.
 EfficientDetD2 = _preset(2, 768, wider=1.1, deeper=1.2, pyramid_width=112, repeats=5, head_depth=3)
+# EfficientDet-D3, on EfficientNet-B3, for 896 px. It takes the arguments of `EfficientDetD0`.
 EfficientDetD3 = _preset(3, 896, wider=1.2, deeper=1.4, pyramid_width=160, repeats=6, head_depth=4)
 
 

@@ -45,6 +45,7 @@ def test_it_resumes_exactly_before_at_and_after_the_boundary():
     assert distance("whole", "resumed", prefix="") == 0
 
 
+@pytest.mark.exhaustive
 def test_a_longer_run_does_not_freeze_the_layers_again():
     halfway = {"unfreeze": {"at": 0.5, "unit": "fraction"}}
     train_thawing(steps=2, model_dir="run", set=halfway)
