@@ -95,7 +95,7 @@ def test_two_ranks_cross_the_boundary_and_train_adapters_as_one_does(strategy):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("family", "frozen"),
-    [("cyclegan", "generator*"), ("wide_deep", "wide*"), ("bert", "backbone"), ("t5", "encoder_*")],
+    [("cyclegan", "generator*"), ("wide_deep", "wide*"), ("bert", "backbone"), ("t5", "encoder_block*")],
 )
 def test_models_with_several_parts_or_sparse_gradients_thaw(family, frozen):
     settings = {"freeze": [frozen], "unfreeze": {"at": 2, "unit": "steps"}}
