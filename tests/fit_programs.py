@@ -268,7 +268,7 @@ class Subclassed(keras.Model):
 def unbuilt_model_in_groups_of_steps():
     model = Subclassed()
     model.compile(keras.optimizers.SGD(0.3), "sparse_categorical_crossentropy", steps_per_execution=3)
-    return model, arrays(*data())
+    return model, arrays(*data(), batch_size=5, validation_data=data(23, 1))
 
 
 @program

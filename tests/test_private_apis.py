@@ -463,3 +463,11 @@ def test_outside_distribution_strategy():
         with private_apis.outside_distribution_strategy():
             assert not tf.distribute.has_strategy()
         assert tf.distribute.has_strategy()
+
+
+def test_compilation_of():
+    model = compiled()
+    first = private_apis.compilation_of(model)
+    assert private_apis.compilation_of(model) is first
+    model.compile("sgd", "mse")
+    assert private_apis.compilation_of(model) != first

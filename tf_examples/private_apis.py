@@ -334,3 +334,8 @@ def outside_distribution_strategy() -> Iterator[None]:
         yield
     finally:
         distribute_lib._pop_per_thread_mode()
+
+
+def compilation_of(model: keras.Model) -> object:
+    """Return an object that is replaced each time the model is compiled."""
+    return model._loss_tracker

@@ -208,6 +208,25 @@ def test_each_epoch_and_each_call_shuffles_anew_and_text_may_be_a_numpy_array():
 
 
 @pytest.mark.slow
+def test_the_step_is_traced_again_only_after_compile():
+    traces = []
+
+    class Counting(keras.Sequential):
+        def train_step(self, batch):
+            traces.append(batch)
+            return super().train_step(batch)
+
+    model = Counting([keras.Input([5]), keras.layers.Dense(1)])
+    counts = []
+    for compiles in (True, False, True):
+        if compiles:
+            model.compile("sgd", "mse")
+        tf_examples.fit(model, *data(12), verbose=0)
+        counts.append(len(traces))
+    assert 0 < counts[0] == counts[1] < counts[2] and model.optimizer.iterations.numpy() == 1
+
+
+@pytest.mark.slow
 def test_a_callback_that_freezes_a_layer_is_refused():
     model = classifier()
     freezer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(model.layers[0], "trainable", False))

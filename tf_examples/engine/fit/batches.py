@@ -27,6 +27,9 @@ class Layout:
         self._template = keras.tree.map_structure(lambda _: None, nested)
         self._is_given = [not _is_none(leaf) for leaf in keras.tree.flatten(nested)]
 
+    def __repr__(self) -> str:
+        return f"Layout({self._template}, {self._is_given})"
+
     def flatten(self, nested: Any) -> list[Leaf]:
         """Return the leaves that are not None."""
         return [leaf for leaf, is_given in zip(keras.tree.flatten(nested), self._is_given, strict=True) if is_given]
@@ -96,6 +99,13 @@ class Batch:
 def rows_of_replica(rows: Any, replica: int, replicas: int) -> Any:
     """Return how many of a batch's `rows`, a number or a tensor, go to a replica. The first replicas get the rest."""
     return (rows + replicas - 1 - replica) // replicas
+
+
+def stacked(batches: Sequence[Batch]) -> list[tf.Tensor]:
+    """Return the tensors of batches that have the same shapes, each as [batches, rows, ...]."""
+    if batches[0].indices is None:
+        return [tf.stack(leaves) for leaves in zip(*(batch.leaves for batch in batches), strict=True)]
+    return Batch(batches[0].leaves, np.array([batch.indices for batch in batches])).whole()
 
 
 def sent_by_chief(batch: Batch | None, specs: Sequence[tf.TypeSpec], strategy: Strategy) -> Batch:

@@ -129,12 +129,12 @@ class Loop:
     def _train(self) -> None:
         progress = self._progress
         started = time.perf_counter()
-        for batch, logs in self._training.run_epoch(progress.step_in_epoch):
-            progress.step += 1
-            progress.step_in_epoch += 1
+        for batches, logs in self._training.run_epoch(progress.step_in_epoch):
+            progress.step += len(batches)
+            progress.step_in_epoch += len(batches)
             progress.logs = logs
             finished = time.perf_counter()
-            self.throughput.add(batch.rows, finished - started)
+            self.throughput.add(batches[0].rows * len(batches), finished - started)
             started = finished
         progress.logs = private_apis.epoch_logs(self._model, progress.logs)
         progress.is_validating = True
@@ -190,7 +190,7 @@ class Loop:
             return False
         interval = self._settings.checkpoint_steps
         is_late = time.monotonic() - self._saved_at > 60 * self._settings.checkpoint_minutes
-        return is_late or bool(interval and step % interval == 0)
+        return is_late or bool(interval and step // interval > self._saved_step // interval)
 
     def _save(self, checkpoints: Checkpoints) -> None:
         checkpoints.save(self._state, self._progress, self._training.reader.cursor, self._callback_state)

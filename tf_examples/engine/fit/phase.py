@@ -40,8 +40,8 @@ class Phase:
     meet: Callable[[Any], list[Any]]
     examples: int = 0
 
-    def run_epoch(self, first_step: int = 0) -> Iterator[tuple[Batch, Logs]]:
-        """Take an epoch's steps from the one numbered `first_step`, and yield each one's batch and logs."""
+    def run_epoch(self, first_step: int = 0) -> Iterator[tuple[list[Batch], Logs]]:
+        """Take an epoch's steps from the one numbered `first_step`, and yield each call's batches and logs."""
         training = self.step.training
         begin = self.callbacks.on_train_batch_begin if training else self.callbacks.on_test_batch_begin
         end = self.callbacks.on_train_batch_end if training else self.callbacks.on_test_batch_end
@@ -53,9 +53,10 @@ class Phase:
         logs = None
         self.examples = 0
 
-        for number in self.reader.step_numbers(first_step):
-            if calls_hooks and number % group == 0 and not self._is_stopped():
-                self.ranks.attempt(begin, number)
+        limit = self.reader.step_limit(first_step)
+        while steps < limit:
+            if calls_hooks and steps % group == 0 and not self._is_stopped():
+                self.ranks.attempt(begin, steps)
             fingerprints = self.meet(self.ranks.attempt(self.reader.fingerprint))
             if self._is_stopped():
                 break
@@ -63,12 +64,15 @@ class Phase:
             if batch is None:
                 ran_out = True
                 break
-            logs = self.step(batch, number)
-            steps += 1
-            self.examples += batch.rows
-            yield batch, logs
+            batches = [batch]
+            if group > 1 and self.step.takes_several:
+                batches += self.reader.take_more_like(batch, min(group - steps % group, limit - steps) - 1)
+            logs = self.step(batch, steps) if len(batches) == 1 else self.step.take_several(batches)
+            steps += len(batches)
+            self.examples += batch.rows * len(batches)
+            yield batches, logs
             if calls_hooks and steps % group == 0:
-                self.ranks.attempt(end, number, logs)
+                self.ranks.attempt(end, steps - 1, logs)
 
         if calls_hooks and logs is not None and steps % group:
             self.ranks.attempt(end, steps - 1 + -steps % group, logs)

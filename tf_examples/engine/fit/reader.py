@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tf_examples.console import say, warn
@@ -68,12 +68,12 @@ class Reader:
             raise UsageError("the data has no examples")
         return batch
 
-    def step_numbers(self, first: int = 0) -> Iterable[int]:
-        """Return the numbers of an epoch's steps from `first` on. The data may end before they do."""
+    def step_limit(self, steps_taken: int) -> int:
+        """Return the number of steps at which the present epoch ends, unless the data runs out before."""
+        limit = self.steps or sys.maxsize
         if self.source.length:
-            left = self.source.length - self.cursor.position
-            return range(first, min(first + left, self.steps or first + left))
-        return range(first, self.steps) if self.steps else itertools.count(first)
+            return min(limit, steps_taken + self.source.length - self.cursor.position)
+        return limit
 
     def peek(self) -> Batch | None:
         """Return the next batch as this rank reads it, or None at the end of the pass."""
@@ -104,6 +104,18 @@ class Reader:
             return None
         self.cursor.position += 1
         return sent_by_chief(batch, self.source.specs, self._strategy) if self._chief_reads_for_all else batch
+
+    def take_more_like(self, batch: Batch, count: int) -> list[Batch]:
+        """In one process: use up the next `count` batches, or those of them that have the shapes of `batch`."""
+        shapes = batch.shapes()
+        batches: list[Batch] = []
+        while len(batches) < count:
+            following = self.peek()
+            if following is None or following.shapes() != shapes:
+                break
+            batches.append(following)
+            self.take([0])
+        return batches
 
     def end_epoch(self, steps_taken: int, ran_out: bool) -> None:
         """With `steps`, the next epoch goes on in the same pass until that is used up. Without, it starts a new one."""

@@ -18,15 +18,12 @@ from tf_examples.engine.fit.callbacks import callback_list
 from tf_examples.engine.fit.checkpoints import Checkpoints, Progress, State
 from tf_examples.engine.fit.loop import Loop
 from tf_examples.engine.fit.phase import Phase
+from tf_examples.engine.fit.prepare import prepare_step
 from tf_examples.engine.fit.ranks import Ranks
 from tf_examples.engine.fit.reader import Cursor, Reader
 from tf_examples.engine.fit.sources import open_source, split_off_validation
-from tf_examples.engine.fit.step import Step
-from tf_examples.engine.runtime import Runtime, everywhere
-from tf_examples.engine.setup.model import kernel_target
-from tf_examples.engine.sync_batch_norm import has_few_examples, synchronise
+from tf_examples.engine.runtime import Runtime
 from tf_examples.errors import UsageError
-from tf_examples.kernels.swap import swap_in_fast_paths
 
 _DEFAULT_SETTINGS = FitSettings()
 _COUNTS = ("epochs", "initial_epoch", "validation_steps", "validation_freq")
@@ -64,16 +61,13 @@ def fit(
         example = _example(training_data, runtime)
         if not cursor.position:
             ranks.together(lambda: _check_batch_size("batch_size", arguments.batch_size, training_data, example))
-        train_step = Step(model, True, training_data.source, example, runtime, must_build=bool(checkpoints))
-        steps = [train_step]
+        train_step = prepare_step(model, True, training_data.source, example, runtime, settings)
         validation = None
         if validation_data:
             first = _example(validation_data, runtime)
             size = arguments.validation_batch_size
             ranks.together(lambda: _check_batch_size("validation_batch_size", size, validation_data, first))
-            steps.append(Step(model, False, validation_data.source, first, runtime))
-            validation = (validation_data, steps[-1])
-        _prepare_layers(model, steps, example, settings, runtime)
+            validation = (validation_data, prepare_step(model, False, validation_data.source, first, runtime, settings))
 
         with runtime.strategy.scope():
             state = State(model, train_step.optimizers)
@@ -134,8 +128,7 @@ def evaluate(
         )
         runtime.require_same("evaluation data", source.identity)
         with contextlib.closing(Reader(source, steps, strategy)) as reader:
-            step = Step(model, False, source, _example(reader, runtime), runtime)
-            _prepare_layers(model, [step], None, settings, runtime)
+            step = prepare_step(model, False, source, _example(reader, runtime), runtime, settings)
             hooks = callback_list(callbacks, model, strategy.is_chief, verbose, epochs=1, steps=reader.steps_in_epoch)
             logs = Phase(model, reader, step, hooks, ranks, meet).evaluate()
             ranks.meet()
@@ -159,7 +152,7 @@ def _starting_point(
     generator.setstate(random.getstate())
     seed = generator.getrandbits(32) if settings.seed is None else int(settings.seed)
     # A script that calls `fit` for one epoch at a time must not get one order again and again.
-    seed += earlier_fits << 32
+    seed += earlier_fits
     return Progress(runtime.strategy.exchange(seed)[0], int(arguments.initial_epoch)), Cursor()
 
 
@@ -221,28 +214,3 @@ def _check_batch_size(name: str, batch_size: int | None, reader: Reader, first: 
             f"{name}={batch_size}, but the data comes in its own batches of {first.rows}, which are the global "
             f"ones; leave out {name}, or batch the data by it"
         )
-
-
-def _prepare_layers(
-    model: keras.Model, steps: list[Step], example: Batch | None, settings: FitSettings, runtime: Runtime
-) -> None:
-    """Decide on XLA and on synchronised batch norm, and swap in the fast paths. `example` is a training batch."""
-    strategy = runtime.strategy
-    on_cpu = runtime.device.name == "cpu"
-    # On a card, `compile` turns XLA on by itself. On a processor only the user does.
-    follows_compile = settings.jit == "auto" and bool(model.jit_compile) and (on_cpu or runtime.device.jit_by_default)
-    if settings.jit == "on" and model.run_eagerly:
-        raise everywhere(UsageError("jit is on, but the model was compiled with run_eagerly=True; drop one of them"))
-    for step in steps:
-        step.jit = settings.jit == "on" or follows_compile
-        step.insists_on_jit = settings.jit == "on" or on_cpu
-
-    if example and strategy.replicas > 1:
-        every_layer = settings.sync_batch_norm
-        if every_layer is None:
-            is_noisy = has_few_examples(strategy.exchange(example.rows)[0], strategy.replicas)
-            every_layer = is_noisy and not (steps[0].jit and steps[0].insists_on_jit)
-        if synchronise(model, strategy, every_layer):
-            steps[0].turn_off_jit("synchronised batch norm")
-    if not steps[0].jit:
-        swap_in_fast_paths(model, kernel_target(runtime))

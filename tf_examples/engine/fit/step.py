@@ -11,7 +11,7 @@ import keras
 import tensorflow as tf
 
 from tf_examples import private_apis
-from tf_examples.engine.fit.batches import Batch, Leaf, rows_of_replica
+from tf_examples.engine.fit.batches import Batch, Leaf, rows_of_replica, stacked
 from tf_examples.engine.fit.build import Rehearsal, rehearse
 from tf_examples.engine.fit.losses import find_summed_losses
 from tf_examples.engine.fit.metrics import all_metrics, metric_variables
@@ -61,7 +61,8 @@ class Step:
         self._lacked_collective = False
         self._model = model
         self.training = training
-        self._source = source
+        self._layout = source.layout
+        self._leaf_specs = source.specs
         self._runtime = runtime
         self._strategy = runtime.strategy
         self._name = "train_step" if training else "test_step"
@@ -69,6 +70,7 @@ class Step:
         # The shapes that have been traced, where None stands for any size, and the graph to use for each batch's.
         self._traced: dict[Shapes, Callable[..., Logs]] = {}
         self._graphs: dict[Shapes, Callable[..., Logs]] = {}
+        self._loops: dict[Shapes, Callable[..., Logs]] = {}
 
         call = model.train_step if training else model.test_step
         data = source.layout.pack(example.whole() if self._is_alone else example.share(0, self._strategy.replicas))
@@ -90,14 +92,34 @@ class Step:
     def __call__(self, batch: Batch, number: int) -> Logs:
         """Take the step that has this `number` in its epoch, and return its logs."""
         shapes = batch.shapes()
-        is_new = shapes not in self._graphs
-        self._runtime.expect(f"{self._name} {number + 1}", slow=is_new)
-        if is_new:
-            self._graphs[shapes] = self._graph_for(shapes)
+        self._runtime.expect(f"{self._name} {number + 1}", slow=shapes not in self._graphs)
+        graph = self._graph(shapes)
         if self._is_alone:
-            return self._graphs[shapes](*batch.whole())
+            return graph(*batch.whole())
         shares = [batch.share(replica, self._strategy.replicas) for replica in self._strategy.local_replicas]
-        return self._graphs[shapes](tf.constant(batch.rows), shares)
+        return graph(tf.constant(batch.rows), shares)
+
+    @property
+    def takes_several(self) -> bool:
+        """Whether `take_several` can be used."""
+        is_dense = all(isinstance(spec, tf.TensorSpec) for spec in self._leaf_specs)
+        return self._is_alone and is_dense and not self._model.run_eagerly
+
+    def take_several(self, batches: Sequence[Batch]) -> Logs:
+        """Take a step on each batch in one call, and return the last logs. The batches have the same shapes."""
+        shapes = batches[0].shapes()
+        if shapes not in self._loops:
+            signature = [
+                tf.TensorSpec([None, *shape], spec.dtype) for shape, spec in zip(shapes, self._leaf_specs, strict=True)
+            ]
+            loop = tf.function(functools.partial(_step_by_step, self._graph(shapes)), autograph=False)
+            self._loops[shapes] = loop.get_concrete_function(*signature)
+        return self._loops[shapes](*stacked(batches))
+
+    def _graph(self, shapes: Shapes) -> Callable[..., Logs]:
+        if shapes not in self._graphs:
+            self._graphs[shapes] = self._graph_for(shapes)
+        return self._graphs[shapes]
 
     @property
     def _is_alone(self) -> bool:
@@ -110,7 +132,7 @@ class Step:
             return self._model.train_step(data)
 
     def _alone(self, *leaves: Leaf) -> Logs:
-        return self._call(self._source.layout.pack(leaves))
+        return self._call(self._layout.pack(leaves))
 
     def _shared(self, rows: tf.Tensor, shares: list[list[Leaf]]) -> Logs:
         graph = tf.compat.v1.get_default_graph()
@@ -122,7 +144,7 @@ class Step:
 
         def on_replica(leaves: list[Leaf]) -> Logs:
             replica = Replica(self._strategy, rows)
-            logs = SharedStep(self._function, replica, metric_values).run(self._source.layout.pack(leaves), self.jit)
+            logs = SharedStep(self._function, replica, metric_values).run(self._layout.pack(leaves), self.jit)
             self._lacked_collective |= replica.lacked_collective
             return logs
 
@@ -163,7 +185,7 @@ class Step:
 
     def _specs(self, shapes: Shapes, replica: int) -> list[tf.TypeSpec]:
         specs = []
-        for spec, shape in zip(self._source.specs, shapes, strict=True):
+        for spec, shape in zip(self._leaf_specs, shapes, strict=True):
             own_shape = list(shape)
             if shape and shape[0] is not None:
                 own_shape[0] = max(1, rows_of_replica(shape[0], replica, self._strategy.replicas))
@@ -174,8 +196,18 @@ class Step:
         if not self._strategy.is_chief:
             return []
         few_rows = example.share(0, max(1, example.rows // _ROWS_TO_TRY))
-        x, _, _ = keras.utils.unpack_x_y_sample_weight(self._source.layout.pack(few_rows))
+        x, _, _ = keras.utils.unpack_x_y_sample_weight(self._layout.pack(few_rows))
         return find_summed_losses(self._model, x, self.training)
+
+
+def _step_by_step(graph: Callable[..., Logs], *stacks: tf.Tensor) -> Logs:
+    def take_step(index: tf.Tensor) -> list[tf.Tensor]:
+        graph(*[stack[index] for stack in stacks])
+        return [index + 1]
+
+    last = tf.shape(stacks[0])[0] - 1
+    tf.while_loop(lambda index: index < last, take_step, [0], parallel_iterations=1)
+    return graph(*[stack[last] for stack in stacks])
 
 
 def _is_keras_own(model: keras.Model, method: str) -> bool:
