@@ -6,11 +6,15 @@ import traceback
 import keras
 import numpy as np
 
-import tf_examples.models  # noqa: F401
+import tf_examples  # noqa: F401
 
 
 def outputs_of(folder):
-    model, random = keras.saving.load_model(f"{folder}/model.keras"), np.random.default_rng(0)
+    return outputs_of_model(keras.saving.load_model(f"{folder}/model.keras"))
+
+
+def outputs_of_model(model):
+    random = np.random.default_rng(0)
 
     def example(spec):
         return random.uniform(0, 2 if "int" in spec.dtype else 1, [2, *(size or 32 for size in spec.shape[1:])]).astype(

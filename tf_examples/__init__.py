@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tf_examples.errors import RunError, Stopped, UsageError
+from tf_examples.saved_models import import_models_with_keras
 
 if TYPE_CHECKING:
     from tf_examples.api import evaluate, load, train
@@ -108,3 +109,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+import_models_with_keras()

@@ -20,6 +20,8 @@ def FieldNetwork(
     encoding: Config | None = None,
     network: Config | None = None,
     config: Config | str | os.PathLike[str] | None = None,
+    include_top: bool = True,
+    name: str = "fused_mlp",
 ) -> keras.Model:
     """Build an encoding that is followed by a `FusedMLP`.
 
@@ -30,6 +32,9 @@ def FieldNetwork(
         encoding: The `encoding` section of tiny-cuda-nn's JSON. Without one, the inputs go straight to the MLP.
         network: The `network` section of that JSON. Without one, the MLP has five hidden layers of width 128.
         config: The whole JSON object, or the path of its file. It takes the place of `encoding` and `network`.
+        include_top: Whether the MLP follows. Without it the model returns the encoding, such as the features of a
+            trained hash grid. `weights` are those of a whole model either way.
+        name: The model's Keras name.
 
     Returns:
         A model from [batch, ..., inputs] to float32 [batch, ..., units].
@@ -45,6 +50,9 @@ def FieldNetwork(
         encoding = sections.get("encoding")
         network = sections.get("network")
 
+    if not include_top and not encoding:
+        raise ValueError("include_top=False returns the encoding, and there is none")
+
     inputs = keras.Input(tuple(input_shape), name="inputs")
     x = inputs
     if encoding:
@@ -52,6 +60,6 @@ def FieldNetwork(
         if encoding.get("n_dims_to_encode", input_count) != input_count:
             raise ValueError(f"encoding.n_dims_to_encode should be the number of inputs, {input_count}")
         x = encoding_from_config(encoding)(x)
-    x = network_from_config(network or {}, units)(x)
-    outputs = keras.ops.cast(x, "float32")
-    return with_weights(keras.Model(inputs, outputs, name="fused_mlp"), weights)
+    outputs = keras.ops.cast(network_from_config(network or {}, units)(x), "float32")
+    model = with_weights(keras.Model(inputs, outputs, name=name), weights)
+    return model if include_top else keras.Model(inputs, x, name=name)

@@ -7,10 +7,15 @@ from typing import Any
 import keras
 from keras import KerasTensor, layers, ops
 
+from ..convert.cyclegan import load_cyclegan
+from ..convert.load_report import LoadReport, set_load_report
+from ..convert.locate import Source, locate
+from ..convert.stored_arguments import checkpoint_decides
+from ..convert.tensors import run_arguments
 from ..layers.additive_state import AdditiveStateLayer
 from ..layers.convolution import ImageShape, normalize
 from ..layers.normalization import InstanceNorm
-from ..registry import Weights, register, serializable, with_weights
+from ..registry import Weights, register, serializable
 
 # The two sets of images, and each direction of translation as (source, target).
 DOMAINS = ("a", "b")
@@ -22,6 +27,8 @@ GENERATOR_NAMES = {"a": "to_a", "b": "to_b"}
 DISCRIMINATOR_NAMES = {"a": "judge_a", "b": "judge_b"}
 POOL_NAMES = {"a": "pool_a", "b": "pool_b"}
 
+# What a run decides, with the values that it has unless its recipe names others.
+_USUAL_SIZE = {"width": 64, "blocks": 9, "halvings": 3, "shortcut": False}
 _MID_GREY = 127.5
 # A generator halves its images twice.
 _SIDE_MULTIPLE = 4
@@ -32,7 +39,15 @@ _LEAKY_SLOPE = 0.2
 _EMPTY = -1
 
 
+def _stored_arguments(weights: Source) -> dict[str, Any]:
+    recipe = run_arguments(locate(weights))
+    if recipe.get("name") != "cyclegan":
+        return {}
+    return {key: recipe.get(key, usual) for key, usual in _USUAL_SIZE.items()}
+
+
 @register("cyclegan")
+@checkpoint_decides(_stored_arguments)
 def CycleGAN(
     weights: Weights = None,
     *,
@@ -42,17 +57,20 @@ def CycleGAN(
     halvings: int = 3,
     pool_size: int = 50,
     shortcut: bool = False,
+    name: str = "cyclegan",
 ) -> keras.Model:
     """Build CycleGAN: a generator for each direction, and a discriminator for each domain.
 
     Args:
-        weights: A run folder or weights file of this model.
-        input_shape: The (height, width, 3) of the training images. The sides are multiples of 4.
+        weights: A run folder or weights file of this model. A run decides the size of the networks.
+        input_shape: The (height, width, channels) of the training images, which need not be that of `weights`. The
+            sides are multiples of 4.
         width: The channels of each network's first convolution.
         blocks: The residual blocks of a generator.
         halvings: How many times a discriminator halves its images.
         pool_size: How many earlier fakes are kept for each discriminator. 0 means no pool.
         shortcut: Whether a generator learns a change to its input, and not a new image.
+        name: The model's Keras name.
 
     Returns:
         A model from the images `a` and `b` to their translations, `fake_b` and `fake_a`, and those fakes' scores,
@@ -66,19 +84,32 @@ def CycleGAN(
     if any(not side or side % _SIDE_MULTIPLE for side in input_shape[:2]):
         raise ValueError(f"the image's sides should be multiples of {_SIDE_MULTIPLE}")
     inputs = {domain: keras.Input(tuple(input_shape), name=domain) for domain in DOMAINS}
+    channels = inputs["a"].shape[-1]
     outputs = {}
     for source, target in DIRECTIONS:
-        fake = generator(width, blocks, GENERATOR_NAMES[target], shortcut)(inputs[source])
+        fake = generator(width, blocks, GENERATOR_NAMES[target], shortcut, channels)(inputs[source])
         outputs[f"fake_{target}"] = fake
         if pool_size:
             fake = ImagePool(pool_size, name=POOL_NAMES[target])(fake)
-        outputs[f"score_{target}"] = discriminator(width, halvings, DISCRIMINATOR_NAMES[target])(fake)
-    return with_weights(keras.Model(inputs, outputs, name="cyclegan"), weights)
+        outputs[f"score_{target}"] = discriminator(width, halvings, DISCRIMINATOR_NAMES[target], channels)(fake)
+    model = keras.Model(inputs, outputs, name=name)
+    if weights is None:
+        return model
+
+    def with_channels(count: int) -> keras.Model:
+        shape = (*input_shape[:2], count)
+        return CycleGAN(weights, input_shape=shape, width=width, blocks=blocks, halvings=halvings, pool_size=0)
+
+    load_cyclegan(model, weights, with_channels)
+    set_load_report(model, LoadReport(_stored_arguments(weights)))
+    return model
 
 
-def generator(width: int = 64, blocks: int = 9, name: str = "generator", shortcut: bool = False) -> keras.Model:
+def generator(
+    width: int = 64, blocks: int = 9, name: str = "generator", shortcut: bool = False, image_channels: int = 3
+) -> keras.Model:
     """Build a residual generator, for images of any size whose sides are multiples of 4. See `CycleGAN`."""
-    images = keras.Input((None, None, 3))
+    images = keras.Input((None, None, image_channels))
     centred = _centre(images)
     x = _relu(_conv_norm(_reflect(centred, 3), width, 7))
     for channels in (2 * width, 4 * width):
@@ -93,16 +124,18 @@ def generator(width: int = 64, blocks: int = 9, name: str = "generator", shortcu
         x = layers.Conv2DTranspose(channels, 3, 2, "same", use_bias=False, kernel_initializer="he_normal")(x)
         x = _relu(InstanceNorm()(x))
 
-    x = layers.Conv2D(3, 7, dtype="float32")(_reflect(x, 3))
+    x = layers.Conv2D(image_channels, 7, dtype="float32")(_reflect(x, 3))
     if shortcut:
         x = x + _SHORTCUT_GAIN * ops.cast(centred, "float32")
     translated = layers.Rescaling(_MID_GREY, _MID_GREY, dtype="float32")(ops.tanh(x))
     return keras.Model(images, translated, name=name)
 
 
-def discriminator(width: int = 64, halvings: int = 3, name: str = "discriminator") -> keras.Model:
+def discriminator(
+    width: int = 64, halvings: int = 3, name: str = "discriminator", image_channels: int = 3
+) -> keras.Model:
     """Build a PatchGAN, which gives each patch a float32 score: 1 for real, 0 for fake. See `CycleGAN`."""
-    images = keras.Input((None, None, 3))
+    images = keras.Input((None, None, image_channels))
     x = layers.Conv2D(width, 4, 2, "same", kernel_initializer="he_normal")(_centre(images))
     x = layers.LeakyReLU(_LEAKY_SLOPE)(x)
     for level in range(1, halvings + 1):
@@ -115,7 +148,7 @@ def discriminator(width: int = 64, halvings: int = 3, name: str = "discriminator
 
 def _centre(images: KerasTensor) -> KerasTensor:
     """From 0..255 to -1..1."""
-    return normalize(images, [_MID_GREY] * 3, [_MID_GREY] * 3)
+    return normalize(images, [_MID_GREY], [_MID_GREY])
 
 
 def _reflect(x: KerasTensor, pixels: int) -> KerasTensor:

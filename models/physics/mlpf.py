@@ -96,6 +96,8 @@ def GnnDense(
     heads: Mapping[str, Any] | None = None,
     scale_inputs: bool = False,
     geometry: bool = False,
+    include_top: bool = True,
+    name: str = "mlpf_gnn_dense",
 ) -> keras.Model:
     """Build the graph network. The defaults are the published network for the CLIC detector.
 
@@ -121,6 +123,9 @@ def GnnDense(
         heads: Any of the fields of `HeadOptions`.
         scale_inputs: Whether to standardise the inputs. Training measures the scale; see `ElementFeatures.adapt`.
         geometry: Whether to add the features of `Directions` and `NeighbourSums`, which are not in the paper.
+        include_top: Whether the output heads follow. Without them the model returns the features of each element in
+            the two branches, as `identification` and `regression`. `weights` are those of a whole model either way.
+        name: The model's Keras name.
 
     Returns:
         A model from [events, elements, features] to [events, elements, classes + 8].
@@ -187,7 +192,8 @@ def GnnDense(
     regression = blocks(encoded, regression_blocks, "regression")
 
     particles = _output_heads(elements, identification, regression, schema, head_options)
-    return with_weights(keras.Model(elements, particles, name="mlpf_gnn_dense"), weights)
+    model = with_weights(keras.Model(elements, particles, name=name), weights)
+    return model if include_top else _without_heads(model, identification, regression)
 
 
 @register("mlpf_transformer")
@@ -202,6 +208,8 @@ def ParticleTransformer(
     id_blocks: int = 2,
     regression_blocks: int = 2,
     heads: Mapping[str, Any] | None = None,
+    include_top: bool = True,
+    name: str = "mlpf_transformer",
 ) -> keras.Model:
     """Build the kernel-attention network. The defaults are those of the tuned run for the CLIC detector.
 
@@ -217,6 +225,8 @@ def ParticleTransformer(
         id_blocks: The number of blocks that lead to the class and the charge.
         regression_blocks: The number of further blocks, which lead to pt and energy.
         heads: Any of the fields of `HeadOptions`.
+        include_top: As for `GnnDense`.
+        name: The model's Keras name.
 
     Returns:
         A model from [events, elements, features] to [events, elements, classes + 8].
@@ -251,7 +261,12 @@ def ParticleTransformer(
         regression = block(regression, f"regression_{number}", learns_query=number == 0)
 
     particles = _output_heads(elements, identification, regression, schema, head_options)
-    return with_weights(keras.Model(elements, particles, name="mlpf_transformer"), weights)
+    model = with_weights(keras.Model(elements, particles, name=name), weights)
+    return model if include_top else _without_heads(model, identification, regression)
+
+
+def _without_heads(model: keras.Model, identification: KerasTensor, regression: KerasTensor) -> keras.Model:
+    return keras.Model(model.input, {"identification": identification, "regression": regression}, name=model.name)
 
 
 def _padding_mask(elements: KerasTensor) -> KerasTensor:

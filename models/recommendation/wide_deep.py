@@ -23,6 +23,8 @@ def WideDeep(
     wide_size: int = 1000,
     hidden: Sequence[int] = (1024, 1024, 1024, 1024, 1024),
     dropout: float = 0.1,
+    include_top: bool = True,
+    name: str = "wide_deep",
 ) -> keras.Model:
     """Build Wide & Deep.
 
@@ -34,6 +36,9 @@ def WideDeep(
         wide_size: The number of ids of the wide part, over all its features and crosses.
         hidden: The width of each hidden layer of the deep part.
         dropout: The dropout rate after each hidden layer.
+        include_top: Whether the model gives logits, and not the last hidden layer of its deep part, for which it
+            takes no `wide_ids`. `weights` are those of a whole model either way.
+        name: The model's Keras name.
 
     Returns:
         A model that returns float32 logits, [batch, units], for a dictionary of three inputs: the scaled `numbers`,
@@ -74,4 +79,5 @@ def WideDeep(
 
     logits = layers.Add(dtype="float32", name="both_parts")([deep_logits, numeric_logits, id_logits])
     inputs = {"numbers": numeric_features, "deep_ids": deep_ids, "wide_ids": wide_ids}
-    return with_weights(keras.Model(inputs, logits, name="wide_deep"), weights)
+    model = with_weights(keras.Model(inputs, logits, name=name), weights)
+    return model if include_top else keras.Model({"numbers": numeric_features, "deep_ids": deep_ids}, x, name=name)

@@ -7,7 +7,6 @@ from typing import Any
 import keras
 
 from tf_examples.config.families import family_named
-from tf_examples.errors import UsageError
 from tf_examples.models.convert.architecture import classifier_architecture
 from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.preprocessing import preprocessing
@@ -34,7 +33,6 @@ from tf_examples.tasks.shared.class_weights import class_weights
 def complete_recipe(recipe: ImageClassificationRecipe, context: Context) -> ImageClassificationRecipe:
     """Take the checkpoint's preset, and crop and resize as it was trained to, where the user has not said otherwise."""
     if not family_named(recipe.family).is_users_own:
-        _require_head(recipe)
         recipe = _with_checkpoints_preset(recipe)
     stated = preprocessing(recipe.model.weights)
     # The model's constructor applies these two itself.
@@ -43,12 +41,6 @@ def complete_recipe(recipe: ImageClassificationRecipe, context: Context) -> Imag
         # Weights are often tuned at another size than their own.
         left_out.add("image_size")
     return recipe.with_defaults({f"data.{key}": value for key, value in stated.items() if key not in left_out})
-
-
-def _require_head(recipe: ImageClassificationRecipe) -> None:
-    arguments = recipe.model.arguments
-    if arguments.get("features_only") or not arguments.get("include_top", True):
-        raise UsageError("a classifier needs its head; for embeddings, give --task=features to predict or export")
 
 
 def _with_checkpoints_preset(recipe: ImageClassificationRecipe) -> ImageClassificationRecipe:
