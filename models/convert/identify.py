@@ -6,36 +6,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from . import bart
+from .architecture import classifier_architecture
 from .encoder_families import MAPPINGS, encoder_family
 from .locate import Source, WeightsError, locate
 from .tensors import read_settings
-
-# timm's `architecture` -> our preset.
-_TIMM_MODELS = {
-    "resnet18": "resnet18",
-    "resnet34": "resnet34",
-    "resnet50": "resnet50",
-    "resnet101": "resnet101",
-    "resnet152": "resnet152",
-    "resnext50_32x4d": "resnext50",
-    "resnext101_32x4d": "resnext101",
-}
-
-# Our preset -> the values that transformers' config has for it.
-_RESNET_STEM = {"model_type": "resnet", "embedding_size": 64}
-_VIT_BASE = {"model_type": "vit", "hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
-_VIT_LARGE = {"model_type": "vit", "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16}
-_IMAGE_MODELS: dict[str, dict[str, Any]] = {
-    "resnet18": {**_RESNET_STEM, "layer_type": "basic", "depths": [2, 2, 2, 2]},
-    "resnet34": {**_RESNET_STEM, "layer_type": "basic", "depths": [3, 4, 6, 3]},
-    "resnet50": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 4, 6, 3]},
-    "resnet101": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 4, 23, 3]},
-    "resnet152": {**_RESNET_STEM, "layer_type": "bottleneck", "depths": [3, 8, 36, 3]},
-    "vit_b16": {**_VIT_BASE, "patch_size": 16},
-    "vit_b32": {**_VIT_BASE, "patch_size": 32},
-    "vit_l16": {**_VIT_LARGE, "patch_size": 16},
-    "vit_l32": {**_VIT_LARGE, "patch_size": 32},
-}
 
 
 class CheckpointKind(NamedTuple):
@@ -93,16 +67,12 @@ def _encoder_task(family: str, source: Source) -> str:
 
 
 def _image_model(config: Mapping[str, Any], source: Source) -> str:
-    timm_architecture = str(config.get("architecture", ""))
-    if timm_architecture in _TIMM_MODELS:
-        return _TIMM_MODELS[timm_architecture]
-    for preset, values in _IMAGE_MODELS.items():
-        if all(config.get(key) == value for key, value in values.items()):
-            return preset
-    described = timm_architecture or config.get("model_type")
-    if not described:
-        raise _cannot_tell(source, "its config.json names no architecture")
-    raise _cannot_tell(source, f"no preset matches this {described}")
+    architecture = classifier_architecture(source)
+    if architecture:
+        return architecture.preset
+    if "model_type" in config:
+        raise _cannot_tell(source, f"no family matches this {config['model_type']}")
+    raise _cannot_tell(source, "its config.json names no architecture")
 
 
 def _cannot_tell(source: Source, reason: str) -> WeightsError:

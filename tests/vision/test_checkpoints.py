@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from applications import randomise
+from safetensors.numpy import save_file
 
 from tf_examples.config.families import family_of
 from tf_examples.models import CifarCNN
@@ -23,6 +24,7 @@ def checkpoint_folder(config):
     folder.mkdir()
     if config is not None:
         (folder / "config.json").write_text(json.dumps(config))
+    save_file({}, folder / "model.safetensors")
     return folder
 
 
@@ -31,9 +33,10 @@ def checkpoint_folder(config):
     [
         ({"architecture": "resnet18"}, "resnet18", "classification"),
         ({"architecture": "resnext50_32x4d"}, "resnext50", "classification"),
-        ({**RESNET, "layer_type": "basic"}, "resnet34", "classification"),
+        ({**RESNET, "layer_type": "basic", "hidden_sizes": [64, 128, 256, 512]}, "resnet34", "classification"),
         ({**RESNET, "layer_type": "bottleneck"}, "resnet50", "classification"),
         (VIT, "vit_b32", "classification"),
+        ({**VIT, "hidden_size": 192}, "vit", "classification"),
         ({"model_type": "bert", "architectures": ["BertForMaskedLM"]}, "bert", "pretraining"),
         ({"model_type": "albert", "architectures": ["AlbertForQuestionAnswering"]}, "albert", "question_answering"),
         ({"model_type": "electra", "architectures": ["ElectraForPreTraining"]}, "electra", "pretraining"),
@@ -54,8 +57,7 @@ def test_a_config_tells_a_model_and_a_task_that_exist(config, model, task):
     [
         (None, "no config.json"),
         ({"num_classes": 5}, "names no architecture"),
-        ({"architecture": "resnet50d"}, "no preset matches this resnet50d"),
-        ({**VIT, "hidden_size": 192}, "no preset matches this vit"),
+        ({"model_type": "swin"}, "no family matches this swin"),
         ({"model_type": "bert"}, "no architectures"),
     ],
 )
