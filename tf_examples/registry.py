@@ -87,6 +87,7 @@ for _name, _recipe in {
     "click_prediction": "ClickPredictionRecipe",
     "detection": "DetectionRecipe",
     "image_classification": "ImageClassificationRecipe",
+    "image_features": "ImageFeaturesRecipe",
     "image_fitting": "ImageFittingRecipe",
     "image_translation": "ImageTranslationRecipe",
     "language_modeling": "LanguageModelingRecipe",

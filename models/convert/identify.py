@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from . import bart
+from . import bart, resnet, vit
 from .architecture import classifier_architecture
 from .encoder_families import MAPPINGS, encoder_family
 from .locate import Source, WeightsError, locate
@@ -47,7 +47,11 @@ def identify_checkpoint(source: Source) -> CheckpointKind:
     encoder = encoder_family(model_type)
     if encoder:
         return CheckpointKind(encoder, _encoder_task(encoder, source))
-    return CheckpointKind(_image_model(config, source), "classification")
+    model = _image_model(config, source)
+    keys = vit.KEYS if model_type == "vit" else resnet.KEYS
+    # timm's checkpoints have no `model_type`, and do not name their head.
+    head = keys.read_head(source) if model_type else None
+    return CheckpointKind(model, head or "classification")
 
 
 def trained_task(source: Source) -> str | None:

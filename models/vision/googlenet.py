@@ -77,7 +77,7 @@ def GoogLeNet(
         weights: A run folder or a Keras weights file, with or without auxiliary heads.
         input_shape: [height, width, channels]. Without auxiliary heads, a side that is None may be of any length.
         auxiliary_weight: How much the loss of each auxiliary head counts in training. The paper and the recipes have
-            0.3. With 0 the heads are not built.
+            0.3. With 0, or without the main head, they are not built.
         alpha: Multiplies the channels of every layer.
         depths: How many of each stage's Inception modules are built.
         small_stem: Whether the stem halves a small image once, and not three times.
@@ -110,7 +110,7 @@ def GoogLeNet(
             stage_outputs[stage].append(x)
         maps[2 * stride] = x
 
-    if not auxiliary_weight:
+    if not (auxiliary_weight and top.has_head):
         outputs = top.outputs(maps, lambda features: classifier_head(features, num_classes, dropout))
         return load_classifier(keras.Model(images, outputs, name=name), weights)
 
@@ -128,8 +128,8 @@ def _check_arguments(top: Top, input_shape: ImageShape, auxiliary_weight: float,
         raise ValueError(f"depths should lie between [1, 1, 1] and {most}")
     if auxiliary_weight < 0:
         raise ValueError("auxiliary_weight should not be negative")
-    if auxiliary_weight and (not top.has_head or None in input_shape):
-        raise ValueError("auxiliary heads need the main head, and an input_shape with a fixed height and width")
+    if auxiliary_weight and top.has_head and None in input_shape:
+        raise ValueError("auxiliary heads need an input_shape with a fixed height and width")
 
 
 def _auxiliary_inputs(module_outputs: list[KerasTensor]) -> list[KerasTensor]:

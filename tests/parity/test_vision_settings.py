@@ -11,6 +11,8 @@ from safetensors.numpy import load_file
 from scipy.special import expit, softmax
 
 import tf_examples
+from tf_examples.config.options import Options
+from tf_examples.jobs import run_export
 from tf_examples.models import checkpoint_info, classifier_from_checkpoint, create_model
 from tf_examples.models.convert.architecture import classifier_architecture
 from tf_examples.models.convert.load_report import load_report
@@ -82,6 +84,21 @@ def test_a_family_trains_at_the_checkpoints_size_and_a_preset_refuses_it():
     pictures = np.float32(recorded("resnet-basic")["pictures"])
     np.testing.assert_allclose(create_model("resnet", weights="run")(pictures), trained(pictures), atol=1e-5)
     assert checkpoint_info("run").class_names == sorted(path.name for path in Path("data").iterdir())
+
+    embedding = tf_examples.load("run", task="features").predict(list(pictures))[0]["embedding"]
+    kernel, bias = trained.get_layer("logits").get_weights()
+    np.testing.assert_allclose(embedding @ kernel + bias, trained(pictures)[0], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_without_a_head_gives_embeddings_and_exports_them():
+    theirs = recorded("vit-features")
+    answers = tf_examples.load(FOLDER / "vit-features").predict(list(theirs["pictures"]))
+    assert_close([answer["embedding"] for answer in answers], theirs["last_hidden_state"][:, 0])
+    run_export(Options(model="vit", task="features", weights=str(FOLDER / "vit-features")), ["onnx"], "export")
+    onnxruntime = pytest.importorskip("onnxruntime")
+    (exported,) = onnxruntime.InferenceSession("export/model.onnx").run(["embedding"], {"images": theirs["pictures"]})
+    np.testing.assert_allclose(exported, theirs["last_hidden_state"][:, 0], atol=1e-3)
 
 
 def test_the_callers_mean_and_std_replace_the_checkpoints():

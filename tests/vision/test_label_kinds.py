@@ -91,3 +91,26 @@ def test_the_scores_of_several_labels_are_scikit_learns():
             "accuracy": metrics.accuracy_score(labels, logits > 0),
         }
     )
+
+
+def zero_model(input_shape, num_classes):
+    dense = keras.layers.Dense(num_classes, kernel_initializer="zeros")
+    return keras.Sequential([keras.Input(input_shape), keras.layers.GlobalAveragePooling2D(), dense])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["single", "multiple"])
+def test_class_weights_scale_the_training_loss_alone(kind):
+    """The logits start at zero, where each cross-entropy is log 2. A quarter of the pictures are `rare`."""
+    usual = "usual" if kind == "single" else "usual rare"
+    listed("tags", lambda red, blue: "rare" if red and blue else usual)
+    settings = {"data.image_size": 8, "class_weight": {"rare": 5}, "log_steps": 1, "data.separate_duplicates": False}
+    flags = {"data": "data", "steps": 1, "batch_size": 36, "learning_rate": 0, "set": settings, "model_dir": "run"}
+    result = tf_examples.train(zero_model, **flags)
+    first_loss = json.loads(Path("run/metrics.jsonl").read_text().splitlines()[0])["loss"] / np.log(2)
+    if kind == "single":
+        # Up to four of the ten rare pictures are held out.
+        assert any(first_loss == pytest.approx(1 + 4 * rare / 36, rel=1e-5) for rare in range(6, 11))
+    else:
+        assert first_loss == pytest.approx(5 + 1, rel=1e-5)
+    assert result["metrics"]["loss"] / np.log(2) == pytest.approx(1 if kind == "single" else 2, rel=1e-5)

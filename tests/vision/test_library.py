@@ -39,8 +39,6 @@ STRIDES = {
 
 def tiny(family, **options):
     arguments = {**family_named(family).recipe("tiny")["model"], "input_shape": (32, 32, 3), **options}
-    if "include_top" in options or "features_only" in options:
-        arguments.pop("auxiliary_weight", None)
     return create_model(arguments.pop("name"), **arguments)
 
 

@@ -1,5 +1,5 @@
 presets: [cifar_cnn]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   # DeepSpeed's CIFAR-10 example. Its default precision is --dtype=fp16.

@@ -1,5 +1,5 @@
 presets: [densenet121, densenet161, densenet169]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   reference:
@@ -12,6 +12,16 @@ recipes:
     # The exponent gives the published rate of 0.28 at a batch of 1,024. Keras's L2 of 1e-4 is a decay of twice that.
     optimizer: {name: sgd, nesterov: true, base_rate: 0.1, rate_scaling: 0.743, weight_decay: 2.0e-4}
     schedule: {name: step, warmup_epochs: 5, boundaries: [30, 60, 80]}
+
+  # For --weights, such as the file of keras.applications.
+  finetune:
+    model: {name: densenet121}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   quick:
     model: {name: densenet121, depths: [1, 3, 4], growth: 16, small_stem: true}

@@ -1,5 +1,5 @@
 presets: [efficientnet_b0, efficientnet_b1, efficientnet_b2, efficientnet_b3]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   # The paper's optimizer and schedule. RandAugment stands in for its AutoAugment, and there is no stochastic depth.
@@ -16,6 +16,16 @@ recipes:
     optimizer:
       {name: rmsprop, epsilon: 1.0e-3, base_rate: 0.016, base_batch_size: 256, rate_scaling: linear, weight_decay: 1.0e-5}
     schedule: {name: exponential, warmup_epochs: 5, period: 2.4, factor: 0.97}
+
+  # For --weights, such as the file of keras.applications.
+  finetune:
+    model: {name: efficientnet_b0}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   quick:
     model: {name: efficientnet_b0, wider: 0.5, stages: [[1, 32, 1, 1, 3], [4, 64, 2, 2, 3], [4, 128, 1, 2, 3]]}

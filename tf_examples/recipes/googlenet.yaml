@@ -1,5 +1,5 @@
 presets: [googlenet]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 training_arguments: [auxiliary_weight]
 
 recipes:

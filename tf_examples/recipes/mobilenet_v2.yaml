@@ -1,5 +1,5 @@
 presets: [mobilenet_v2]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   reference:
@@ -16,6 +16,16 @@ recipes:
     ema_decay: 0.9999
     optimizer: {name: rmsprop, epsilon: 1.0, base_rate: 0.045, base_batch_size: 96, rate_scaling: linear, weight_decay: 4.0e-5}
     schedule: {name: exponential, period: 2.5, factor: 0.98}
+
+  # For --weights, such as the file of keras.applications.
+  finetune:
+    model: {name: mobilenet_v2}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   quick:
     model:

@@ -1,5 +1,5 @@
 presets: [resnet18, resnet34, resnet50, resnet101, resnet152, resnet8, resnet20, resnet32, resnet56]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   # ImageNet with SGD.

@@ -1,5 +1,5 @@
 presets: [resnext50, resnext101, resnext11]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   reference:
@@ -17,6 +17,16 @@ recipes:
     extends: reference
     augment: {mixup: 0.2}
     epochs: 250
+
+  # For --weights, such as one of timm's.
+  finetune:
+    model: {name: resnext50}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-4, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   quick:
     model: {name: resnext11, width: 8}

@@ -1,5 +1,5 @@
 presets: [vgg16]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   # The paper's 74 epochs. It lowered the rate three times, when validation stalled; here the drops are fixed.
@@ -13,6 +13,16 @@ recipes:
     # Pixels are not scaled, so the first gradients from He's initialisation are large.
     optimizer: {name: sgd, base_rate: 0.01, base_batch_size: 256, rate_scaling: linear, weight_decay: 5.0e-4, clip_norm: 5}
     schedule: {name: step, boundaries: [30, 50, 65]}
+
+  # For --weights, such as the file of keras.applications.
+  finetune:
+    model: {name: vgg16}
+    data: {image_size: 224, crop: resized, crop_area: [0.4, 1], flip: true, eval_crop: 0.875}
+    batch_size: 32
+    epochs: 10
+    eval_epochs: 1
+    optimizer: {name: adamw, base_rate: 3.0e-5, weight_decay: 0.01}
+    schedule: {name: cosine, warmup_fraction: 0.1}
 
   quick:
     model: {name: vgg16, stages: 3, width: 16, hidden: 128, batch_norm: true, dropout: 0.1}

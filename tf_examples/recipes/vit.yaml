@@ -1,5 +1,5 @@
 presets: [vit_b16, vit_b32, vit_l16, vit_l32]
-tasks: {classification: image_classification}
+tasks: {classification: image_classification, features: image_features}
 
 recipes:
   reference:

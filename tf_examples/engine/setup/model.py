@@ -149,8 +149,8 @@ def _construct(recipe: Recipe, builder: Builder | None, offered: Mapping[str, An
     family = family_named(recipe.family)
     constructor = builder or family.constructor or _built_in_constructor(name)
     arguments = _constructor_arguments(recipe, inspect.signature(constructor), offered)
-    if not family.is_users_own and (arguments.get("features_only") or not arguments.get("include_top", True)):
-        raise UsageError("a task needs the model's head; model.include_top and model.features_only are for Python")
+    if not family.is_users_own and recipe.model.arguments.keys() & {"include_top", "features_only"}:
+        raise UsageError("the task chooses the model's head; model.include_top and model.features_only are for Python")
     try:
         model = _call_at_checkpoints_size(constructor, arguments, recipe)
     except (ValueError, TypeError) as error:
