@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 from tf_examples.errors import UsageError
 from tf_examples.models.convert.sentence_transformers import SentenceSettings, sentence_settings
 from tf_examples.tasks.definition import Context, TaskDefinition
+from tf_examples.tasks.shared.features import refuse_data
 from tf_examples.tasks.shared.text.find_tokenizer import require_tokenizer, with_converted_weights
 from tf_examples.tasks.shared.text.lengths import with_encoder_limit
 from tf_examples.tasks.text_features.config import TextFeaturesRecipe
@@ -34,11 +35,6 @@ def load_metadata(recipe: TextFeaturesRecipe, context: Context) -> FeaturesMetad
 def model_arguments(recipe: TextFeaturesRecipe, metadata: FeaturesMetadata) -> dict[str, Any]:
     """Ask for the encoder with the checkpoint's own pooling. The recipe's `model.pooling` comes before it."""
     return {"vocab_size": metadata.tokenizer.size, "task": "features", "pooling": "auto"}
-
-
-def refuse_data(recipe: TextFeaturesRecipe, *unused: object) -> NoReturn:
-    """Say that there is nothing to train or to score."""
-    raise UsageError("--task=features has nothing to train or score; use it with predict or export, or name another")
 
 
 def _stored_settings(recipe: TextFeaturesRecipe) -> SentenceSettings:
