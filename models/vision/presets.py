@@ -79,6 +79,7 @@ def _registered(
     @functools.wraps(build)
     def construct(*args: Any, **kwargs: Any) -> keras.Model:
         asked = {**size, **_given_arguments(signature, args, kwargs)}
+        _check_statistics(asked)
         weights = asked.get("weights")
         if weights is None:
             return build(**{**defaults, **asked})
@@ -116,6 +117,14 @@ def _given_arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs
     if not given.get("num_classes", 1):
         raise ValueError("num_classes should be at least 1; for a model without its head, pass include_top=False")
     return given
+
+
+def _check_statistics(asked: Mapping[str, Any]) -> None:
+    """`normalize` fits statistics of any length to the channels, and would hide a value that was left out."""
+    channels = asked.get("input_shape", (3,))[-1]
+    for name in ("mean", "std"):
+        if name in asked and len(asked[name]) not in (1, 3, channels):
+            raise ValueError(f"{name} should have one value for each of the {channels} channels")
 
 
 def _with_report(model: keras.Model, weights: Source, decided: Mapping[str, Any]) -> keras.Model:

@@ -28,13 +28,20 @@ SMALL_CYCLEGAN = {"width": 2, "blocks": 1, "halvings": 1, "pool_size": 2}
 
 
 @pytest.mark.slow
-def test_every_family_loads_in_a_fresh_process():
+@pytest.mark.parametrize(
+    "families",
+    [
+        pytest.param(["googlenet"], id="one"),
+        pytest.param([family.name for family in public_families()], id="all", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_saved_models_load_in_a_fresh_process(families):
     expected = {}
-    for family in public_families():
-        with create_trainer(Options(model=family.name, recipe="tiny", dataset="synthetic")) as trainer:
-            Path(family.name).mkdir()
-            trainer.model.save(f"{family.name}/model.keras")
-            expected[family.name] = outputs_of_model(trainer.model)
+    for name in families:
+        with create_trainer(Options(model=name, recipe="tiny", dataset="synthetic")) as trainer:
+            Path(name).mkdir()
+            trainer.model.save(f"{name}/model.keras")
+            expected[name] = outputs_of_model(trainer.model)
     subprocess.run([sys.executable, "-c", LOADER, *expected], env=environment(), check=True)
     for name, outputs in expected.items():
         for found, output in zip(np.load(f"{name}/outputs.npz").values(), outputs, strict=True):

@@ -35,6 +35,8 @@ STRIDES = {
     "cifar_cnn": [2, 4],
     "vit": [8],
 }
+# One of each kind of head.
+USUAL = ("resnet", "googlenet", "cifar_cnn", "vit")
 
 
 def tiny(family, **options):
@@ -43,7 +45,9 @@ def tiny(family, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", STRIDES)
+@pytest.mark.parametrize(
+    "family", [pytest.param(name, marks=() if name in USUAL else pytest.mark.exhaustive) for name in STRIDES]
+)
 def test_a_pretrained_classifier_gives_its_features_and_takes_other_inputs(family):
     stored = randomise(tiny(family, num_classes=3))
     stored.save("whole.keras")
@@ -100,6 +104,7 @@ def test_two_of_a_kind_go_into_one_model():
         ({"num_classes": None}, "include_top=False"),
         ({"pretrained": True}, "weights="),
         ({"weights": "imagenet"}, "such as timm/resnet18.a1_in1k"),
+        ({"mean": [1, 2]}, "one value for each of the 3 channels"),
         ({"pooling": "avg"}, "needs include_top=False"),
         ({"include_top": False, "classifier_activation": "softmax"}, "needs the head"),
     ],
