@@ -93,7 +93,10 @@ class TokenEmbeddings(keras.Layer):
 def tied_logits(x: Any, embedding: layers.Embedding) -> Any:
     """Score every token by its embedding: [batch, length, width] gives float32 [batch, length, vocabulary]."""
     table = ops.cast(embedding.embeddings, x.dtype)
-    return ops.cast(ops.einsum("blw,vw->blv", x, table), "float32")
+    vocab_size, width = table.shape
+    # A product for each example would read the whole table once for each.
+    logits = ops.matmul(ops.reshape(x, (-1, width)), ops.transpose(table))
+    return ops.cast(ops.reshape(logits, (ops.shape(x)[0], ops.shape(x)[1], vocab_size)), "float32")
 
 
 @serializable

@@ -9,18 +9,31 @@ import keras
 import tensorflow as tf
 
 from tf_examples.files import default_cache_dir
-from tf_examples.kernels import attention, batch_norm, convolution, dense, fields, onednn_layers, overrides, pixels
+from tf_examples.kernels import (
+    attention,
+    batch_norm,
+    convolution,
+    decoding,
+    dense,
+    fields,
+    onednn_layers,
+    overrides,
+    pixels,
+)
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.overrides import FastPath
 from tf_examples.models.fields import FusedMLP, HashGrid
-from tf_examples.models.layers.attention import Attention, Nonlinearity
+from tf_examples.models.layers.attention import Attention, Nonlinearity, TransformerBlock
 from tf_examples.models.layers.convolution import GroupedConv2D
+from tf_examples.models.layers.decoder import TokenTable
 from tf_examples.models.layers.normalization import InstanceNorm
 from tf_examples.private_apis import all_layers
 
+ChoosePath = Callable[[Any, Target], FastPath | None]
+
 # For each class, a function that returns a built layer's fast path, or None where the layer's settings allow none.
 # A subclass has no fast path unless it is listed too, since it may compute something else.
-FAST_PATHS: dict[type[keras.Layer], Callable[[Any, Target], FastPath | None]] = {
+FAST_PATHS: dict[type[keras.Layer], ChoosePath] = {
     keras.layers.Conv1D: onednn_layers.rearranged_convolution,
     keras.layers.Conv2D: convolution.fast_convolution,
     keras.layers.Conv3D: convolution.fast_convolution,
@@ -60,15 +73,25 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
     for layer in all_layers(model):
         if isinstance(layer, keras.Model):
             overrides.keep_exports_plain(layer)
-        _swap_in(layer, target)
+        _swap_in(layer, FAST_PATHS.get(type(layer)), target)
         path = overrides.fast_path_in_use(layer)
         if path:
             names.add(path.name)
     return sorted(names)
 
 
-def _swap_in(layer: keras.Layer, target: Target) -> None:
-    choose_path = FAST_PATHS.get(type(layer))
+def swap_in_decoding_paths(model: keras.Layer, target: Target) -> None:
+    """Give a model that is about to predict the fast paths of generation. They apply to one token at a time."""
+    for layer in all_layers(model):
+        if isinstance(layer, TokenTable):
+            _swap_in(layer, decoding.fast_scoring, target)
+        elif isinstance(layer, TransformerBlock):
+            projections = [inner for inner in all_layers(layer) if type(inner) is keras.layers.Dense]
+            for projection in projections:
+                _swap_in(projection, decoding.fast_projection, target)
+
+
+def _swap_in(layer: keras.Layer, choose_path: ChoosePath | None, target: Target) -> None:
     if choose_path is None or not layer.built or not overrides.can_take_fast_path(layer):
         return
     path = choose_path(layer, target)
