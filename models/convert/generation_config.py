@@ -1,4 +1,4 @@
-"""The settings with which a Hugging Face encoder-decoder generates. Each is honoured, has no effect, or is refused."""
+"""The settings with which a Hugging Face model generates. Each is honoured, has no effect, or is refused."""
 
 from __future__ import annotations
 
@@ -45,6 +45,11 @@ _WITHOUT_EFFECT = frozenset({
     "num_assistant_tokens", "num_assistant_tokens_schedule", "assistant_confidence_threshold", "assistant_lookbehind",
     "target_lookbehind",
 })  # fmt: skip
+# A model that is a decoder alone also samples.
+_SAMPLING = frozenset({"do_sample", "temperature", "top_k", "top_p"})
+_TURNED_OFF_IN_SAMPLING = {"min_p": 0, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0}
+# For such a model, these would count the prompt or depend on its length.
+_TURNED_OFF_AFTER_PROMPTS = {"min_length": 0, "forced_bos_token_id": None, "forced_eos_token_id": None}
 # What `forced_bos_token_id` has replaced.
 _OLD_FORCED_START = "force_bos_token_to_be_generated"
 
@@ -52,8 +57,12 @@ _OLD_FORCED_START = "force_bos_token_to_be_generated"
 GENERATION_KEYS = frozenset({*_HONOURED, *_TURNED_OFF, *_WITHOUT_EFFECT, _OLD_FORCED_START})
 
 
-def read_generation_config(weights: Source) -> dict[str, Any]:
+def read_generation_config(weights: Source, decoder_only: bool = False) -> dict[str, Any]:
     """Return the honoured keys of a checkpoint's `generation_config.json`, or else those of its `config.json`.
+
+    Args:
+        weights: The checkpoint.
+        decoder_only: Whether the model continues a prompt, as GPT-2 does, or is an encoder-decoder.
 
     Raises:
         WeightsError: If a setting asks for something else, or the two files start the decoder differently.
@@ -69,17 +78,23 @@ def read_generation_config(weights: Source) -> dict[str, Any]:
     if stated.pop(_OLD_FORCED_START, False):
         stated.setdefault("forced_bos_token_id", stated.get("bos_token_id", 0))
 
-    unsupported = [key for key, value in stated.items() if not _is_supported(key, value)]
+    honoured = _HONOURED | _SAMPLING if decoder_only else _HONOURED
+    turned_off = {key: value for key, value in _TURNED_OFF.items() if key not in honoured}
+    if decoder_only:
+        turned_off |= _TURNED_OFF_AFTER_PROMPTS
+    if decoder_only and stated.get("do_sample"):
+        turned_off |= _TURNED_OFF_IN_SAMPLING
+    unsupported = [key for key, value in stated.items() if not _is_supported(key, value, turned_off)]
     start_id = stated.pop("decoder_start_token_id", None)
     if start_id is not None and config.get("decoder_start_token_id") not in (None, start_id):
         unsupported.append("decoder_start_token_id")
     if unsupported:
         shown = ", ".join(f"{key}={json.dumps(stored[key])}" for key in unsupported)
         raise WeightsError(f"{weights} generates with {shown}, which is not supported")
-    return {key: value for key, value in stated.items() if key in _HONOURED}
+    return {key: value for key, value in stated.items() if key in honoured}
 
 
-def _is_supported(key: str, value: Any) -> bool:
-    if key in _TURNED_OFF:
-        return bool(value == _TURNED_OFF[key])
-    return key in _HONOURED or key in _WITHOUT_EFFECT
+def _is_supported(key: str, value: Any, turned_off: dict[str, Any]) -> bool:
+    if key in turned_off:
+        return bool(value == turned_off[key])
+    return key in GENERATION_KEYS

@@ -12,6 +12,7 @@ from ..language import names
 from ..layers.attention import ACTIVATIONS, TransformerBlock
 from ..weights import load_weights
 from .config_keys import NO_HEAD, ConfigKeys
+from .generation_config import GENERATION_KEYS
 from .load_report import report_new_layers
 from .locate import Source, WeightsError, locate
 from .tensors import Tensors, is_hub_layout, read_settings, run_arguments
@@ -39,7 +40,7 @@ KEYS = ConfigKeys(
         "add_cross_attention": (False,),
         "is_encoder_decoder": (False,),
     },
-    read_elsewhere=("bos_token_id", "eos_token_id", "pad_token_id"),
+    read_elsewhere=GENERATION_KEYS,
     harmless=(
         # An older name of n_positions, which transformers no longer reads.
         "n_ctx",

@@ -44,6 +44,8 @@ def identify_checkpoint(source: Source) -> CheckpointKind:
         return CheckpointKind("bart", "classification" if is_classifier else "summarization")
     if model_type == "t5":
         return CheckpointKind("t5", "text_to_text")
+    if model_type == "gpt2":
+        return CheckpointKind("gpt2", "language_modeling")
     encoder = encoder_family(model_type)
     if encoder:
         return CheckpointKind(encoder, _encoder_task(encoder, source))

@@ -28,3 +28,6 @@ bart:
   - {name: facebook/bart-base, model: bart, task: summarization, about: English to fine-tune}
   - {name: facebook/bart-large-cnn, model: bart, task: summarization, about: news}
   - {name: facebook/bart-large-mnli, model: bart, task: classification, about: entailment}
+gpt2:
+  - {name: distilbert/distilgpt2, model: distilgpt2, task: language_modeling, about: English}
+  - {name: openai-community/gpt2, model: gpt2_small, task: language_modeling, about: English}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -12,6 +14,14 @@ from ..layers.encoder_decoder import DecoderCache, padding_bias
 from . import names
 
 
+def write_by_scattering(cached: Any, new: Any, place: Any) -> Any:
+    """Put one token's vectors, [batch, heads, 1, size], at a place in `cached`, in a way that ONNX has too."""
+    batch, heads, length, size = ops.shape(cached)
+    rows = ops.arange(batch * heads, dtype="int32") * length + place
+    updated = ops.scatter_update(ops.reshape(cached, (-1, size)), rows[:, None], ops.reshape(new, (-1, size)))
+    return ops.reshape(updated, (batch, heads, length, size))
+
+
 class CachedDecoder:
     """Gives the logits that a GPT-2 gives for its last token, without computing the earlier tokens again.
 
@@ -19,6 +29,7 @@ class CachedDecoder:
 
     Args:
         model: A model that `GPT2` built for language modelling. Its layers are shared, and not copied.
+        write: Does what `write_by_scattering` does. A back end may have a way that does not copy the cache.
 
     Example:
         >>> decoder = CachedDecoder(GPT2("distilbert/distilgpt2"))
@@ -26,7 +37,8 @@ class CachedDecoder:
         >>> logits, cache = decoder.read_token(ops.argmax(logits, axis=1)[:, None], 0, mask, cache)
     """
 
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, write: Callable[..., Any] = write_by_scattering) -> None:
+        self._write = write
         by_name = {layer.name: layer for layer in model.layers}
         self._layout = by_name[names.LAYOUT]
         self._tokens = by_name[names.EMBEDDINGS]
@@ -52,7 +64,7 @@ class CachedDecoder:
         for block in self._blocks:
             x, keys_and_values = block.call_with_cache(x, bias, None)
             cache.append(keys_and_values.with_room(room))
-        return self._logits(x[:, -1:]), cache
+        return self._logits(x[:, -1][:, None]), cache
 
     def read_token(self, token_ids: Any, count: Any, prompt_mask: Any, cache: DecoderCache) -> tuple[Any, DecoderCache]:
         """Read one more token of each text.
@@ -74,9 +86,10 @@ class CachedDecoder:
         bias = padding_bias(ops.cast(is_filled, "int32"))
 
         x = self._tokens(token_ids) + self._positions(prompt_tokens + count)
+        write = functools.partial(self._write, place=place)
         new_cache = []
         for block, earlier in zip(self._blocks, cache, strict=True):
-            x, written = block.call_with_cache(x, bias, earlier, write_at=place)
+            x, written = block.call_with_cache(x, bias, earlier, write=write)
             new_cache.append(written)
         return self._logits(x), new_cache
 

@@ -266,7 +266,7 @@ class TransformerBlock(keras.Layer):
         context: KeysAndValues | None = None,
         context_bias: Any = None,
         training: bool | None = False,
-        write_at: Any = None,
+        write: Callable[[Any, Any], Any] | None = None,
     ) -> tuple[Any, KeysAndValues]:
         """Transform further tokens of a sequence, without computing the earlier ones again.
 
@@ -277,8 +277,8 @@ class TransformerBlock(keras.Layer):
             context: What `project_context` returned, or None for no cross-attention.
             context_bias: For the cross-attention's scores.
             training: Whether dropout is applied.
-            write_at: For a cache from `with_room`, the place in it of the one new token. The cache then keeps its
-                length and is not copied, and `bias` must hide its empty places.
+            write: For a cache from `with_room`, `write(cached, new)` puts the new keys, or values, into their places.
+                The cache then keeps its length, and `bias` must hide its empty places.
 
         Returns:
             The output, and the cache with the new tokens in it.
@@ -286,7 +286,7 @@ class TransformerBlock(keras.Layer):
         x = ops.cast(x, self.compute_dtype)
 
         branch = self._open_branch(x, self.norms[0])
-        cache = _extend_cache(cache, self.attentions[0].keys_and_values(branch), write_at)
+        cache = _extend_cache(cache, self.attentions[0].keys_and_values(branch), write)
         branch = self.attentions[0](branch, cache.keys, cache.values, bias, training=training)
         x = self._close_branch(x, branch, self.norms[0], training)
 
@@ -330,19 +330,13 @@ def _dense(units: int, use_bias: bool, deviation: float | None, policy: keras.DT
     return layers.Dense(units, use_bias=use_bias, kernel_initializer=normal(deviation), dtype=policy, name=name)
 
 
-def _extend_cache(cache: KeysAndValues | None, new: KeysAndValues, write_at: Any) -> KeysAndValues:
+def _extend_cache(
+    cache: KeysAndValues | None, new: KeysAndValues, write: Callable[[Any, Any], Any] | None
+) -> KeysAndValues:
     if cache is None:
         return new
-    if write_at is not None:
-        return KeysAndValues(_written(cache.keys, new.keys, write_at), _written(cache.values, new.values, write_at))
+    if write is not None:
+        return KeysAndValues(write(cache.keys, new.keys), write(cache.values, new.values))
     keys = ops.concatenate([cache.keys, new.keys], axis=2)
     values = ops.concatenate([cache.values, new.values], axis=2)
     return KeysAndValues(keys, values)
-
-
-def _written(stored: Any, new: Any, place: Any) -> Any:
-    """Put one token's vectors, [batch, heads, 1, size], at a place in `stored`. A back end can do that in place."""
-    batch, heads, length, size = ops.shape(stored)
-    rows = ops.arange(batch * heads, dtype="int32") * length + place
-    updated = ops.scatter_update(ops.reshape(stored, (-1, size)), rows[:, None], ops.reshape(new, (-1, size)))
-    return ops.reshape(updated, (batch, heads, length, size))

@@ -167,6 +167,7 @@ CASES = [
     family("language", "t5", "text_to_text", "sentences"),
     Case("language-bart-summarization", "bart", "summarization", stored=False),
     Case("language-bart-classification", "bart", "classification", stored=False),
+    Case("language-gpt2-language_modeling", "gpt2", "language_modeling", stored=False),
     family("tables", "wide_deep", "classification", "table"),
     family("tables", "fused_mlp", "classification", "table"),
     family("tables", "fused_mlp", "regression", "table"),

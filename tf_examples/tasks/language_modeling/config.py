@@ -6,8 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.tasks.shared.text.config import TextData
+from tf_examples.tasks.shared.text.config import GenerationRecipe, TextData
 
 
 class DocumentData(TextData):
@@ -21,19 +20,17 @@ class DocumentData(TextData):
     """The id of the token that ends a document; by default the checkpoint's `eos_token_id`, or the tokenizer's."""
 
 
-class LanguageModelingRecipe(Recipe):
+class LanguageModelingRecipe(GenerationRecipe):
     """The recipe of a decoder that learns from raw text. Its other fields say how `predict` continues a text."""
 
-    evaluation_keys = ("max_new_tokens", "beams", "length_penalty", "temperature", "top_k", "top_p")
+    evaluation_keys = (*GenerationRecipe.evaluation_keys, "temperature", "top_k", "top_p")
 
     data: DocumentData = Field(default_factory=DocumentData)
     """Where the text is, and how it is tokenized."""
     max_new_tokens: PositiveInt = 64
     """The most tokens that are added to a prompt."""
-    beams: PositiveInt = 1
-    """How many hypotheses the search keeps for each prompt; 1 is greedy search."""
-    length_penalty: NonNegativeFloat = 0.6
-    """How much beam search favours longer texts; 0 ranks them by probability alone."""
+    length_penalty: float = 1.0
+    """Beam search ranks texts by their log-probability over this power of their length."""
     temperature: NonNegativeFloat | None = None
     """Draws each token at random, from the logits divided by this. 0 turns all sampling off."""
     top_k: PositiveInt | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tf_examples.errors import UsageError
 from tf_examples.models.convert.gpt2 import stored_arguments
 from tf_examples.tasks.definition import Context
+from tf_examples.tasks.language_modeling.checkpoint_settings import with_generation_config
 from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.shared.text.lengths import with_lengths
 
@@ -13,6 +14,7 @@ _USUAL_POSITIONS = 1024
 
 def complete_recipe(recipe: LanguageModelingRecipe, context: Context) -> LanguageModelingRecipe:
     """Settle the model's positions, the length of a row, and how a text is continued."""
+    recipe = with_generation_config(recipe)
     positions = _positions(recipe)
     if not recipe.model.weights:
         recipe = recipe.with_changes({"model.max_positions": positions})

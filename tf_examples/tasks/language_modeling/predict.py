@@ -19,7 +19,7 @@ from tf_examples.models.language import names
 from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.language_modeling.data import DocumentMetadata
 from tf_examples.tasks.language_modeling.documents import is_document_file, read_texts
-from tf_examples.tasks.language_modeling.generation import continue_prompts, search_of
+from tf_examples.tasks.language_modeling.generation import continue_prompts
 from tf_examples.tasks.predictor import Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
@@ -38,7 +38,7 @@ class TextContinuer(Predictor):
         super().__init__(model)
         self.recipe = recipe
         self.tokenizer = metadata.tokenizer
-        self.search = search_of(recipe, metadata.end_id)
+        self.end_id = metadata.end_id
         context = model.get_layer(names.POSITIONS).input_dim
         self._prompt_limit = context - recipe.max_new_tokens
         if self._prompt_limit < 1:
@@ -46,7 +46,7 @@ class TextContinuer(Predictor):
                 f"max_new_tokens={recipe.max_new_tokens} leaves a prompt no room in the model's {context:,} positions"
             )
         self._signature = [tf.TensorSpec([None, None], tf.int32, name) for name in (names.TOKEN_IDS, names.MASK)]
-        if self.search.sampling:
+        if self.recipe.samples:
             self._signature.append(tf.TensorSpec([None, recipe.max_new_tokens], tf.float32, names.UNIFORM_DRAWS))
         self._traced_generate = tf.function(self._generate, input_signature=self._signature, autograph=False)
 
@@ -80,12 +80,17 @@ class TextContinuer(Predictor):
         token_ids = np.random.default_rng(0).integers(0, self.tokenizer.size, (2, length))
         # The first row ends in padding.
         example = [token_ids, np.tri(2, length, max(0, length - 2), int)]
-        if self.search.sampling:
+        if self.recipe.samples:
             example.append(self._draws([0, 1]))
-        return Serving(self._generate, self._signature, example)
+        return Serving(self._generate_for_export, self._signature, example)
 
     def _generate(self, token_ids: tf.Tensor, mask: tf.Tensor, draws: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
-        return continue_prompts(self.model, token_ids, mask, self.search, self.recipe.max_new_tokens, draws)
+        return continue_prompts(self.model, token_ids, mask, self.recipe, self.end_id, draws)
+
+    def _generate_for_export(
+        self, token_ids: tf.Tensor, mask: tf.Tensor, draws: tf.Tensor | None = None
+    ) -> dict[str, tf.Tensor]:
+        return continue_prompts(self.model, token_ids, mask, self.recipe, self.end_id, draws, for_export=True)
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         count = 0
@@ -113,7 +118,7 @@ class TextContinuer(Predictor):
             return []
         token_ids, *later_documents = self.tokenizer.encode(prompt.split(END_OF_TEXT))
         for document in later_documents:
-            token_ids += [self.search.end_id, *document]
+            token_ids += [self.end_id, *document]
         return token_ids
 
     def _new_ids(self, prompts: dict[int, list[int]]) -> dict[int, list[int]]:
@@ -122,11 +127,11 @@ class TextContinuer(Predictor):
         for numbers in self._batches(prompts):
             batch = [prompts[number] for number in numbers]
             arguments = [padded(batch), padded([[1] * len(token_ids) for token_ids in batch])]
-            if self.search.sampling:
+            if self.recipe.samples:
                 arguments.append(self._draws(numbers))
             generated = self._traced_generate(*arguments)["ids"].numpy().tolist()
             for number, row in zip(numbers, generated, strict=True):
-                new_ids[number] = row[: row.index(self.search.end_id)] if self.search.end_id in row else row
+                new_ids[number] = row[: row.index(self.end_id)] if self.end_id in row else row
         return new_ids
 
     def _batches(self, prompts: dict[int, list[int]]) -> Iterator[list[int]]:
@@ -134,7 +139,7 @@ class TextContinuer(Predictor):
         numbers = np.array(list(prompts), int)
         lengths = np.array([len(token_ids) for token_ids in prompts.values()], int) + self.recipe.max_new_tokens
         batch_size = self.recipe.eval_batch_size or _BATCH_SIZE
-        order = LengthOrder(lengths, batch_size, seed=0, budget=max(1, _CACHED_TOKENS // self.search.beams))
+        order = LengthOrder(lengths, batch_size, seed=0, budget=max(1, _CACHED_TOKENS // self.recipe.beams))
         for step in range(order.steps_per_epoch):
             yield numbers[order.examples(step)].tolist()
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
-from tf_examples.config.recipe import Fraction, Recipe
-from tf_examples.tasks.shared.text.config import TextData
+from tf_examples.config.recipe import Fraction
+from tf_examples.tasks.shared.text.config import GenerationRecipe, TextData
 
 
 class PairData(TextData):
@@ -31,23 +31,10 @@ class PairData(TextData):
         return self.max_target_length
 
 
-class TextToTextRecipe(Recipe):
+class TextToTextRecipe(GenerationRecipe):
     """The recipe of a task for an encoder-decoder."""
 
-    evaluation_keys = (
-        "metric",
-        "beams",
-        "beam_search",
-        "length_penalty",
-        "early_stopping",
-        "min_new_tokens",
-        "max_new_tokens",
-        "no_repeat_ngram_size",
-        "repetition_penalty",
-        "first_token_id",
-        "force_end",
-        "use_generation_config",
-    )
+    evaluation_keys = (*GenerationRecipe.evaluation_keys, "metric", "beam_search", "first_token_id", "force_end")
 
     data: PairData = Field(default_factory=PairData)
     """Where the pairs are, and how they are tokenized."""
@@ -55,26 +42,13 @@ class TextToTextRecipe(Recipe):
     """The share of each target token's probability that training spreads over the whole vocabulary."""
     metric: Literal["bleu", "rouge", "f1"] = "bleu"
     """Whether the generated texts are scored by sacreBLEU, by ROUGE as well, or by SQuAD's F1 and exact match."""
-    beams: PositiveInt = 1
-    """How many hypotheses the search keeps for each source; 1 is greedy search."""
     beam_search: Literal["gnmt", "transformers"] = "gnmt"
     """Whose beam search is used. They differ in the length penalty's formula, and in when they stop."""
     length_penalty: float = 0.6
     """How much the search favours longer texts; 0 ranks them by probability alone."""
-    early_stopping: bool | Literal["never"] = False
-    """In transformers' search, whether it stops once `beams` texts have ended, once no better one is likely (false),
-    or once none is possible (`never`)."""
-    min_new_tokens: NonNegativeInt = 0
-    """A generated text has at least this many tokens before its end mark."""
     max_new_tokens: PositiveInt | None = None
     """The most tokens to generate; by default that depends on the source's length."""
-    no_repeat_ngram_size: NonNegativeInt = 0
-    """Above 0, no run of this many tokens comes twice in a generated text."""
-    repetition_penalty: PositiveFloat = 1.0
-    """Above 1, the factor by which the scores of the tokens that a text already has are made worse."""
     first_token_id: NonNegativeInt | None = None
     """The token that every generated text begins with, if there is one."""
     force_end: bool = False
     """Whether a text that reaches its limit has the end mark as its last token."""
-    use_generation_config: bool = True
-    """Whether the generation settings of `--weights` replace those of the fields above that you have not set."""

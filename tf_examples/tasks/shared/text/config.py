@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Recipe, Section
 
@@ -52,3 +52,32 @@ class EncoderRecipe(Recipe):
     """Where the text is, and how it is tokenized."""
     distillation: Distillation = Field(default_factory=Distillation)
     """The teacher to learn from, if any."""
+
+
+class GenerationRecipe(Recipe):
+    """The recipe of a task that generates text. Each task adds `length_penalty` and `max_new_tokens`."""
+
+    evaluation_keys: ClassVar[tuple[str, ...]] = (
+        "beams",
+        "length_penalty",
+        "early_stopping",
+        "min_new_tokens",
+        "max_new_tokens",
+        "no_repeat_ngram_size",
+        "repetition_penalty",
+        "use_generation_config",
+    )
+
+    beams: PositiveInt = 1
+    """How many hypotheses the search keeps for each input; 1 is greedy search."""
+    early_stopping: bool | Literal["never"] = False
+    """In transformers' search, whether it stops once `beams` texts have ended, once no better one is likely (false),
+    or once none is possible (`never`)."""
+    min_new_tokens: NonNegativeInt = 0
+    """A generated text has at least this many tokens before its end mark."""
+    no_repeat_ngram_size: NonNegativeInt = 0
+    """Above 0, no run of this many tokens comes twice in a generated text."""
+    repetition_penalty: PositiveFloat = 1.0
+    """Above 1, the factor by which the scores of the tokens that a text already has are made worse."""
+    use_generation_config: bool = True
+    """Whether the generation settings of `--weights` replace those that you have not set."""
