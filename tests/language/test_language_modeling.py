@@ -96,10 +96,11 @@ def run(tmp_path_factory):
     """A model that has learned to count to ten, from a folder of unnamed texts, and then to end."""
     folder = tmp_path_factory.mktemp("gpt2")
     (folder / "texts").mkdir()
-    for number in range(40):
+    random = np.random.RandomState(0)
+    for number in range(300):
         # The texts start at different words, so that a word's position does not give it away.
-        words = LINE.split()[number % 6 :]
-        (folder / f"texts/{number}th.txt").write_text(f"{number}: {' '.join(words)}\n")
+        words = LINE.split()[random.randint(6) :]
+        (folder / f"texts/{number}th.txt").write_text(f"{number % 10}: {' '.join(words)}\n")
     settings = {"model.max_positions": 32, "data.max_length": 32, "data.vocab_size": 320, "model.depth": 1}
     flags = {"recipe": "tiny", "steps": 150, "learning_rate": 0.02, "set": settings}
     result = tf_examples.train("gpt2", data=folder / "texts", model_dir=folder / "run", **flags)
