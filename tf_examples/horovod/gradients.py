@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
@@ -24,7 +24,7 @@ from tf_examples.horovod.collectives import grouped_allreduce, without_autograph
 from tf_examples.horovod.job import current_job, size
 from tf_examples.horovod.variables import Variable, identity_of
 
-Gradient = tf.Tensor | tf.IndexedSlices | None
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 Groups = int | Sequence[Sequence[Variable]] | None
 
 
@@ -59,7 +59,7 @@ class GradientReducer:
     def reduce(self, gradients: Sequence[Gradient], variables: Sequence[Variable]) -> list[Gradient]:
         """Return the gradients of `variables`, combined over the ranks."""
         results = list(gradients)
-        shared = []
+        shared: list[int] = []
         for position, (gradient, variable) in enumerate(zip(gradients, variables, strict=True)):
             if gradient is None:
                 continue

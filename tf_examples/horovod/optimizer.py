@@ -170,7 +170,7 @@ class _Accumulator:
         self, gradients: Sequence[Gradient], variables: Sequence[Variable], when_full: Callable[[list[Gradient]], None]
     ) -> None:
         """Add one batch's gradients. After the last batch, hand the totals to `when_full` and start again."""
-        totals = []
+        totals: list[tf.Variable | None] = []
         for gradient, variable in zip(gradients, variables, strict=True):
             total = None
             if gradient is not None:

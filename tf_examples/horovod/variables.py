@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -13,7 +14,7 @@ from tf_examples.horovod.arguments import global_process_set, require_all_ranks
 from tf_examples.horovod.collectives import broadcast, require_rank, without_autograph
 from tf_examples.horovod.objects import allgather_object
 
-Variable = keras.Variable | tf.Variable
+Variable: TypeAlias = keras.Variable | tf.Variable
 
 # Each message costs a round trip, so small variables share one.
 _VALUES_PER_MESSAGE = 1 << 24
