@@ -2,16 +2,20 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from parity.encoder_cases import FOLDER, POOLINGS, changed_checkpoint, sentence_checkpoint
+from support import environment
 
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.config.options import Options
 from tf_examples.jobs import run_export
+from tf_examples.models import Bert
 
 pytestmark = pytest.mark.slow
 
@@ -65,3 +69,16 @@ def test_a_run_reports_what_it_loaded_and_only_a_chosen_size_is_refused(embedder
         "left_over": ["classifier.bias", "classifier.weight"],
     }
     assert "left over in tagger: classifier.bias" in capsys.readouterr().err
+
+
+def test_a_saved_encoder_loads_in_a_process_that_only_imports_the_package(embedder):
+    Bert(embedder, pooling="auto").save("model.keras")
+    script = """if True:
+        import sys, tf_examples
+        assert not {"keras", "tensorflow"} & set(sys.modules)
+        import tensorflow as tf, keras
+        tf.config.threading.set_inter_op_parallelism_threads(3)  # refused once an operation has run
+        print(keras.saving.load_model("model.keras")({"input_ids": [[2, 3]], "attention_mask": [[1, 1]]}).shape)
+    """
+    job = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=False)
+    assert job.stdout == "(1, 8)\n", job.stderr
