@@ -30,6 +30,7 @@ _SAMPLE_LINES = 500
 # CoNLL-U's columns. A word that stands for several, or for none, has a number such as 1-2 or 1.1.
 _UNIVERSAL_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
+_QUOTED = re.compile(r'"(?:[^"]|"")+"')
 # Before a sentence, these are comments. `# O` is the word # with its tag.
 _COMMENT = re.compile(r"#\s*[\w. -]+\s=\s|#\s*new(doc|par)\b|#\s+id\s|#\t\w+://")
 
@@ -73,14 +74,21 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Sentence]:
 
 def _cells(text: str, width: int | None = None) -> list[str]:
     """Between tabs, a word may have spaces in it, or be one. Other white space, such as U+00A0, divides nothing."""
-    if not text.strip():
+    if not text.replace('""', "").strip():
         return []
-    by_tabs = [cell.strip(" ") for cell in text.rstrip("\t ").split("\t")]
+    by_tabs = [_unquoted(cell.strip(" ")) for cell in text.rstrip("\t ").split("\t")]
     if len(by_tabs) == width or (width is None and len(by_tabs) > 1 and all(by_tabs)):
         return by_tabs
     cells = re.split(r"[ \t]+", text.strip("\t "))
     lost_its_word = width is not None and len(cells) == width - 1 and text.startswith(" ")
     return ["", *cells] if lost_its_word else cells
+
+
+def _unquoted(cell: str) -> str:
+    """A spreadsheet puts quotation marks around a cell and doubles those inside it. One mark alone is a word."""
+    if not _QUOTED.fullmatch(cell):
+        return cell
+    return cell[1:-1].replace('""', '"')
 
 
 def _is_comment(text: str, cells: Sequence[str], layout: _Layout, is_before_sentence: bool) -> bool:
