@@ -23,7 +23,7 @@ from tf_examples.tasks.token_classification.windows import make_windows
 SENTENCES = [(["#", "Zoë", '"', "Li"], ["O", "B-PER", "O", "B-PER"]), (["#1", "Köln"], ["O", "B-LOC"])]
 FILES = {
     "plain.txt": '# O\nZoë B-PER\n" O\nLi B-PER\n\n#1 O\nKöln B-LOC',
-    "windows.tsv": '\ufeffWord\tTag\r\n#\tO\r\nZoë\tB-PER\r\n"\tO\r\nLi\tB-PER\r\n\t\r\n\r\n#1\tO\t\r\nKöln\tB-LOC\r\n',
+    "dos.tsv": '\ufeffA b\nWord\tTag\n#\tO\r\nZoë\tB-PER\r\n"\tO\r\nLi\tB-PER\r\n\t\r\n\r\n#1\tO\t\r\nKöln\tB-LOC\r\n',
     "excel.tsv": '#\tO\nZoë\t"B-PER"\n""""\tO\nLi\tB-PER\n""\t""\n#1\tO\nKöln\tB-LOC\n',
     "eng.train": '-DOCSTART- -X- O\n\n# O O\nZoë B-NP B-PER\n" O O\nLi  B-NP  B-PER\n\n#1 O O\nKöln O B-LOC',
     "comments.conll": '# id = 1\n# O\nZoë B-PER\n O\n" O\nLi B-PER\n\n# the second one\n#1 O\nKöln B-LOC\n',

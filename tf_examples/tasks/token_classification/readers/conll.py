@@ -27,6 +27,7 @@ CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes", ".bmes
 _DOCUMENT_START = "-DOCSTART-"
 # The layout is worked out from this many lines.
 _SAMPLE_LINES = 500
+_LINES_WITH_HEADER = 5
 # CoNLL-U's columns. A word that stands for several, or for none, has a number such as 1-2 or 1.1.
 _UNIVERSAL_COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")
@@ -36,13 +37,13 @@ _COMMENT = re.compile(r"#\s*[\w. -]+\s=\s|#\s*new(doc|par)\b|#\s+id\s|#\t\w+://"
 
 
 class _Layout(NamedTuple):
-    """How many columns there are, which of them, from 0, hold the word and the tag, and what else is in the file."""
+    """How many columns there are, which of them hold the word and the tag, and the header's line, or else 0."""
 
     width: int
     word: int
     tag: int
     is_numbered: bool
-    header: list[str] | None
+    header_line: int
 
 
 def read_conll(path: Path, columns: Columns) -> Iterator[Sentence]:
@@ -50,7 +51,7 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Sentence]:
     layout = _find_layout(path, columns)
     sentence = None
     starts_document = False
-    for line, text in read_lines(path):
+    for line, text in itertools.islice(read_lines(path), layout.header_line, None):
         cells = _cells(text, layout.width)
         is_document_start = text.lstrip().startswith(_DOCUMENT_START)
         if not cells or is_document_start:
@@ -60,7 +61,7 @@ def read_conll(path: Path, columns: Columns) -> Iterator[Sentence]:
             starts_document = starts_document or is_document_start
         elif _is_comment(text, cells, layout, is_before_sentence=sentence is None):
             starts_document = starts_document or "newdoc" in text
-        elif _holds_a_word(cells, layout, is_first=sentence is None):
+        elif not (layout.is_numbered and _NOT_A_WORD.fullmatch(cells[0])):
             if len(cells) != layout.width:
                 raise UsageError(f"{path}, line {line}: expected {layout.width} columns, not {len(cells)}: {text[:60]}")
             if sentence is None:
@@ -97,19 +98,25 @@ def _is_comment(text: str, cells: Sequence[str], layout: _Layout, is_before_sent
     return layout.is_numbered or (is_before_sentence and (len(cells) != layout.width or bool(_COMMENT.match(text))))
 
 
-def _holds_a_word(cells: list[str], layout: _Layout, is_first: bool) -> bool:
-    is_header = is_first and cells == layout.header
-    return not is_header and not (layout.is_numbered and _NOT_A_WORD.fullmatch(cells[0]))
+def _find_header(texts: Sequence[str], columns: Columns) -> tuple[int, list[str]]:
+    """The header's line number and its names, or 0 and none. A title may stand above it."""
+    for line, text in enumerate(texts[:_LINES_WITH_HEADER], 1):
+        names = [column_key(cell) for cell in _cells(text)]
+        named = [column_key(name) for name in (columns.words, columns.tags) if name and not name.isdecimal()]
+        known_names = {*WORD_COLUMNS, *TAG_COLUMNS, *named}.intersection(names)
+        if len(known_names) > 1 and known_names & {*WORD_COLUMNS, *named} and not text.startswith("#"):
+            return line, names
+    return 0, []
 
 
 def _find_layout(path: Path, columns: Columns) -> _Layout:
     texts = [text for _, text in itertools.islice(read_lines(path), _SAMPLE_LINES)]
-    rows = [_cells(text) for text in texts if text.strip() and not text.startswith(("#", _DOCUMENT_START))]
-    if not rows:
+    header_line, names = _find_header(texts, columns)
+    is_data = [text.strip() and not text.startswith(("#", _DOCUMENT_START)) for text in texts[header_line:]]
+    rows = [_cells(text) for text in itertools.compress(texts[header_line:], is_data)]
+    if not any(rows):
         raise UsageError(f"{path} has no words")
-    names: Sequence[str] = [column_key(cell) for cell in rows[0]]
-    header = rows.pop(0) if set(names) & set(WORD_COLUMNS) and set(names) & {*TAG_COLUMNS, columns.tags} else None
-    widths = [len(row) for row in rows] or [len(names)]
+    widths = [len(row) for row in rows if row]
     width = max(sorted(set(widths)), key=widths.count)
     if width == 1 and columns.needs_tags:
         raise UsageError(f"{path} has no tags; each line should have a word, and then a tab or a space and its tag")
@@ -117,15 +124,15 @@ def _find_layout(path: Path, columns: Columns) -> _Layout:
 
     # A first column that numbers the words leaves room for a word and a tag.
     is_numbered = width > 2 and all(row[0].isdecimal() or _NOT_A_WORD.fullmatch(row[0]) for row in rows)
-    if header is None:
-        names = _UNIVERSAL_COLUMNS if is_numbered and width == len(_UNIVERSAL_COLUMNS) else ()
+    if not names and is_numbered and width == len(_UNIVERSAL_COLUMNS):
+        names = list(_UNIVERSAL_COLUMNS)
     word = _chosen_column(path, names, columns.words, WORD_COLUMNS, width)
     if word is None:
         word = 1 if is_numbered else 0
     tag = _chosen_column(path, names, columns.tags if columns.needs_tags else None, TAG_COLUMNS, width)
     if tag is None:
         tag = _usual_tag_column(rows, word, width, is_numbered)
-    return _Layout(width, word, tag, is_numbered, header)
+    return _Layout(width, word, tag, is_numbered, header_line)
 
 
 def _chosen_column(path: Path, names: Sequence[str], named: str | None, usual: Sequence[str], width: int) -> int | None:
