@@ -76,7 +76,7 @@ def merge_lora(model: keras.Model) -> keras.Model:
     """Add each adapter's product to its kernel and remove the adapter, which leaves the plain model.
 
     The outputs stay the same up to rounding, and what `add_lora` froze is trainable again. A model without adapters is
-    left as it is. Compile the model again before any further `fit`, `evaluate` or `predict`.
+    left as it is. Otherwise it is no longer compiled, since its optimizer belonged to the adapters.
 
     Args:
         model: A model. It is changed in place.
@@ -87,7 +87,10 @@ def merge_lora(model: keras.Model) -> keras.Model:
     Example:
         >>> merge_lora(model).export("saved_model")
     """
-    for layer in _adapted_layers(model):
+    adapted = _adapted_layers(model)
+    if adapted:
+        _undo_compile(model)
+    for layer in adapted:
         kernel = base_kernel(layer)
         change = layer.lora_alpha / layer.lora_rank * ops.matmul(layer.lora_kernel_a, layer.lora_kernel_b)
         kernel.assign(ops.add(kernel, ops.cast(change, kernel.dtype)))
@@ -97,6 +100,15 @@ def merge_lora(model: keras.Model) -> keras.Model:
     for frozen in _FROZEN.pop(model, []):
         frozen.trainable = True
     return model
+
+
+def _undo_compile(model: keras.Model) -> None:
+    """A `predict` that was traced with the adapters would add them a second time."""
+    model.compiled = False
+    model.optimizer = None
+    model.train_function = None
+    model.test_function = None
+    model.predict_function = None
 
 
 def _call_through_adapter(layer: layers.Dense, inputs: Any, training: bool | None = None) -> Any:

@@ -93,6 +93,20 @@ def test_fast_paths_give_the_same_gradients_and_none_for_a_frozen_kernel():
     np.testing.assert_allclose(keras.saving.load_model("unmerged.keras")(IMAGES), model(IMAGES), atol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error:Skipping variable loading")
+def test_a_keras_program_fits_merges_predicts_and_saves():
+    model = add_lora(small_vit(), rank=2)
+    model.compile(keras.optimizers.Adam(0.02), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    losses = model.fit(IMAGES, np.arange(4) % 3, epochs=5, verbose=0).history["loss"]
+    assert losses[-1] < losses[0]
+    adapted = model.predict(IMAGES, verbose=0)
+
+    merge_lora(model).save("merged.keras")
+    np.testing.assert_allclose(model.predict(IMAGES, verbose=0), adapted, atol=1e-5)
+    np.testing.assert_allclose(keras.saving.load_model("merged.keras")(IMAGES), adapted, atol=1e-5)
+
+
 def train(model="bert", settings=(), **flags):
     settings = {**LORA, "schedule.name": "constant", **dict(settings)}
     return tf_examples.train(model, data="synthetic", recipe="tiny", learning_rate=0.02, set=settings, **flags)
