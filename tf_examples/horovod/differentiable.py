@@ -32,7 +32,7 @@ def all_sum(tensors: list[tf.Tensor], tag: Tag) -> list[tf.Tensor]:
         return _transport().sum(list(parts), tag), backward
 
     outgoing = [_for_travel(tensor) for tensor in tensors]
-    sums = {}
+    sums: dict[int, tf.Tensor] = {}
     for dtype in dict.fromkeys(tensor.dtype for tensor in outgoing):
         if dtype.is_bool:
             raise UsageError("tensors of dtype bool cannot be added; cast them to a number first")
