@@ -311,17 +311,16 @@ def evaluation_feed(source: Source | Stream, batch_size: int, pipeline: InputPip
 
 
 def count_evaluation_batches(source: Source | Stream, batch_size: int, strategy: Strategy) -> int:
-    """Return how many batches each replica gets from `evaluation_feed`."""
+    """Return how many batches each replica gets from `evaluation_feed`, at the most."""
     if isinstance(source, Stream) and source.batches:
-        return source.batches.count or 0
+        return (source.batches.count or 0) * math.ceil(source.batches.size / (batch_size * strategy.replicas))
     return math.ceil(len(source) / (batch_size * strategy.replicas))
 
 
 def _evaluation_share(source: Source | Stream, batch_size: int, strategy: Strategy) -> int:
-    """The rows of each replica. A stream's own batches stay together."""
-    if isinstance(source, Stream) and source.batches:
-        return math.ceil(source.batches.size / strategy.replicas)
-    return min(batch_size, math.ceil(len(source) / strategy.replicas))
+    """The rows of each replica. A stream's own batches are never joined, since their shapes may differ."""
+    most_rows = source.batches.size if isinstance(source, Stream) and source.batches else len(source)
+    return min(batch_size, math.ceil(most_rows / strategy.replicas))
 
 
 def one_example(

@@ -192,8 +192,11 @@ class RunFolder:
 
 def _largest_file_size(model: keras.Model) -> int:
     """HDF5 crashes the process when a write fails, so the room for its file is checked first."""
-    weight_bytes = sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in model.weights)
-    return weight_bytes + _BYTES_FOR_EACH_ENTRY * (len(model.weights) + len(all_layers(model)))
+    weights = list(model.weights)
+    if model.compiled and model.optimizer is not None:
+        weights += model.optimizer.variables
+    weight_bytes = sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in weights)
+    return weight_bytes + _BYTES_FOR_EACH_ENTRY * (len(weights) + len(all_layers(model)))
 
 
 def _has_content(path: Path) -> bool:

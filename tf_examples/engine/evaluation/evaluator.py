@@ -173,7 +173,7 @@ class Evaluator:
                 f"{type(self._task).__name__} takes no Keras metrics, because its `score` returns no "
                 "`targets` and `predictions`; compute the metric in a Task's `metrics` instead"
             )
-        pairs = {}
+        pairs: Batch = {}
         for output, parts in by_output.items():
             pairs |= {f"{output}/{name}": tensor for name, tensor in parts.items()}
         return pairs

@@ -14,7 +14,6 @@ from tf_examples.data.in_memory import model_inputs
 from tf_examples.data.nested import SAMPLE_WEIGHT, unkeyed
 from tf_examples.engine.fit import batches, sources
 from tf_examples.engine.fit.build import rehearse
-from tf_examples.engine.fit.ranks import Ranks
 from tf_examples.engine.fit.step import Step
 from tf_examples.engine.runtime import Runtime
 from tf_examples.errors import UsageError
@@ -24,7 +23,7 @@ from tf_examples.tasks.base import Batch
 from tf_examples.tasks.regression.program import Program
 
 # The recipe fields that act inside the engine's own step, with the values that leave it alone.
-_FIELDS_OF_OUR_STEP = {
+_FIELDS_OF_OUR_STEP: dict[str, Any] = {
     "accumulation_steps": 1,
     "ema_decay": 0,
     "class_weight": None,
@@ -103,7 +102,7 @@ def leaves_of(batch: Mapping[str, Any]) -> list[Any]:
 def create_step(model: keras.Model, training: bool, example: Batch, runtime: Runtime) -> Step:
     """Return the model's `train_step` or `test_step` over all replicas. Every rank calls this."""
     shape = _Shape(as_keras_batch(example))
-    step = Step(model, training, shape, batches.Batch(leaves_of(example)), runtime, Ranks(runtime))
+    step = Step(model, training, shape, batches.Batch(leaves_of(example)), runtime, must_build=True)
     step.jit = runtime.jit
     step.insists_on_jit = runtime.jit_was_asked_for
     return step

@@ -24,7 +24,7 @@ from tf_examples.registry import TASKS
 from tf_examples.tasks.image_classification.data import ArrayMetadata, ClassificationData
 from tf_examples.tasks.regression.data import JUDGED_EXAMPLES, SUPERVISED, ArrayData, describe_examples
 from tf_examples.tasks.regression.definition import DEFINITION as ANY_LOSSES
-from tf_examples.tasks.regression.program import Program
+from tf_examples.tasks.regression.program import Program, has_own_step
 from tf_examples.tasks.regression.targets import are_distributions
 from tf_examples.tasks.shared.keras_losses import loss_config, loss_name, loss_reduction
 from tf_examples.tasks.shared.outputs import describe_outputs
@@ -90,6 +90,8 @@ def follow_model(loaded: LoadedData, user: UserObjects, model: keras.Model) -> L
     program = loaded.program
     if user.follows_compile:
         program = program.completed_by(model)
+    elif model.compiled or has_own_step(model):
+        warn("this run is from a release that did not follow `compile` or a model's own step, and stays as it began")
     if user.task is not None:
         # The user's Task has the losses and the metrics.
         kept = Program(metrics=user.metrics, optimizer=program.optimizer, is_compiled=program.is_compiled)

@@ -72,6 +72,7 @@ class Supervised(Task):
         self._heads = heads
         self._batch_size = batch_size
         self._class_weights = class_weights
+        self._may_have_counts = True
         self._scored = [name for name, head in heads.items() if head.kind != "numbers"]
 
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> dict[str, tf.Tensor]:
@@ -80,6 +81,8 @@ class Supervised(Task):
 
     def counts(self, batch: Batch) -> dict[str, tf.Tensor]:
         """Only masks and shapes are used here, so TensorFlow drops the rest of this forward pass from the graph."""
+        if not self._may_have_counts:
+            return {}
         with keras.StatelessScope(collect_losses=True):
             all_elements = self._elements(self._compare(self._model, batch, training=False), batch, training=False)
         counts = {}
@@ -87,12 +90,13 @@ class Supervised(Task):
             loss = self._heads[name].loss
             if loss.has_own_count(elements):
                 counts[_term(name)] = loss.count(elements, batch, self._batch_size)
+        self._may_have_counts = bool(counts)  # which spares later graphs the tracing
         return counts
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         compared = self._compare(model, batch, training=False)
         elements = self._elements(compared, batch, training=False)
-        sums = {}
+        sums: dict[str, tf.Tensor] = {}
         for name in self._scored:
             sums |= self._count_answers(name, compared[name], elements[name], batch)
         for_metrics = {name: _for_keras_metrics(each) for name, each in compared.items()}
