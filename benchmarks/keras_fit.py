@@ -106,7 +106,7 @@ def time_resnet_steps(strategy: str, steps: int) -> None:
     batch_size = RESNET_BATCH * world.size
     model, images, labels = resnet_and_images(batch_size * (steps + 2))
     times: list[float] = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: times.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: times.append(time.perf_counter()))
     tf_examples.fit(model, images, labels, batch_size=batch_size, callbacks=[clock], verbose=0)
     if world.is_chief:
         print(statistics.median(np.diff(times[1:])))

@@ -38,7 +38,7 @@ NOTICE = "<!-- Written by generate_reference.py. Change the docstring in the cod
 MISSING = "**Undocumented.**"
 
 # These take another project's flags, which their own pages describe.
-_TRANSLATED_COMMANDS = ("resnet", "mlpf")
+_TRANSLATED_COMMANDS = ("habana", "resnet", "mlpf")
 _COMMON_SECTIONS = (*Recipe.__mro__, DataSection, ModelSection)
 _LIST_HEADINGS = ("Args", "Attributes", "Raises")
 _TYPE_NAMES = {int: "integer", float: "number", str: "text", bool: "true or false", Any: "anything"}

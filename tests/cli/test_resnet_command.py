@@ -11,9 +11,7 @@ from tf_examples.cli import train
 from tf_examples.cli.flags import FlagValues, options_from, parse
 from tf_examples.cli.main import dispatch
 from tf_examples.config.resolve import resolve
-from tf_examples.interop.flags import parse_flags
-from tf_examples.interop.habana_resnet import translate
-from tf_examples.interop.habana_resnet_flags import all_flags
+from tf_examples.interop.habana.translation import translate
 
 DATA = "--data_dir /data/tensorflow/imagenet/tf_records"
 LARS = "--warmup_epochs 3 --lr_schedule polynomial --label_smoothing 0.1 --weight_decay 0.0001 --single_l2_loss_op"
@@ -30,7 +28,7 @@ PROFILE = (
 
 def translated(line, ranks=1):
     """The options of the `train` command that a line becomes."""
-    command, *arguments = translate(parse_flags(all_flags(), shlex.split(line)), ranks)
+    ((command, *arguments),) = translate("resnet", shlex.split(line), ranks).commands
     assert command == "train"
     flags = FlagValues()
     train.define(flags)

@@ -198,7 +198,7 @@ class TestTwoRanksUnderHorovod:
     def test_after_sigkill_one_process_resumes_with_the_state_of_the_callbacks(self, horovod):
         folder, _ = horovod
         steps = []
-        counter = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_: steps.append(1))
+        counter = keras.callbacks.LambdaCallback(on_train_batch_end=lambda batch, logs: steps.append(batch))
         resumed = run_program("resumable", model_dir=folder / "run", callbacks=[counter])
         assert difference(resumed, stock("resumable")) < 1e-5
         assert len(steps) == 4 * len(resumed["epochs"]) - 10 > 0

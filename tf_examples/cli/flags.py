@@ -64,12 +64,15 @@ def options_from(flags: FlagValues) -> Options:
     return Options.from_keywords({name: flags[name].value for name in names if name in flags})
 
 
-def parse(flags: FlagValues, arguments: Sequence[str]) -> list[str]:
-    """Parse `arguments` into `flags`, and return those that are not flags."""
+def parse(
+    flags: FlagValues, arguments: Sequence[str], advise: Callable[[str, Sequence[str]], str | None] | None = None
+) -> list[str]:
+    """Parse `arguments` into `flags`, and return those that are not flags. `advise` may know an unknown flag."""
     try:
         return list(flags(["tf-examples", *arguments])[1:])
     except absl_flags.UnrecognizedFlagError as error:
-        hint = suggest(f"--{error.flagname}", (f"--{name}" for name in flags))
+        hint = advise(error.flagname, arguments) if advise else None
+        hint = hint or suggest(f"--{error.flagname}", (f"--{name}" for name in flags))
         raise UsageError(f"unknown flag --{error.flagname}; {hint}") from None
     except absl_flags.Error as error:
         raise UsageError(str(error)) from None

@@ -25,13 +25,14 @@ COMMANDS = {
     "report": "Write one HTML page with the curves, differences and pictures of run folders.",
     "list": "Show the models, with their presets, tasks and recipes.",
     "doctor": "Show what this machine can do, and how to fix what it cannot.",
-    "resnet": "Run a command line of Habana's ResNet-50 script.",
+    "habana": "Run a command line of one of Habana's TensorFlow scripts.",
+    "resnet": "The same as `habana resnet`.",
     "mlpf": "Run a command line of particleflow's pipeline, or simulate events.",
     "install": "`install horovod` builds Horovod into this environment.",
 }
 # The modules of these commands parse other projects' flags, in their own `main(arguments)`. Every other command is a
 # module of this package with `define(flags)` and `run(flags, arguments)`.
-_OTHER_PROJECTS = {"resnet": "tf_examples.interop.habana_resnet", "mlpf": "tf_examples.interop.mlpf"}
+_OTHER_PROJECTS = {"habana": "tf_examples.interop.habana", "mlpf": "tf_examples.interop.mlpf"}
 # The commands that take arguments besides flags. Their modules have a `USAGE` line.
 _WITH_ARGUMENTS = ("launch", "report", "install")
 # What a shell reports for SIGINT and SIGPIPE.
@@ -66,6 +67,8 @@ def dispatch(arguments: Sequence[str]) -> int:
         return 0
     if name not in COMMANDS:
         raise UsageError(f"unknown command {name}; {suggest(name, COMMANDS)}")
+    if name == "resnet":
+        return dispatch(["habana", *arguments])
     if name in _OTHER_PROJECTS:
         return importlib.import_module(_OTHER_PROJECTS[name]).main(rest) or 0
     return _run_command(name, rest)
@@ -81,10 +84,16 @@ def _run_command(name: str, arguments: list[str]) -> int:
         usage = command.USAGE if name in _WITH_ARGUMENTS else "[FLAGS]"
         print(f"usage: tf-examples {name} {usage}\n\n{COMMANDS[name]}\n\n{describe(flags)}")
         return 0
-    positional = parse(flags, arguments)
+    positional = parse(flags, arguments, _advice_for_old_flag if name == "train" else None)
     if positional and name not in _WITH_ARGUMENTS:
         raise UsageError(f"unexpected argument {positional[0]!r}; flags are written --name=value")
     return command.run(flags, positional) or 0
+
+
+def _advice_for_old_flag(name: str, arguments: Sequence[str]) -> str | None:
+    from tf_examples.interop.habana.scripts import advice_for_old_flag
+
+    return advice_for_old_flag(name, arguments)
 
 
 def _overview() -> str:

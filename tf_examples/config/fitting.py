@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import math
 
-from tf_examples.config.recipe import Recipe, SmallDataSection
+from tf_examples.config.recipe import DATA_PATHS, Recipe, SmallDataSection
 from tf_examples.config.trees import Tree, flatten, merge, nest
 
 # Limits on a whole step's batch, which are chosen for the memory of one device.
 _BUDGET_KEYS = ("data.max_batch_tokens", "data.max_batch_elements")
 # What a command decides for itself, even where it resumes a run of format 1.
 _NEVER_FROM_STORED = ("family", "task", "task_class", "dtype", "model.name", "model.weights")
-_DATA_PATHS = ("data.dir", "data.dataset", "data.train", "data.eval", "data.labels", "data.image_dir", "data.mask_dir")
+_DATA_PATHS = ("data.dataset", *(f"data.{name}" for name in DATA_PATHS))
 
 
 def as_it_started(recipe: Recipe, stored: Tree) -> Recipe:

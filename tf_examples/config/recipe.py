@@ -30,6 +30,10 @@ BatchSize = Annotated[int, Field(gt=0, le=2**26)]
 DEFAULT_OPTIMIZER = "adam"
 DEFAULT_SCHEDULE = "constant"
 
+# The fields of `data` that hold paths. Only tasks with pictures have the last four.
+IMAGE_AND_MASK_PATHS = ("image_dir", "mask_dir", "eval_image_dir", "eval_mask_dir")
+DATA_PATHS = ("dir", "train", "eval", "labels", *IMAGE_AND_MASK_PATHS)
+
 
 class ModelSection(Section):
     """The model. Any other key of this section is an argument of its constructor, and is checked against it."""

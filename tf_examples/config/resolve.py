@@ -16,7 +16,7 @@ from typing import Any
 from tf_examples.config.components import component_sections
 from tf_examples.config.families import CUSTOM, Family, family_named, family_of, is_import_path, override
 from tf_examples.config.options import FLAG_OF_RECIPE_KEY, Options
-from tf_examples.config.recipe import Recipe
+from tf_examples.config.recipe import DATA_PATHS, IMAGE_AND_MASK_PATHS, Recipe
 from tf_examples.config.stored import CONFIG_FILE, is_run_record, read_recipe_file, states_current_format
 from tf_examples.config.stretching import stretch_schedules
 from tf_examples.config.trees import Tree, flatten, merge, nest, parse_yaml
@@ -26,7 +26,6 @@ from tf_examples.errors import UsageError
 from tf_examples.registry import LOGGERS
 
 _DATA_LOCATIONS = ("dir", "dataset", "train", "eval")
-_DATA_PATHS = ("dir", "train", "eval", "labels", "image_dir", "mask_dir")
 _RATE = "optimizer.learning_rate"
 _SET_WORDS = {"true": True, "false": False, "null": None}
 
@@ -191,7 +190,7 @@ def _without_replaced_data(tree: Tree, options: Options) -> Tree:
     """Data that a flag names takes the place of the recipe's, wherever that was."""
     if options.data_dir or options.dataset or options.train_data or options.image_dir:
         # Only segmentation has these.
-        own_folders = [key for key in ("image_dir", "mask_dir") if key in (tree.get("data") or ())]
+        own_folders = [key for key in IMAGE_AND_MASK_PATHS if key in (tree.get("data") or ())]
         return merge(tree, {"data": dict.fromkeys([*_DATA_LOCATIONS, *own_folders])})
     if options.eval_data:
         return merge(tree, {"data": {"dataset": None}})
@@ -221,7 +220,7 @@ def _make_paths_absolute(tree: Tree) -> None:
     data = tree.get("data")
     if not isinstance(data, dict):
         return
-    for key in _DATA_PATHS:
+    for key in DATA_PATHS:
         if not isinstance(data.get(key), str | int | float | Path):
             continue
         path = str(data[key])

@@ -39,6 +39,8 @@ _MAY_CHANGE = (
     "data.labels",
     "data.label_kind",
     "data.image_dir",
+    "data.eval_image_dir",
+    "data.eval_mask_dir",
     "data.mask_dir",
     "data.dataset",
     "data.skip_bad",

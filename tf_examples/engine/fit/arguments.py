@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tf_examples.errors import UsageError
 
@@ -45,7 +46,7 @@ class FitArguments:
     def __post_init__(self) -> None:
         for name, least in _LEAST.items():
             value = vars(self)[name]
-            if value is not None and not (isinstance(value, numbers.Integral) and value >= least):
+            if value is not None and not (isinstance(value, int | np.integer) and value >= least):
                 raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
         if self.x is None:
             raise UsageError("x is missing; pass arrays, a tf.data.Dataset, a PyDataset or a generator")
@@ -55,7 +56,7 @@ class FitArguments:
             raise UsageError(f'verbose must be "auto", 0, 1 or 2, not {self.verbose!r}')
         if not 0 <= (self.validation_split or 0) < 1:
             raise UsageError(f"validation_split must be at least 0 and below 1, not {self.validation_split!r}")
-        is_interval = isinstance(self.validation_freq, numbers.Integral) and self.validation_freq >= 1
+        is_interval = isinstance(self.validation_freq, int | np.integer) and self.validation_freq >= 1
         if not is_interval and not isinstance(self.validation_freq, list | tuple):
             raise UsageError(f"validation_freq must be above 0, or a list of epochs, not {self.validation_freq!r}")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tf_examples import private_apis
 from tf_examples.engine.fit.replica import Replica
 
 # None is the gradient of a variable that the loss does not depend on.
-Gradient = tf.Tensor | tf.IndexedSlices | None
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 
 
 def own_dense_terms(replica: Replica, gradients: Sequence[Gradient]) -> list[tf.Tensor]:

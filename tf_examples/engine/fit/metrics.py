@@ -31,7 +31,7 @@ def all_metrics(model: keras.Model) -> list[keras.Metric]:
 
 def metric_variables(model: keras.Model) -> list[keras.Variable]:
     """Return the state of all of a model's metrics."""
-    variables = {}
+    variables: dict[int, keras.Variable] = {}
     for metric in all_metrics(model):
         variables |= {id(variable): variable for variable in metric.variables}
     return list(variables.values())

@@ -100,7 +100,8 @@ def _dispatcher(plain: Callable[..., Any], field: str, *bound: Any) -> Callable[
 
 
 def _subclasses(kind: type) -> set[type]:
-    found = set(kind.__subclasses__())
-    for subclass in kind.__subclasses__():
+    direct: list[type] = kind.__subclasses__()
+    found = set(direct)
+    for subclass in direct:
         found |= _subclasses(subclass)
     return found

@@ -9,7 +9,7 @@ from typing import Any
 
 from tf_examples.config import fitting
 from tf_examples.config.families import family_named
-from tf_examples.config.recipe import Recipe
+from tf_examples.config.recipe import DATA_PATHS, Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.config.trees import flatten
 from tf_examples.console import say
@@ -31,7 +31,7 @@ from tf_examples.errors import UsageError
 from tf_examples.tasks.definition import Context
 
 # Hosts may keep the same files in different places. The data's fingerprints are compared instead.
-_PATH_FIELDS: Any = {"data": {"dir", "train", "eval", "labels", "image_dir", "mask_dir"}, "model": {"weights"}}
+_PATH_FIELDS: Any = {"data": set(DATA_PATHS), "model": {"weights"}}
 
 
 def create_trainer(

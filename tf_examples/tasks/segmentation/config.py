@@ -20,6 +20,10 @@ class SegmentationDataSection(DataSection):
     """The folder of the training images, where its name does not show that."""
     mask_dir: str | None = None
     """The folder of their masks."""
+    eval_image_dir: str | None = None
+    """The folder of the evaluation images, where they are kept apart from their masks."""
+    eval_mask_dir: str | None = None
+    """The folder of their masks."""
     declared_splits: bool = True
     """Follow lists of names such as ImageSets/Segmentation/val.txt, and hold out each patient's folder as a whole."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,14 @@ def find_pairs(settings: SegmentationDataSection, cache_dir: Path) -> FoundPairs
         found.eval_is_test = eval_name in TEST_NAMES and not settings.eval
     if settings.train:
         found.layout, found.train = _all_pairs(training_paths(settings), settings, found.skipped)
+    if bool(settings.eval_image_dir) != bool(settings.eval_mask_dir):
+        raise UsageError("data.eval_image_dir and data.eval_mask_dir go together; give both")
+    if settings.eval_image_dir and settings.eval_mask_dir and not settings.eval:
+        images = existing(settings.eval_image_dir, "data.eval_image_dir")
+        layout = read_named_folders(images, existing(settings.eval_mask_dir, "data.eval_mask_dir"))
+        found.skipped.update(layout.skipped)
+        found.eval = list(itertools.chain.from_iterable(_splits_of(layout, settings).values()))
+        found.eval_is_test = False
     if settings.eval:
         layout, found.eval = _all_pairs(matching(settings.eval), settings, found.skipped)
         if not found.train or not (found.layout.classes.names or found.layout.homes):
