@@ -18,7 +18,7 @@ demo: $(VENV)/.base
 	$(BIN)/tf-examples launch --np=2 -- train --model=resnet --recipe=demo
 
 docs: $(VENV)/.base
-	$(BIN)/python docs/generate_reference.py
+	$(BIN)/python -m docs.generate_reference
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ from pictures import class_folders
 from support import ROOT, logged, run
 
 from docs import generate_reference
+from docs.reference.source import attribute_docstrings
 from tf_examples.cli.flags import FlagValues, define_options, options_from, parse
 from tf_examples.cli.main import dispatch
 from tf_examples.config.families import family_of, public_families
@@ -104,7 +105,7 @@ def test_every_public_name_flag_and_recipe_field_is_documented():
 
 def test_a_field_without_a_docstring_is_noticed():
     fields = ast.parse('first: int\nsecond: int = 2\n"""The second."""\nthird: int').body
-    assert generate_reference.attribute_docstrings(fields) == {"first": "", "second": "The second.", "third": ""}
+    assert attribute_docstrings(fields) == {"first": "", "second": "The second.", "third": ""}
 
 
 def test_the_models_page_names_every_preset():
