@@ -33,7 +33,12 @@ if TYPE_CHECKING:
 
 _NO_OBJECTS = UserObjects()
 _FEATURES = "features"
-_EXPORT_FORMATS = {"saved_model": "saved_model", "savedmodel": "saved_model", "onnx": "onnx"}
+_EXPORT_FORMATS = {
+    "saved_model": "saved_model",
+    "savedmodel": "saved_model",
+    "onnx": "onnx",
+    "transformers": "transformers",
+}
 
 
 @dataclass(frozen=True)

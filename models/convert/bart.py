@@ -18,7 +18,7 @@ from .load_report import report_new_layers
 from .locate import Source, WeightsError, locate
 from .saved_layers import copy_saved_layers
 from .seq2seq import arguments_in_run, fill_shared
-from .tensors import Tensors, is_hub_layout
+from .tensors import Tensors, is_hub_layout, module_tensors
 
 KEYS = ConfigKeys(
     model_type="bart",
@@ -149,7 +149,16 @@ def _standard_name(name: str) -> str:
 def to_config(arguments: Mapping[str, Any], task: str) -> dict[str, Any]:
     """Return the `config.json` of a BART that was built with `arguments`, and has the head of `task`."""
     as_in_encoder = {f"decoder_{name}": arguments[name] for name in ("depth", "heads", "hidden")}
-    return KEYS.to_config({**as_in_encoder, **arguments}, task)
+    # Without the null, transformers would force the token 2 at the end of a text.
+    return {**KEYS.to_config({**as_in_encoder, **arguments}, task), "forced_eos_token_id": None}
+
+
+def to_tensors(model: keras.Model, task: str) -> dict[str, np.ndarray]:
+    """Return the tensors of the checkpoint of a BART that has the head of `task`."""
+    tensors = module_tensors(stored_modules(model))
+    if task == "text_to_text":
+        tensors[_LOGITS_BIAS] = np.asarray(model.get_layer(names.ENCODER_DECODER).logits_bias)[None]
+    return tensors
 
 
 def stored_modules(model: keras.Model) -> dict[str, keras.Layer]:

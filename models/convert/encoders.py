@@ -20,7 +20,8 @@ from ..layers.embeddings import Bias
 from ..weights import load_weights
 from .config_keys import ConfigKeys
 from .load_report import LoadReport
-from .locate import Source, WeightsError, locate, one_line
+from .locate import Source, WeightsError, locate
+from .saved_layers import copy_saved_layers
 from .tensors import Tensors, is_hub_layout, run_arguments
 
 # The arguments that a run decides, when it is given as the weights.
@@ -99,7 +100,7 @@ def load_encoder(model: keras.Model, weights: Source, mapping: EncoderMapping, t
     if is_hub_layout(path):
         loaded, left_over = _load_hub_checkpoint(model, path, mapping, task)
     elif saved_model.suffix == ".keras":
-        loaded, left_over = _load_saved_model(model, saved_model)
+        loaded, left_over = copy_saved_layers(model, saved_model)
     else:
         load_weights(model, path)
         return LoadReport()
@@ -123,26 +124,6 @@ def stored_names(model: keras.Model, mapping: EncoderMapping, task: str) -> Iter
             yield layer, f"{mapping.prefix}.{mapping.base_pooler}"
         for part, name in _encoder_parts(layer, mapping):
             yield part, f"{mapping.prefix}.{name}"
-
-
-def _load_saved_model(model: keras.Model, path: Path) -> tuple[set[str], tuple[str, ...]]:
-    """Copy each layer that has the same name and shapes in a `.keras` file. Returns their names, and the others'."""
-    try:
-        saved = keras.saving.load_model(path, compile=False, safe_mode=True)
-    except (ValueError, TypeError, OSError, KeyError) as error:
-        raise WeightsError(f"{path} does not load: {one_line(error)}") from error
-    saved_layers = {layer.name: layer for layer in saved.layers}
-    loaded = set()
-    for layer in model.layers:
-        saved_layer = saved_layers.get(layer.name)
-        if saved_layer is not None and _weight_shapes(saved_layer) == _weight_shapes(layer):
-            layer.set_weights(saved_layer.get_weights())
-            loaded.add(layer.name)
-    return loaded, tuple(layer.name for layer in saved.layers if layer.weights and layer.name not in loaded)
-
-
-def _weight_shapes(layer: keras.Layer) -> list[tuple[int, ...]]:
-    return [tuple(weight.shape) for weight in layer.weights]
 
 
 def _load_hub_checkpoint(

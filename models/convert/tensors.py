@@ -147,6 +147,15 @@ class Tensors:
         return tuple(name for name in self._unused if not name.endswith(_BUFFER_SUFFIXES))
 
 
+def module_tensors(modules: Mapping[str, keras.Layer]) -> dict[str, np.ndarray]:
+    """Return the tensors that `Tensors.fill` would take for these dense layers, embeddings and normalisations."""
+    tensors = {}
+    for prefix, layer in modules.items():
+        for value, tensor_name in zip(layer.get_weights(), _TENSOR_NAMES, strict=False):
+            tensors[f"{prefix}.{tensor_name}"] = value.T if isinstance(layer, layers.Dense) else value
+    return tensors
+
+
 def _with_keras_axes(kernel: np.ndarray) -> np.ndarray:
     """From PyTorch's [outputs, inputs, ...] to Keras's [..., inputs, outputs]."""
     if kernel.ndim == 4:

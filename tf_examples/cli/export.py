@@ -8,7 +8,7 @@ from tf_examples.cli.predict import TRAINING_ONLY
 
 def define(flags: FlagValues) -> None:
     """Add the command's flags."""
-    add_flag(flags, "format", str, "saved_model", "saved_model, onnx, or both with a comma between them.")
+    add_flag(flags, "format", str, "saved_model", "saved_model, onnx or transformers, or several with commas.")
     add_flag(flags, "output", str, None, "The folder to write into. Default: export, in the run folder or here.")
     define_options(flags, leave_out=[*TRAINING_ONLY, "device", "dtype", "batch_size"])
 

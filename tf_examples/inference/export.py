@@ -1,6 +1,6 @@
-"""The `export` command: writes a task's serving function as SavedModel or ONNX.
+"""The `export` command: writes a task's serving function as SavedModel or ONNX, or a language model for transformers.
 
-Nothing is kept unless it gives the model's own outputs. Fast paths are never swapped in here, so the files hold only
+No graph is kept unless it gives the model's own outputs. Fast paths are never swapped in here, so the files hold only
 the standard operations of TensorFlow and ONNX.
 """
 
@@ -26,6 +26,7 @@ from tf_examples.files import write_json
 from tf_examples.inference.loading import LoadedPredictor
 from tf_examples.inference.onnx import write_onnx
 from tf_examples.inference.predict import writing_into
+from tf_examples.inference.transformers_folder import text_head, write_transformers_folder
 from tf_examples.tasks.predictor import Serving
 
 DESCRIPTION_FILE = "export.json"
@@ -34,6 +35,10 @@ FORMAT_VERSION = 1
 TOLERANCE = 1e-3
 # Rounding can turn a near tie the other way, so this share of a whole-number output may differ.
 _TIE_SHARE = 1e-3
+# The format that holds weights and no graph, and the name of its folder.
+_TRANSFORMERS = "transformers"
+# A file that each kind of exported folder has.
+_MARKER_FILES = {"saved_model": "saved_model.pb", _TRANSFORMERS: "model.safetensors"}
 
 
 class _Format(NamedTuple):
@@ -44,23 +49,29 @@ class _Format(NamedTuple):
 
 
 def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], output: Path) -> dict[str, Any]:
-    """Write and check the model in each of `formats`, `saved_model` or `onnx`, and return the command's object."""
+    """Write and check the model in each of `formats`, and return the command's object."""
+    formats = _formats_to_write(formats, output, loaded)
+    graph_formats = [name for name in formats if name != _TRANSFORMERS]
+    head = text_head(loaded.predictor, recipe.family, recipe.task) if _TRANSFORMERS in formats else None
     model = loaded.predictor.model
     serving = loaded.predictor.serving()
     example = [tf.constant(value, spec.dtype) for value, spec in zip(serving.example, serving.signature, strict=True)]
     expected = {name: np.asarray(value) for name, value in serving.function(*example).items()}
 
-    formats = _formats_to_write(formats, output, loaded)
-    written = {}
+    written: dict[str, dict[str, Any]] = {}
     with writing_into(output), tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as scratch:
-        for name in formats:
+        if head:
+            say(f"writing {output / _TRANSFORMERS}")
+            write_transformers_folder(model, recipe.family, head, Path(scratch, _TRANSFORMERS))
+            written[_TRANSFORMERS] = {"path": str(output / _TRANSFORMERS)}
+        for name in graph_formats:
             file_name, write = _FORMATS[name]
             say(f"writing {output / file_name}")
             found = write(model, serving, example, Path(scratch, file_name))
             difference = largest_difference(expected, found, file_name)
             written[name] = {"path": str(output / file_name), "largest_difference": difference}
-        for name in formats:
-            _move_into(output, Path(scratch, _FORMATS[name].file_name))
+        for entry in written.values():
+            _move_into(output, Path(scratch, Path(entry["path"]).name))
         loaded.metadata.save_assets(output)  # such as the vocabulary, which cannot be inside the graph
         description = {
             "format_version": FORMAT_VERSION,
@@ -77,8 +88,12 @@ def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], outp
 def _formats_to_write(asked: Sequence[str], output: Path, loaded: LoadedPredictor) -> list[str]:
     """A folder describes one model, so the formats that an earlier export left there are written again too."""
     present = [name for name, kind in _FORMATS.items() if (output / kind.file_name).exists()]
+    if (output / _TRANSFORMERS / _MARKER_FILES[_TRANSFORMERS]).exists():
+        present.append(_TRANSFORMERS)
     if (output / DESCRIPTION_FILE).is_file():
         return list(dict.fromkeys([*asked, *present]))
+    if _TRANSFORMERS in asked and _TRANSFORMERS in present:
+        raise UsageError(f"{output} is not an earlier export, and already has {_TRANSFORMERS}; choose another --output")
     with tempfile.TemporaryDirectory() as scratch:
         loaded.metadata.save_assets(Path(scratch))
         names = [_FORMATS["onnx"].file_name, *(path.name for path in Path(scratch).iterdir())]
@@ -115,10 +130,10 @@ def _describe_input(spec: tf.TensorSpec) -> dict[str, Any]:
 
 
 def _move_into(folder: Path, checked: Path) -> None:
-    """An earlier SavedModel is moved into the scratch folder, which is deleted afterwards."""
+    """An earlier export's folder is moved into the scratch folder, which is deleted afterwards."""
     target = folder / checked.name
     if target.is_dir() and any(target.iterdir()):
-        if not (target / "saved_model.pb").exists():
+        if not (target / _MARKER_FILES.get(checked.name, checked.name)).exists():
             raise UsageError(f"{target} exists and is not an earlier export; choose another --output")
         shutil.move(target, checked.with_name("replaced"))
     checked.replace(target)

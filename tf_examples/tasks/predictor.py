@@ -12,6 +12,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tf_examples.data.text.tokenizer import Tokenizer
+from tf_examples.data.text.tokenizer_files import Marks
+
 
 @dataclass(frozen=True)
 class Serving:
@@ -28,6 +31,29 @@ class Serving:
     signature: Sequence[tf.TensorSpec]
     example: Sequence[np.ndarray]
     onnx_names: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextHead:
+    """What `export --format=transformers` needs to know of a language model, besides its weights.
+
+    Attributes:
+        task: The `task` that the model's constructor was given.
+        tokenizer: The run's tokenizer.
+        max_length: The number of tokens that a text is cut to.
+        marks: Which special tokens are put around a text.
+        class_names: The names of the outputs, if they have any.
+        config: Further keys of `config.json`.
+        generation: The keys of `generation_config.json`, for a model that generates.
+    """
+
+    task: str
+    tokenizer: Tokenizer
+    max_length: int
+    marks: Marks = field(default_factory=Marks)
+    class_names: Sequence[str] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    generation: Mapping[str, Any] | None = None
 
 
 class Predictor(abc.ABC):
@@ -71,3 +97,7 @@ class Predictor(abc.ABC):
     @abc.abstractmethod
     def serving(self) -> Serving:
         """Return the function that the `export` command writes."""
+
+    def text_head(self) -> TextHead | None:
+        """Describe the model for `export --format=transformers`. Only the tasks of language models do."""
+        return None

@@ -107,12 +107,15 @@ class HuggingFaceTokenizer(Tokenizer):
 
     Args:
         backend: A `tokenizers.Tokenizer`. Its padding and truncation are turned off.
+
+    Attributes:
+        json: The text of its tokenizer.json.
     """
 
     def __init__(self, backend: Any) -> None:
         backend.no_padding()
         backend.no_truncation()
-        self._json = backend.to_str()
+        self.json = backend.to_str()
         # Users' text stays text, even where it spells [SEP].
         backend.encode_special_tokens = True
         self._backend = backend
@@ -146,7 +149,7 @@ class HuggingFaceTokenizer(Tokenizer):
         return str(self._backend.decode(known_ids))
 
     def save(self, folder: Path) -> None:
-        write_text(folder / TOKENIZER_FILE, self._json)
+        write_text(folder / TOKENIZER_FILE, self.json)
 
     def _encode_batch(self, texts: Sequence[str]) -> list[Any]:
         return self._backend.encode_batch([_valid_unicode(text) for text in texts], add_special_tokens=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -9,6 +11,7 @@ from tf_examples.models.language.cached_decoder import CachedDecoder, write_by_s
 from tf_examples.models.layers.indexing import rows_at
 from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.shared.text.constraints import Constraints
+from tf_examples.tasks.shared.text.generation_settings import settings_to_store
 from tf_examples.tasks.shared.text.pooled_search import generate_pooled
 from tf_examples.tasks.shared.text.sampling import Sampling
 from tf_examples.tasks.shared.text.search import Cache, Decoding, Search, for_each_beam, generate
@@ -60,6 +63,18 @@ def continue_prompts(
     else:
         new_ids = generate(decoding, search, max_lengths, draws)
     return {"ids": new_ids, "logits": logits}
+
+
+def generation_config(recipe: LanguageModelingRecipe) -> dict[str, Any]:
+    """Return what a `generation_config.json` of transformers says of this recipe's search."""
+    config = settings_to_store(recipe)
+    if recipe.samples:
+        config["do_sample"] = True
+        config["temperature"] = recipe.temperature or 1.0
+        # Without the 0, transformers would keep the 50 likeliest tokens.
+        config["top_k"] = recipe.top_k or 0
+        config["top_p"] = recipe.top_p or 1.0
+    return config
 
 
 def _search_of(recipe: LanguageModelingRecipe, end_id: int) -> Search:

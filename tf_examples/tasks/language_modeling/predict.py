@@ -14,13 +14,14 @@ from tf_examples.data.order import LengthOrder
 from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks, padded
 from tf_examples.data.text.tokenizer import END_OF_TEXT
+from tf_examples.data.text.tokenizer_files import Marks
 from tf_examples.errors import UsageError
 from tf_examples.models.language import names
 from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.language_modeling.data import DocumentMetadata
 from tf_examples.tasks.language_modeling.documents import is_document_file, read_texts
-from tf_examples.tasks.language_modeling.generation import continue_prompts
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.language_modeling.generation import continue_prompts, generation_config
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.inputs import bad_input
@@ -83,6 +84,16 @@ class TextContinuer(Predictor):
         if self.recipe.samples:
             example.append(self._draws([0, 1]))
         return Serving(self._generate_for_export, self._signature, example)
+
+    def text_head(self) -> TextHead:
+        return TextHead(
+            task="language_modeling",
+            tokenizer=self.tokenizer,
+            max_length=self.model.get_layer(names.POSITIONS).input_dim,
+            marks=Marks(start=False, end=False),
+            config={"eos_token_id": self.end_id},
+            generation=generation_config(self.recipe),
+        )
 
     def _generate(self, token_ids: tf.Tensor, mask: tf.Tensor, draws: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return continue_prompts(self.model, token_ids, mask, self.recipe, self.end_id, draws)

@@ -16,9 +16,10 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.corpus_files import is_text_column_file, texts_in
 from tf_examples.data.text.rows import Row
 from tf_examples.errors import UsageError
+from tf_examples.models.convert.export import MASKED_LM
 from tf_examples.models.language import names
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
 from tf_examples.tasks.pretraining.data import CorpusMetadata, is_corpus_file
 from tf_examples.tasks.shared.inputs import require_list
@@ -46,6 +47,7 @@ class MaskFiller(Predictor):
     def __init__(self, recipe: PretrainingRecipe, metadata: CorpusMetadata, model: keras.Model) -> None:
         super().__init__(model)
         check_encoder(model, recipe, metadata.tokenizer)
+        self.recipe = recipe
         self.max_length = recipe.data.max_length
         self.tokenizer = metadata.tokenizer
         self._traced_logits = traced_once(self._mlm_logits, _INPUT_KEYS)
@@ -80,6 +82,10 @@ class MaskFiller(Predictor):
 
     def serving(self) -> Serving:
         return encoder_serving(self._mlm_logits, self.tokenizer, _INPUT_KEYS)
+
+    def text_head(self) -> TextHead:
+        task = MASKED_LM if self.recipe.pairs == "none" else "pretraining"
+        return TextHead(task=task, tokenizer=self.tokenizer, max_length=self.recipe.data.length_limit)
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         for path in files_in(paths, is_corpus_file, "text file"):

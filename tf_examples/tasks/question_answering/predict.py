@@ -13,7 +13,7 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.data.text.squad import Question, is_squad_file, read_squad
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
 from tf_examples.tasks.question_answering.data import QuestionMetadata
 from tf_examples.tasks.question_answering.spans import AnswerFinder, Span, span_logits
@@ -80,6 +80,9 @@ class QuestionAnswerer(Predictor):
 
     def serving(self) -> Serving:
         return encoder_serving(self._start_and_end_logits, self.tokenizer)
+
+    def text_head(self) -> TextHead:
+        return TextHead(task="question_answering", tokenizer=self.tokenizer, max_length=self.recipe.data.length_limit)
 
     def _answer(self, questions: Sequence[Question]) -> list[dict[str, Any]]:
         answers = self.finder.answers(self._spans_of(questions), questions)

@@ -14,7 +14,7 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.labelled import is_text_table, read_texts
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import top_classes, write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
@@ -64,6 +64,21 @@ class TextClassifier(Predictor):
 
     def serving(self) -> Serving:
         return encoder_serving(self._outputs, self.metadata.tokenizer)
+
+    def text_head(self) -> TextHead:
+        if self.metadata.is_regression:
+            problem_type = "regression"
+        elif self.metadata.classes.multi_label:
+            problem_type = "multi_label_classification"
+        else:
+            problem_type = "single_label_classification"
+        return TextHead(
+            task="classification",
+            tokenizer=self.metadata.tokenizer,
+            max_length=self.recipe.data.length_limit,
+            class_names=self.metadata.class_names or ["score"],
+            config={"problem_type": problem_type},
+        )
 
     def _outputs(self, batch: Batch) -> Batch:
         logits = run_encoder(self.model, batch, training=False)

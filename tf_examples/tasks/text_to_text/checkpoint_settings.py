@@ -11,6 +11,7 @@ from tf_examples.tasks.shared.text.generation_settings import (
     BEAM_FIELDS,
     KEY_OF_FIELD,
     WAY_OUT,
+    settings_to_store,
     stored_settings,
     with_checkpoints_fields,
 )
@@ -53,11 +54,10 @@ def _recipe_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 def generation_config(recipe: TextToTextRecipe, end_id: int) -> dict[str, Any]:
     """Return what a `generation_config.json` says of this recipe's search."""
-    values = recipe.model_dump()
-    values["max_new_tokens"] = min(recipe.max_new_tokens or recipe.data.target_limit, recipe.data.target_limit)
-    # transformers refuses to save the settings of a beam search that has one beam.
-    names = _KEY_OF_FIELD.keys() if recipe.beams > 1 else _KEY_OF_FIELD.keys() - BEAM_FIELDS
-    config = {_KEY_OF_FIELD[name]: values[name] for name in sorted(names) if values[name] is not None}
+    config = settings_to_store(recipe)
+    config["max_new_tokens"] = min(recipe.max_new_tokens or recipe.data.target_limit, recipe.data.target_limit)
+    if recipe.first_token_id is not None:
+        config["forced_bos_token_id"] = recipe.first_token_id
     if recipe.force_end:
         config["forced_eos_token_id"] = end_id
     return config

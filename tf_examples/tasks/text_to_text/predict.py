@@ -13,12 +13,14 @@ import tensorflow as tf
 
 from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks, padded
+from tf_examples.data.text.tokenizer_files import Marks
 from tf_examples.models.language import names
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.inputs import as_question, bad_input
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
+from tf_examples.tasks.text_to_text.checkpoint_settings import generation_config
 from tf_examples.tasks.text_to_text.config import TextToTextRecipe
 from tf_examples.tasks.text_to_text.data import PairMetadata, encode_sources, is_pair_file, read_pairs
 from tf_examples.tasks.text_to_text.generation import TextGenerator, check_model
@@ -71,6 +73,19 @@ class TextWriter(Predictor):
         # The first row ends in padding.
         source_mask = np.tri(2, 5, 3, int)
         return Serving(self._generate, list(_SIGNATURE), [source_ids, source_mask])
+
+    def text_head(self) -> TextHead:
+        recipe = self.generator.recipe
+        # Its pipelines are where transformers keeps a prefix.
+        prefix = {"task_specific_params": {recipe.task: {"prefix": self.settings.prefix}}}
+        return TextHead(
+            task="text_to_text",
+            tokenizer=self.tokenizer,
+            max_length=self.settings.length_limit,
+            marks=Marks(start=self.settings.start_mark),
+            config=prefix if self.settings.prefix else {},
+            generation=generation_config(recipe, self.tokenizer.end_id),
+        )
 
     def _generate(self, source_ids: tf.Tensor, source_mask: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"ids": self.generator.generate(self.model, source_ids, source_mask)}

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
@@ -62,6 +62,14 @@ class Tagger(Predictor):
 
     def serving(self) -> Serving:
         return encoder_serving(self._outputs, self.metadata.tokenizer)
+
+    def text_head(self) -> TextHead:
+        return TextHead(
+            task="token_classification",
+            tokenizer=self.metadata.tokenizer,
+            max_length=self.recipe.data.length_limit,
+            class_names=self.metadata.class_names,
+        )
 
     def _outputs(self, batch: Batch) -> Batch:
         logits = run_encoder(self.model, batch, training=False)

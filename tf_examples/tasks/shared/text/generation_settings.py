@@ -52,3 +52,11 @@ def with_checkpoints_fields(recipe: RecipeT, fields: Mapping[str, Any]) -> Recip
     if changes:
         say(f"generating as {recipe.model.weights} does: {', '.join(changes)}")
     return completed
+
+
+def settings_to_store(recipe: GenerationRecipe) -> dict[str, Any]:
+    """Return the recipe's fields of `KEY_OF_FIELD` under their keys, for a `generation_config.json`."""
+    values = recipe.model_dump()
+    # transformers refuses to save the settings of a beam search that has one beam.
+    left_out = BEAM_FIELDS if recipe.beams == 1 else set()
+    return {key: values[name] for name, key in KEY_OF_FIELD.items() if name not in left_out}
