@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pydantic import Field, PositiveInt
 
-from tf_examples.config.recipe import Recipe
-from tf_examples.tasks.shared.text.config import TextData
+from tf_examples.tasks.shared.text.config import TextData, TextRecipe
 
 
 class EmbeddedTextData(TextData):
@@ -17,7 +16,7 @@ class EmbeddedTextData(TextData):
     """What is put before each text, such as E5's `query: `; by default the checkpoint's default prompt, if any."""
 
 
-class TextFeaturesRecipe(Recipe):
+class TextFeaturesRecipe(TextRecipe):
     """The recipe of text embeddings. `model.pooling` and `model.normalize` say how a text's tokens are pooled."""
 
     data: EmbeddedTextData = Field(default_factory=EmbeddedTextData)

@@ -45,11 +45,16 @@ class Distillation(Section):
     """What the teacher's and the student's logits are divided by, to soften their distributions."""
 
 
-class EncoderRecipe(Recipe):
-    """The recipe of a task for BERT and its relatives."""
+class TextRecipe(Recipe):
+    """The recipe of a task that tokenizes text."""
 
     data: TextData = Field(default_factory=TextData)
     """Where the text is, and how it is tokenized."""
+
+
+class EncoderRecipe(TextRecipe):
+    """The recipe of a task that trains BERT and its relatives."""
+
     distillation: Distillation = Field(default_factory=Distillation)
     """The teacher to learn from, if any."""
 

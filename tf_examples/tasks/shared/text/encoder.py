@@ -18,7 +18,7 @@ from tf_examples.models.language import names
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.definition import Context, MetadataT, TaskData
 from tf_examples.tasks.predictor import Serving
-from tf_examples.tasks.shared.text.config import EncoderRecipe
+from tf_examples.tasks.shared.text.config import EncoderRecipe, TextRecipe
 from tf_examples.tasks.shared.text.data import TextMetadata
 from tf_examples.tasks.shared.text.find_tokenizer import with_converted_weights
 from tf_examples.tasks.shared.text.lengths import with_encoder_limit
@@ -52,7 +52,7 @@ def encoder_arguments(recipe: EncoderRecipe, metadata: TextMetadata) -> dict[str
     return {"vocab_size": metadata.tokenizer.size, "task": recipe.task}
 
 
-def check_encoder(model: keras.Model, recipe: EncoderRecipe, tokenizer: Tokenizer) -> None:
+def check_encoder(model: keras.Model, recipe: TextRecipe, tokenizer: Tokenizer) -> None:
     """Refuse a model that has too few positions or tokens for the data."""
     # BART's embeddings are inside its one layer, which has the same two limits.
     is_encoder_decoder = any(layer.name == names.ENCODER_DECODER for layer in model.layers)
