@@ -9,7 +9,7 @@ PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
 
 help:
 	@echo "make demo    train a ResNet on handwritten digits, over two ranks"
-	@echo "make docs    write the manual's two reference pages from the code"
+	@echo "make docs    write the manual's generated pages from the code"
 	@echo "make check   lint, and run the quick tests"
 	@echo "make test    lint, build Horovod and the vendors' stacks, and run the tests"
 	@echo "make test-all  also download checkpoints, compare them with PyTorch, and try every family on every task"
@@ -19,6 +19,7 @@ demo: $(VENV)/.base
 
 docs: $(VENV)/.base
 	$(BIN)/python -m docs.generate_reference
+	$(BIN)/python -m docs.generate_commands
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tf_examples.session import World, define_flags, init
     from tf_examples.tasks.base import Batch, Part, Rows, Scores, Task, Totals, weighted_sum
     from tf_examples.tasks.definition import TaskDefinition
+    from tf_examples.tasks.particle_flow.simulation.generate import simulated_events
     from tf_examples.tasks.predictor import Predictor
     from tf_examples.train_result import TrainResult
 
@@ -74,6 +75,7 @@ __all__ = [
     "register_reader",
     "register_schedule",
     "register_task",
+    "simulated_events",
     "train",
     "weighted_sum",
 ]
@@ -95,6 +97,7 @@ _NAMES_BY_MODULE = {
     "session": ("World", "define_flags", "init"),
     "tasks.base": ("Batch", "Part", "Rows", "Scores", "Task", "Totals", "weighted_sum"),
     "tasks.definition": ("TaskDefinition",),
+    "tasks.particle_flow.simulation.generate": ("simulated_events",),
     "tasks.predictor": ("Predictor",),
     "train_result": ("TrainResult",),
 }

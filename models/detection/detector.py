@@ -51,7 +51,7 @@ class Detector:
         selection: Which boxes to keep. None means the defaults of `Selection`.
 
     Attributes:
-        anchors: The model's `Anchors` layer.
+        anchors: The model's `Anchors` layer. Its `boxes` are every anchor as (left, top, right, bottom), [anchors, 4].
         first_stage: The model from images to each anchor's `logits` and `deltas`. For a one-stage detector, `model`.
         roi_heads: The second stage of a Mask R-CNN. None for a one-stage detector.
 

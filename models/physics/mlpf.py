@@ -121,7 +121,8 @@ def GnnDense(
         skip_connection: With `concatenate`, whether the elements' features are concatenated too.
         graph: Any of the fields of `GraphOptions`.
         heads: Any of the fields of `HeadOptions`.
-        scale_inputs: Whether to standardise the inputs. Training measures the scale; see `ElementFeatures.adapt`.
+        scale_inputs: Whether to standardise the inputs. `train` measures the scale. In a script of your own, pass
+            unpadded elements, [n, features], to `model.get_layer("features").adapt`.
         geometry: Whether to add the features of `Directions` and `NeighbourSums`, which are not in the paper.
         include_top: Whether the output heads follow. Without them the model returns the features of each element in
             the two branches, as `identification` and `regression`. `weights` are those of a whole model either way.

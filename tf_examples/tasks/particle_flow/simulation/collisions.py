@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tf_examples.errors import import_extra
+from tf_examples.errors import UsageError, import_extra, suggest
 from tf_examples.tasks.particle_flow.events.columns import CHARGED_HADRON, ELECTRON, MUON, NEUTRAL_HADRON, PHOTON
 
 # Pythia's settings for each process.
@@ -39,8 +39,15 @@ class Collision:
     charges: np.ndarray
 
 
+def check_process(process: str) -> None:
+    """Refuse a name that is not one of `PROCESSES`."""
+    if process not in PROCESSES:
+        raise UsageError(f"no process is called {process}; {suggest(process, PROCESSES)}")
+
+
 def collisions(process: str, seed: int) -> Iterator[Collision]:
     """Yield collisions of one of `PROCESSES`, without end."""
+    check_process(process)
     pythia = import_extra("pythia8mc", "simulate").Pythia("", False)
     for setting in (*_COMMON_SETTINGS, *PROCESSES[process], f"Random:seed = {seed % _LARGEST_SEED + 1}"):
         pythia.readString(setting)

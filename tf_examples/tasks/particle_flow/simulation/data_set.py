@@ -15,12 +15,12 @@ from typing import Any
 from tf_examples.console import progress_bar, say
 from tf_examples.data.order import mix
 from tf_examples.data.tfds import INFO_FILE
-from tf_examples.errors import RunError, UsageError, import_extra, suggest
+from tf_examples.errors import RunError, import_extra
 from tf_examples.tasks.particle_flow.events.columns import CLIC_WIDTH, Cluster, Particle, Track
 from tf_examples.tasks.particle_flow.events.records import write_events
 from tf_examples.tasks.particle_flow.readers.tfds_folders import FEATURES_FILE, shard_name
 from tf_examples.tasks.particle_flow.simulation import generate
-from tf_examples.tasks.particle_flow.simulation.collisions import PROCESSES
+from tf_examples.tasks.particle_flow.simulation.collisions import check_process
 
 VERSION = "1.5.0"
 # This is fixed, so that the events do not depend on the number of workers.
@@ -51,8 +51,7 @@ def write_data_set(folder: Path, process: str, counts: Mapping[str, int], seed: 
         seed: Fixes the events.
         workers: The number of shards that are made at once.
     """
-    if process not in PROCESSES:
-        raise UsageError(f"no process is called {process}; {suggest(process, PROCESSES)}")
+    check_process(process)
     import_extra("pythia8mc", "simulate")
     import_extra("fastjet", "jets")
 

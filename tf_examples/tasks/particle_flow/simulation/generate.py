@@ -28,7 +28,21 @@ LEAST_JET_PT = 5.0
 
 
 def simulated_events(process: str, seed: int) -> Iterator[Arrays]:
-    """Yield events without end, under the published keys: `X`, `ygen` for the truth and `ycand` for the baseline."""
+    """Yield simulated collider events for particle flow, without end. It needs the extras `simulate` and `jets`.
+
+    Args:
+        process: What collides: `ttbar`, `qq`, `ww_fullhad` or `zh_tautau`.
+        seed: Fixes the events.
+
+    Returns:
+        Events, each a dictionary with the keys of the published data. `X` holds the tracks and clusters,
+        [elements, 17], whose first columns are the type (1 or 2), pt, eta, sin phi, cos phi and energy. `ygen` holds
+        each element's true particle, and `ycand` the one that rules find. Both are [elements, 8]: the class (0 for no
+        particle), charge, pt, eta, sin phi, cos phi, energy and jet number.
+
+    Example:
+        >>> events = list(itertools.islice(tf_examples.simulated_events("ttbar", seed=0), 100))
+    """
     random = np.random.default_rng(seed)
     for collision in collisions(process, seed):
         tracks = measure_tracks(collision, random)
