@@ -266,18 +266,30 @@ def test_a_column_of_0_and_1_for_each_class():
 @pytest.mark.parametrize(
     ("labels", "kind", "is_regression"),
     [
-        ([1.0, 1.5, 2.0, 2.5] * 5, None, True),
-        ([1.0, 1.5, 2.0, 2.5] * 5, "class", False),
-        ([-1.0, 0.0, 1.0] * 5, None, False),
-        ([1, 2, 3, 4, 5] * 5, "score", True),
-        (range(50, 400, 9), None, True),
-        (range(30), None, False),
-        ([*range(100, 400, 10)] * 3, None, False),
+        ([1.0, 1.5, 2.0, 2.5] * 5, "auto", True),
+        ([1.0, 1.5, 2.0, 2.5] * 5, "single", False),
+        ([-1.0, 0.0, 1.0] * 5, "auto", False),
+        ([1, 2, 3, 4, 5] * 5, "number", True),
+        (range(50, 400, 9), "auto", True),
+        (range(30), "auto", False),
+        ([*range(100, 400, 10)] * 3, "auto", False),
     ],
 )
 def test_numbers_are_scores_or_classes(labels, kind, is_regression):
     path = json_lines("all.jsonl", [{"text": f"film {row}", "label": label} for row, label in enumerate(labels)])
     assert TaskParts("bert", data_dir=path, set={"data.label_kind": kind}).data.metadata.is_regression == is_regression
+
+
+@pytest.mark.slow
+def test_a_run_that_took_half_stars_for_classes_resumes_with_them():
+    """Release 0.2 did so by itself, and its config.yaml has no `label_kind`."""
+    path = json_lines("all.jsonl", [{"text": f"film {row}", "label": 1 + row % 3 / 2} for row in range(30)])
+    options = {"recipe": "tiny", "data": path, "model_dir": "run"}
+    tf_examples.train("bert", **options, steps=1, set={"data.label_kind": "single"})
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("  label_kind: single\n", ""))
+    result = tf_examples.train("bert", **options, steps=2)
+    assert result["step"] == 2 and "accuracy" in result["metrics"]
 
 
 @pytest.mark.slow

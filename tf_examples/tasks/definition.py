@@ -32,6 +32,7 @@ class Context:
         loss: The Keras loss that a Python caller passed.
         run_folder: The stored run that is being read, if any. It holds the files of `Metadata.save_assets`.
         stored_metadata: What `Metadata.to_json` gave when that run was trained. Empty without a run.
+        resumed_metadata: The same, for the run that is being resumed. Its metadata must come out the same again.
     """
 
     cache_dir: Path
@@ -41,6 +42,7 @@ class Context:
     loss: Any = None
     run_folder: Path | None = None
     stored_metadata: Mapping[str, Any] = field(default_factory=dict)
+    resumed_metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Metadata:

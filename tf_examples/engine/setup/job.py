@@ -62,9 +62,8 @@ def create_trainer(
     runtime.require_same("flags", {**flags, "jit": runtime.jit, "deterministic": runtime.deterministic})
 
     runtime.watchdog.expect(CHECKING_DATA)
-    loaded = runtime.together(
-        lambda: load_data(recipe, user, Context(runtime.cache_dir), run=_resumed(earlier, settings))
-    )
+    context = Context(runtime.cache_dir, resumed_metadata=earlier.data.metadata if earlier else {})
+    loaded = runtime.together(lambda: load_data(recipe, user, context, run=_resumed(earlier, settings)))
     runtime.require_same("data", {**loaded.record.metadata, **loaded.record.identities()})
     has_own_batches = isinstance(loaded.train_split, Stream) and loaded.train_split.batches
     batch_is_settled = bool(earlier or settings.per_device_batch_size or has_own_batches)

@@ -17,8 +17,8 @@ class LabelledTextData(TextData):
     """The one or two columns that hold the text; by default those with a usual name, or else the longest."""
     label: str | None = None
     """The column that holds the label, or a list of labels; by default the one with a usual name."""
-    label_kind: Literal["class", "score"] | None = None
-    """Whether labels that are numbers name classes, or are scores to regress; by default their values decide."""
+    label_kind: Literal["auto", "single", "number"] = "auto"
+    """Whether a label that is a number names a `single` class, or is a `number` to predict; `auto` infers it."""
 
 
 class TextClassificationRecipe(EncoderRecipe):

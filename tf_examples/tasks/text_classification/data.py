@@ -83,7 +83,9 @@ def load_data(recipe: TextClassificationRecipe, context: Context) -> EncoderData
         tokenizer = cache.learned_tokenizer(files.learned_from, functools.partial(_all_texts, settings))
 
     files = files.needed(context)
-    classes = _stored_classes(context) or find_classes(recipe, files.learned_from, context.training)
+    classes = _stored_classes(context) or find_classes(
+        _as_resumed(recipe, context), files.learned_from, context.training
+    )
     text_column = context.stored_metadata.get("text_column")
     if not (context.stored_metadata or settings.text or settings.earlier_rules):
         text_column = guessed_text_column(files.learned_from[0], settings.label)
@@ -145,6 +147,13 @@ def encode_examples(examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max
             joined = tokenizer.join(first[: room_for_two - len(second)], second)
         rows.append({**encoder_row(joined), IS_CUT: is_cut})
     return rows
+
+
+def _as_resumed(recipe: TextClassificationRecipe, context: Context) -> TextClassificationRecipe:
+    """A run that took its labels for classes goes on doing so, whatever `auto` makes of them now."""
+    if recipe.data.label_kind != "auto" or not context.resumed_metadata.get("class_names"):
+        return recipe
+    return recipe.model_copy(update={"data": recipe.data.model_copy(update={"label_kind": "single"})})
 
 
 def _stored_classes(context: Context) -> Classes | None:

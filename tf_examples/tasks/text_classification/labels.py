@@ -90,13 +90,13 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     """Decide from one split's labels whether they are scores, classes or sets of classes, and name the classes."""
     settings = recipe.data
     survey = _survey(settings, paths)
-    if settings.label_kind == "score":
+    if settings.label_kind == "number":
         _check_scores(survey, settings, paths[0])
         return Classes([])
     if settings.labels:
         return Classes(names_by_index(read_labels(Path(settings.labels))), survey.multi_label)
     declared = [] if settings.earlier_rules else declared_classes(paths[0], settings.text, settings.label)
-    stored_classes = checkpoint_classes(recipe)
+    stored_classes = checkpoint_classes(recipe, training)
     stored = stored_classes.names if stored_classes else []
     if survey.flag_count and not declared:
         numbered = [f"label_{index}" for index in range(survey.flag_count)]
@@ -107,10 +107,10 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     if labels and stored_spellings.issuperset(labels) and (len(labels) == len(stored) or not training):
         return Classes(stored, survey.multi_label)
 
-    may_be_scores = labels and not (survey.multi_label or declared or settings.label_kind)
+    may_be_scores = labels and settings.label_kind == "auto" and not (survey.multi_label or declared)
     tests_a_scorer = stored_classes == Classes([]) and not training and all(map(_NUMBER.fullmatch, labels))
     if may_be_scores and (tests_a_scorer or _are_scores(survey, settings, paths[0])):
-        say("the labels are scores, so this is regression; --set data.label_kind=class makes them classes")
+        say("the labels are scores, so this is regression; --set data.label_kind=single makes them classes")
         return Classes([])
 
     if not labels:
@@ -120,7 +120,7 @@ def find_classes(recipe: TextClassificationRecipe, paths: list[Path], training: 
     return Classes(declared or sorted(labels.values(), key=_class_order), survey.multi_label)
 
 
-def checkpoint_classes(recipe: TextClassificationRecipe) -> Classes | None:
+def checkpoint_classes(recipe: TextClassificationRecipe, training: bool = False) -> Classes | None:
     """Return the classes that a Hugging Face checkpoint in `--weights` was fine-tuned on, if it says."""
     names, problem_type = checkpoint_head(recipe)
     if problem_type == "multi_label_classification":
@@ -128,6 +128,8 @@ def checkpoint_classes(recipe: TextClassificationRecipe) -> Classes | None:
     # A softmax over one output is always 1. Rerankers and models of similarity give a score.
     if len(names) == 1:
         return Classes([])
+    if problem_type == "regression" and training:
+        return None  # it gets a new head
     if problem_type == "regression":
         raise UsageError(
             f'--weights: {recipe.model.weights} has problem_type="regression" and several outputs, not one'
@@ -168,7 +170,7 @@ def _survey(settings: LabelledTextData, paths: list[Path]) -> _Survey:
             else:
                 spellings.setdefault(_key(name), tidy_spelling(name))
         if len(spellings) > MAX_CLASSES:
-            if settings.label_kind != "class" and all(map(_NUMBER.fullmatch, spellings)):
+            if settings.label_kind != "single" and all(map(_NUMBER.fullmatch, spellings)):
                 break  # so many numbers are scores, and the rest need not be listed
             raise UsageError(f"{example.path} has over {MAX_CLASSES:,} different labels; see data.label")
     flag_count = max(sizes) if all_flags and len(sizes) == 1 else 0
@@ -216,7 +218,7 @@ def _are_whole_scores(survey: _Survey, settings: LabelledTextData, path: Path) -
 
 def _check_scores(survey: _Survey, settings: LabelledTextData, path: Path) -> None:
     if settings.labels or survey.multi_label:
-        raise UsageError("data.label_kind=score takes one number for each text, and no --labels")
+        raise UsageError("data.label_kind=number takes one number for each text, and no --labels")
     for label in survey.spellings:
         if not _NUMBER.fullmatch(label):
             raise UsageError(f"{path}: a score is a number with up to five digits before its decimal mark, not {label}")
