@@ -26,6 +26,10 @@ t5:
   command: train --model=t5 --recipe=quick --train_data={samples}/squad/dev-v1.1.json
   improves: {f1: 1, loss: -1}
   minutes: 15
+gpt2:
+  command: train --model=gpt2 --recipe=quick --train_data={samples}/wikitext-2/test.txt --eval_data={samples}/wikitext-2/valid.txt
+  at_most: {perplexity: 85}
+  minutes: 15
 wide_deep:
   command: train --model=wide_deep --recipe=quick --data_dir={samples}/adult
   at_least: {auc: 0.91}
