@@ -56,7 +56,8 @@ def continue_prompts(
         return decoder.read_token(tf.reshape(next_ids, [-1, 1]), step - 1, mask_of_beams, cache)
 
     prompts = tf.where(mask > 0, token_ids, -1)
-    decoding = Decoding(*for_each_beam((prompts, logits, cache), search.beams), advance)
+    prompts, logits_of_beams, cache = for_each_beam((prompts, logits, cache), search.beams)
+    decoding = Decoding(prompts, logits_of_beams, cache, advance)
     max_lengths = tf.fill(tf.shape(token_ids)[:1], recipe.max_new_tokens)
     if search.beams > 1:
         new_ids = generate_pooled(decoding, search, max_lengths, recipe.early_stopping)
