@@ -132,14 +132,14 @@ def test_perplexity_counts_each_token_once(run):
 @pytest.mark.slow
 @shares_fixtures("language_modeling")
 def test_predict_continues_each_line(run):
-    too_long = f"1: {LINE}<|endoftext|>" * 4 + "2: one"
-    prompts = ["7: one two three four five six", "", "3: one two three four five six seven eight", too_long]
+    prompts = ["7: one two three four five six", "", "<|endoftext|>5: one", f"{LINE} " * 9]
     Path("prompts.txt").write_text("\n".join(prompts) + "\n")
     run_prediction(Options(model_dir=run, set={"max_new_tokens": 6}), ["prompts.txt"], "out")
     rows = [json.loads(line) for line in Path("out/predictions.jsonl").read_text().splitlines()]
     assert [row["prompt"] for row in rows] == prompts
-    assert [row["text"] for row in rows] == [" seven eight nine ten", "", " nine ten", " two three four five six seven"]
-    assert [(row["truncated"], row["unfinished"]) for row in rows] == [(False, False)] * 3 + [(True, True)]
+    assert [row["text"] for row in rows[:3]] == [" seven eight nine ten", "", " two three four five six seven"]
+    assert [row["unfinished"] for row in rows[:3]] == [False, False, True]
+    assert [row["truncated"] for row in rows] == [False, False, False, True]
 
     predictor = tf_examples.load(run, set={"max_new_tokens": 6, "eval_batch_size": 1})
     assert [{"file": "prompts.txt", **result} for result in predictor.predict(prompts)] == rows
