@@ -143,7 +143,7 @@ def test_generation_settings_give_way_to_the_users_or_are_refused():
     def completed(weights, *changes):
         return with_generation_config(resolve(Options(model="bart", weights=weights, set=changes)))
 
-    older = changed_copy(WRITER, {"num_beams": 3, "min_length": 5, "force_bos_token_to_be_generated": True}, {})
+    older = changed_copy(WRITER, {"num_beams": 3, "min_length": 5.0, "force_bos_token_to_be_generated": True}, {})
     recipe = completed(older, "beams=2")
     assert (recipe.beams, recipe.min_new_tokens, recipe.first_token_id) == (2, 4, 0)
     for key, value in {"do_sample": True, "bad_words_ids": [[7]], "decoder_start_token_id": 9, "min_z": 1}.items():
@@ -151,7 +151,9 @@ def test_generation_settings_give_way_to_the_users_or_are_refused():
         with pytest.raises(UsageError, match=f"generates with {key}=.*use_generation_config=false"):
             completed(weights)
     assert completed(weights, "use_generation_config=false").beams == 5
-    with pytest.raises(UsageError, match="has a bad max_new_tokens"):
-        completed(changed_copy(WRITER, generation={"max_length": "long"}))
+    with pytest.raises(UsageError, match="max_length should be a number"):
+        completed(changed_copy(WRITER, generation={"max_length": "12"}))
+    with pytest.raises(UsageError, match="has a bad beams"):
+        completed(changed_copy(WRITER, generation={"num_beams": 0}))
     with pytest.raises(UsageError, match=r"eos_token_id=\[2, 7\]"):
         tf_examples.load(changed_copy(WRITER, generation={"eos_token_id": [2, 7]}))

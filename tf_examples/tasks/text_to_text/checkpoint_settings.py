@@ -41,9 +41,10 @@ def _recipe_fields(stored: Mapping[str, Any]) -> dict[str, Any]:
     fields = {name: stored[key] for name, key in _KEY_OF_FIELD.items() if key in stored}
     for name, (key, when_unset) in _LENGTH_KEYS.items():
         length = stored.get(key, when_unset)
+        if not isinstance(length, int | float):
+            raise UsageError(f"the checkpoint's {key} should be a number, not {length!r}")
         if length != when_unset:
-            # Anything but a number is left for the recipe to refuse.
-            fields.setdefault(name, length - 1 if isinstance(length, int) else length)
+            fields.setdefault(name, length - 1)
     if "forced_eos_token_id" in stored:
         fields["force_end"] = True
     if BEAM_FIELDS & fields.keys():

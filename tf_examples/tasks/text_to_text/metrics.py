@@ -66,7 +66,7 @@ class _WordsOfAnyScript:
         self._word = import_extra("regex", "text").compile(_WORD)
 
     def tokenize(self, text: str) -> list[str]:
-        tokens = []
+        tokens: list[str] = []
         for word in self._word.findall(unicodedata.normalize("NFC", text).lower()):
             tokens += self._english.tokenize(word) if word.isascii() else [word]
         return tokens
