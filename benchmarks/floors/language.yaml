@@ -14,6 +14,10 @@ transformer:
   command: train --model=transformer --recipe=quick --data_dir={samples}/multi30k --set data.source=en --set data.target=de
   at_least: {bleu: 15}
   minutes: 15
+bart:
+  command: train --model=bart --recipe=quick --data_dir={samples}/multi30k
+  at_least: {bleu: 15}
+  minutes: 15
 masked_lm:
   command: train --model=roberta --recipe=quick --train_data={samples}/wikitext-2/test.txt --eval_data={samples}/wikitext-2/valid.txt
   at_most: {masked_loss: [1, unigram_loss]}
