@@ -89,6 +89,12 @@ def test_a_family_trains_at_the_checkpoints_size_and_a_preset_refuses_it():
     kernel, bias = trained.get_layer("logits").get_weights()
     np.testing.assert_allclose(embedding @ kernel + bias, trained(pictures)[0], atol=1e-4)
 
+    # A run of an earlier release lacks some of the arguments that its checkpoint decided, and still resumes.
+    config = Path("run/config.yaml")
+    config.write_text(config.read_text().replace("  groups: 1\n", ""))
+    assert "groups" not in config.read_text()
+    assert tf_examples.train("resnet", **flags, model_dir="run")["step"] == 1
+
 
 @pytest.mark.slow
 def test_a_checkpoint_without_a_head_gives_embeddings_and_exports_them():
