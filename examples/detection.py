@@ -102,8 +102,16 @@ def precision_and_recall(detector: Detector) -> tuple[float, float]:
 def main(_: list[str]) -> None:
     world = tf_examples.init()
 
-    small = {"backbone": "resnet10", "width": 16, "top_level": 3, "pyramid_width": 48, "head_depth": 1}
-    model = RetinaNet(num_classes=10, input_shape=(SIZE, SIZE, 3), anchor_size=2, **small)
+    model = RetinaNet(
+        num_classes=10,
+        input_shape=(SIZE, SIZE, 3),
+        backbone="resnet10",
+        width=16,
+        top_level=3,
+        pyramid_width=48,
+        head_depth=1,
+        anchor_size=2,
+    )
     detector = Detector(model)
 
     # The focal loss turns down the anchors that are already right, which are nearly all of the background.

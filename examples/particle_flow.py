@@ -67,7 +67,7 @@ def main(_: list[str]) -> None:
     world = tf_examples.init()
 
     test_count = FLAGS.events // 5
-    train_elements, train_particles, _ = simulate(FLAGS.events - test_count, seed=0)
+    train_elements, train_particles, _unused = simulate(FLAGS.events - test_count, seed=0)
     test_elements, test_particles, rule_based = simulate(test_count, seed=1)
     # The third part is each element's weight in the loss, which is 0 for padding.
     examples = (train_elements, train_particles, np.float32(is_element(train_elements)))

@@ -62,9 +62,18 @@ def main(_: list[str]) -> None:
     batches = tf.data.Dataset.from_tensor_slices((bert_inputs(train_texts, tokenizer), train_labels))
     batches = batches.shuffle(len(train_texts), seed=0).repeat().batch(FLAGS.batch_size)
 
-    # `start_local` has attention begin on each word's neighbours, which helps a short run from scratch.
-    small = {"width": 64, "depth": 2, "heads": 4, "max_positions": LENGTH, "dropout": 0, "attention_dropout": 0}
-    model = Bert(task="classification", vocab_size=tokenizer.vocabulary_size(), start_local=True, **small)
+    model = Bert(
+        task="classification",
+        vocab_size=tokenizer.vocabulary_size(),
+        max_positions=LENGTH,
+        width=64,
+        depth=2,
+        heads=4,
+        dropout=0,
+        attention_dropout=0,
+        # Attention begins on each word's neighbours, which helps a short run from scratch.
+        start_local=True,
+    )
     # Transformers are unstable at first, so the rate rises from 0 over the first tenth of the run.
     warmup = FLAGS.steps // 10
     rate = keras.optimizers.schedules.CosineDecay(

@@ -157,8 +157,9 @@ def test_the_plain_keras_example_trains_on_two_ranks():
 @pytest.mark.slow
 @pytest.mark.exhaustive
 @needs_mpirun
-def test_the_examples_of_fit_train_on_two_ranks():
-    run_in_one_process(WITH_FIT, mpirun(2))
+@pytest.mark.parametrize("name", [name for name in WITH_FIT if name != "plain_keras"])
+def test_an_example_of_fit_trains_on_two_ranks(name):
+    assert len(printed_scores(run([*mpirun(2), sys.executable, *command_line(name)]))) == 1
 
 
 @pytest.mark.slow
