@@ -1,4 +1,4 @@
-"""Translates between a Hugging Face checkpoint's generation settings and the recipe's."""
+"""Takes the end mark and the search from a Hugging Face checkpoint."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from tf_examples.models.convert.locate import locate
 from tf_examples.models.convert.tensors import read_settings
 from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.shared.text.generation_settings import (
-    BEAM_FIELDS,
     KEY_OF_FIELD,
     stored_settings,
     with_checkpoints_fields,
@@ -47,15 +46,3 @@ def _stored_end_id(weights: str, stored: dict[str, Any]) -> int | None:
     if end_id is not None and (not isinstance(end_id, int) or end_id < 0):
         raise UsageError(f"{weights} has eos_token_id={end_id}, which is not one token; --set data.end_id=ID")
     return end_id
-
-
-def generation_config(recipe: LanguageModelingRecipe, end_id: int) -> dict[str, Any]:
-    """Return what a `generation_config.json` says of this recipe's search."""
-    values = recipe.model_dump()
-    # transformers refuses to save the settings of a beam search that has one beam.
-    names = KEY_OF_FIELD.keys() if recipe.beams > 1 else KEY_OF_FIELD.keys() - BEAM_FIELDS
-    config = {KEY_OF_FIELD[name]: values[name] for name in sorted(names)}
-    if recipe.samples:
-        config["do_sample"] = True
-        config |= {"temperature": recipe.temperature or 1.0, "top_k": recipe.top_k or 0, "top_p": recipe.top_p or 1.0}
-    return {**config, "eos_token_id": end_id}
