@@ -27,6 +27,7 @@ from .fields import (
 )
 from .generative import CycleGAN
 from .language import GPT2, T5, Albert, Bart, Bert, DistilBert, Electra, Roberta, Transformer
+from .layers.experts import MixtureOfExperts
 from .lora import add_lora, merge_lora
 from .physics import GnnDense, ParticleTransformer
 from .recommendation import WideDeep
@@ -106,6 +107,7 @@ __all__ = [
     "HashGrid",
     "IdentityEncoding",
     "MaskRCNN",
+    "MixtureOfExperts",
     "MobileNetV2",
     "ParticleTransformer",
     "ResNeXt",

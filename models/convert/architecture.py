@@ -24,6 +24,7 @@ ADJUSTABLE = ("mean", "std")
 _LEFT_TO_THE_CALLER = frozenset({
     "weights", "name", "num_classes", "input_shape", "include_top", "pooling", "features_only", "classifier_activation",
     "dropout", "auxiliary_dropout", "auxiliary_weight", "zero_init_residual", "momentum",
+    "capacity_factor", "min_capacity", "balance_weight", "gate_noise",
 })  # fmt: skip
 _RUN_FILES = (RUN_WEIGHTS, "model.keras")
 # The kernel of the head, in timm's ResNet and in transformers' ResNet and ViT.

@@ -15,6 +15,15 @@ recipes:
     schedule: {name: constant, warmup_epochs: 0.32}
     loss_scale: {initial: 32768, growth_steps: 500}
 
+  # DeepSpeed's run_ds_moe.sh and run_ds_prmoe.sh. They leave the balance loss out, which is model.balance_weight=0.
+  moe:
+    extends: reference
+    model: {num_experts: [2], gate_noise: rsample}
+
+  residual_moe:
+    extends: moe
+    model: {num_experts: [2, 4], residual: true}
+
   quick:
     extends: reference
     data: {flip: true}
