@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,13 +23,13 @@ from tf_examples.data.source import Arrays
 from tf_examples.engine.checkpoint.run_folder import METADATA_KEY
 from tf_examples.errors import RunError, UsageError
 from tf_examples.files import write_json
+from tf_examples.inference.description import DESCRIPTION_FILE, SAVED_MODEL_EXTRAS, describe_function, write_page
 from tf_examples.inference.loading import LoadedPredictor
 from tf_examples.inference.onnx import write_onnx
 from tf_examples.inference.predict import writing_into
 from tf_examples.inference.transformers_folder import text_head, write_transformers_folder
 from tf_examples.tasks.predictor import Serving
 
-DESCRIPTION_FILE = "export.json"
 FORMAT_VERSION = 1
 # The difference allowed, as a share of an output's largest value, or of 1 if that is more.
 TOLERANCE = 1e-3
@@ -42,10 +42,10 @@ _MARKER_FILES = {"saved_model": "saved_model.pb", _TRANSFORMERS: "model.safetens
 
 
 class _Format(NamedTuple):
-    """`write(model, serving, example, path)` returns what the written file gives for `example`."""
+    """`write(model, serving, description, example, path)` returns what the written file gives for `example`."""
 
     file_name: str
-    write: Callable[[keras.Model, Serving, Sequence[tf.Tensor], Path], Arrays]
+    write: Callable[[keras.Model, Serving, Mapping[str, Any], Sequence[tf.Tensor], Path], Arrays]
 
 
 def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], output: Path) -> dict[str, Any]:
@@ -57,6 +57,14 @@ def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], outp
     serving = loaded.predictor.serving()
     example = [tf.constant(value, spec.dtype) for value, spec in zip(serving.example, serving.signature, strict=True)]
     expected = {name: np.asarray(value) for name, value in serving.function(*example).items()}
+    guide = loaded.predictor.guide()
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": recipe.model.name,
+        "task": recipe.task,
+        **describe_function(serving, guide, expected),
+        METADATA_KEY: loaded.metadata.to_json(),
+    }
 
     written: dict[str, dict[str, Any]] = {}
     with writing_into(output), tempfile.TemporaryDirectory(prefix=".partial-", dir=output) as scratch:
@@ -67,21 +75,15 @@ def export(loaded: LoadedPredictor, recipe: Recipe, formats: Sequence[str], outp
         for name in graph_formats:
             file_name, write = _FORMATS[name]
             say(f"writing {output / file_name}")
-            found = write(model, serving, example, Path(scratch, file_name))
+            found = write(model, serving, description, example, Path(scratch, file_name))
             difference = largest_difference(expected, found, file_name)
             written[name] = {"path": str(output / file_name), "largest_difference": difference}
         for entry in written.values():
             _move_into(output, Path(scratch, Path(entry["path"]).name))
         loaded.metadata.save_assets(output)  # such as the vocabulary, which cannot be inside the graph
-        description = {
-            "format_version": FORMAT_VERSION,
-            "model": recipe.model.name,
-            "task": recipe.task,
-            "inputs": [_describe_input(spec) for spec in serving.signature],
-            "outputs": list(expected),
-            METADATA_KEY: loaded.metadata.to_json(),
-        }
         write_json(output / DESCRIPTION_FILE, description)
+        if graph_formats:
+            write_page(output, description, serving, guide, graph_formats)
     return {**written, "output": str(output), "step": loaded.step}
 
 
@@ -125,10 +127,6 @@ def largest_difference(expected: Arrays, found: Arrays, file_name: str) -> float
     return largest
 
 
-def _describe_input(spec: tf.TensorSpec) -> dict[str, Any]:
-    return {"name": spec.name, "dtype": spec.dtype.name, "shape": spec.shape.as_list()}
-
-
 def _move_into(folder: Path, checked: Path) -> None:
     """An earlier export's folder is moved into the scratch folder, which is deleted afterwards."""
     target = folder / checked.name
@@ -139,7 +137,9 @@ def _move_into(folder: Path, checked: Path) -> None:
     checked.replace(target)
 
 
-def _write_saved_model(model: keras.Model, serving: Serving, example: Sequence[tf.Tensor], path: Path) -> Arrays:
+def _write_saved_model(
+    model: keras.Model, serving: Serving, description: Mapping[str, Any], example: Sequence[tf.Tensor], path: Path
+) -> Arrays:
     archive = keras.export.ExportArchive()
     archive.track(model)
     archive.add_endpoint("serve", lambda *inputs: dict(serving.function(*inputs)), list(serving.signature))
@@ -148,6 +148,8 @@ def _write_saved_model(model: keras.Model, serving: Serving, example: Sequence[t
             archive.write_out(str(path), verbose=False)
         except tf.errors.OpError as error:
             raise OSError(error.message.splitlines()[0]) from error
+        (path / SAVED_MODEL_EXTRAS).mkdir()
+        write_json(path / SAVED_MODEL_EXTRAS / DESCRIPTION_FILE, description)
         reloaded = tf.saved_model.load(str(path))
         return {name: value.numpy() for name, value in reloaded.serve(*example).items()}
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import tensorflow as tf
 from tf_examples.console import held_back_stderr
 from tf_examples.data.source import Arrays
 from tf_examples.errors import RunError, UsageError, import_extra
+from tf_examples.inference.description import ONNX_KEY
 from tf_examples.private_apis import disable_onnx_optimizer
 from tf_examples.tasks.predictor import Serving
 
@@ -23,7 +25,9 @@ _BYTES_PER_WEIGHT = 4
 _LONGEST_MESSAGE = 500
 
 
-def write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tensor], path: Path) -> Arrays:
+def write_onnx(
+    model: keras.Model, serving: Serving, description: Mapping[str, Any], example: Sequence[tf.Tensor], path: Path
+) -> Arrays:
     """Write the file, and return what ONNX Runtime gives for `example` from it."""
     converter = import_extra("tf2onnx.convert", "onnx")
     onnxruntime = import_extra("onnxruntime", "onnx")
@@ -35,6 +39,7 @@ def write_onnx(model: keras.Model, serving: Serving, example: Sequence[tf.Tensor
             function = tf.function(lambda *inputs: dict(serving.function(*inputs)), autograph=False)
             onnx_model, _ = converter.from_function(function, list(serving.signature), opset=OPSET)
             _rename_inputs(onnx_model.graph, serving.onnx_names)
+            _describe(onnx_model, description)
             path.write_bytes(onnx_model.SerializeToString())
 
             session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
@@ -53,6 +58,19 @@ def _rename_inputs(graph: Any, new_names: Mapping[str, str]) -> None:
         spec.name = new_names.get(spec.name, spec.name)
     for node in graph.node:
         node.input[:] = [new_names.get(name, name) for name in node.input]
+
+
+def _describe(onnx_model: Any, description: Mapping[str, Any]) -> None:
+    """Store the description in the file, and give the outputs its order. The converter sorts them by name."""
+    graph = onnx_model.graph
+    graph.output.sort(key=lambda output: description["outputs"].index(output.name))
+    # These are what viewers such as Netron show.
+    for spec, described in zip(graph.input, description["inputs"], strict=True):
+        spec.doc_string = described["meaning"]
+    for spec in graph.output:
+        spec.doc_string = description["output_details"][spec.name]["meaning"]
+    onnx_model.metadata_props.add(key=ONNX_KEY, value=json.dumps(description))
+    onnx_model.metadata_props.add(key="class_names", value=json.dumps(description["class_names"]))
 
 
 @functools.cache

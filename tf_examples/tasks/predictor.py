@@ -56,6 +56,28 @@ class TextHead:
     generation: Mapping[str, Any] | None = None
 
 
+@dataclass(frozen=True)
+class Guide:
+    """What an export tells someone who runs it without this package.
+
+    Users' text, such as a class name or a column's name, belongs in `class_names` and `preprocessing` alone. The
+    scripts read it from there, through the dictionary `description`. They may use NumPy as `np`.
+
+    Attributes:
+        meanings: For each input and output, by name, its axes and what its values are.
+        class_names: The name of each class, by index.
+        preprocessing: JSON values that are needed to make the inputs, such as the ids of the special tokens.
+        prepare: Python that sets `inputs`, a list of arrays in the order of the signature.
+        show: Python that presents `outputs`, a dictionary of arrays.
+    """
+
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    class_names: Sequence[str] = ()
+    preprocessing: Mapping[str, Any] = field(default_factory=dict)
+    prepare: str = ""
+    show: str = ""
+
+
 class Predictor(abc.ABC):
     """A trained model with its preprocessing. `tf_examples.load` returns one.
 
@@ -101,3 +123,7 @@ class Predictor(abc.ABC):
     def text_head(self) -> TextHead | None:
         """Describe the model for `export --format=transformers`. Only the tasks of language models do."""
         return None
+
+    def guide(self) -> Guide:
+        """Return what the export says about the inputs and the outputs of `serving`."""
+        return Guide()

@@ -25,7 +25,8 @@ from tf_examples.tasks.detection.results import (
     with_byte_masks,
 )
 from tf_examples.tasks.detection.transforms import PADDING_COLOUR, fit_transform
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.image_inputs import find_images, is_path, load_image, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
 from tf_examples.tasks.shared.inputs import require_list
@@ -34,6 +35,20 @@ from tf_examples.tasks.shared.prediction import output_names
 
 # The name of an image file that spells its id, such as 000000000139 or COCO_val2014_000000000139.
 _NUMBERED_STEM = re.compile(r"(?:COCO_\w+_)?([0-9]+)")
+
+_MEANINGS = {
+    "images": guides.IMAGES + guides.DEEP_PIXELS,
+    "boxes": "[batch, rows, 4]: the corners (left, top, right, bottom), in pixels of the image that was given.",
+    "scores": "[batch, rows] in 0..1, best first. A row whose score is 0 is padding, and holds no object.",
+    "classes": "[batch, rows]: indices into `class_names`, counted from 0. There is no background class. "
+    "`facts.category_ids` has the data's own id of each, which `predict` writes.",
+    "masks": "[batch, rows, side, side]: probabilities over each row's box. Resize one to its box, and cut it at 0.5.",
+}
+_SHOW_OBJECTS = """
+for box, score, index in zip(outputs["boxes"][0], outputs["scores"][0], outputs["classes"][0]):
+    if score > 0.3:
+        print(description["class_names"][index], score, box)
+"""
 
 
 class _FittedImage(NamedTuple):
@@ -102,6 +117,9 @@ class DetectionPredictor(Predictor):
         # A size that needs both resizing and padding.
         example = np.random.default_rng(0).integers(0, 256, [1, height + 3, width + 5, 3], np.uint8)
         return Serving(self._serve, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")], [example])
+
+    def guide(self) -> Guide:
+        return Guide(_MEANINGS, self._metadata.class_names, prepare=guides.READ_IMAGES, show=_SHOW_OBJECTS)
 
     def _fit(self, pixels: np.ndarray) -> _FittedImage:
         height, width, _ = pixels.shape

@@ -19,7 +19,8 @@ from tf_examples.tasks.image_classification.data import ArrayMetadata, ImageMeta
 from tf_examples.tasks.image_classification.other_labels import label_logits
 from tf_examples.tasks.image_classification.pipeline import evaluation_crop, resize
 from tf_examples.tasks.image_classification.task import as_logits, ends_in_softmax
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.image_inputs import find_images, is_path, load_image, numeric_array, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
 from tf_examples.tasks.shared.inputs import require_list
@@ -131,6 +132,17 @@ class ImagePredictor(_Classifier):
         example = np.random.default_rng(0).integers(0, 256, [2, size + 9, 2 * size, 3], np.uint8)
         return Serving(serve, [tf.TensorSpec([None, None, None, 3], tf.uint8, "images")], [example])
 
+    def guide(self) -> Guide:
+        label_kind = self._metadata.label_kind
+        meanings = {
+            "images": guides.IMAGES + guides.DEEP_PIXELS,
+            "predictions": "[batch, numbers] in the labels' own units. `class_names` has the names of the numbers.",
+            **guides.class_meanings(several=label_kind != "single"),
+        }
+        shows = {"single": guides.SHOW_BEST_CLASS, "number": ""}
+        show = shows.get(label_kind, guides.SHOW_LIKELY_CLASSES)
+        return Guide(meanings, self._class_names, prepare=guides.READ_IMAGES, show=show)
+
     def _load(self, numbered_input: tuple[int, Any]) -> _Item:
         position, value = numbered_input
         if is_path(value):
@@ -187,6 +199,10 @@ class ArrayPredictor(_Classifier):
 
         example = np.random.default_rng(0).random([2, *self._array_shape], np.float32)
         return Serving(serve, [tf.TensorSpec([None, *self._array_shape], tf.float32, "inputs")], [example])
+
+    def guide(self) -> Guide:
+        meanings = {"inputs": "A batch of examples, scaled as they were in training.", **guides.class_meanings()}
+        return Guide(meanings, self._class_names, show=guides.SHOW_BEST_CLASS)
 
     def _as_example(self, value: Any, position: int) -> Any:
         """An input in the structure that training gave the model: an array, or a list or a dictionary of them."""

@@ -12,6 +12,8 @@ from tf_examples.errors import UsageError
 from tf_examples.tasks.image_classification.data import ImageMetadata
 from tf_examples.tasks.image_classification.predict import ImagePredictor
 from tf_examples.tasks.image_features.config import ImageFeaturesRecipe
+from tf_examples.tasks.predictor import Guide
+from tf_examples.tasks.shared import guides
 
 
 class ImageEmbedder(ImagePredictor):
@@ -30,6 +32,13 @@ class ImageEmbedder(ImagePredictor):
 
     def _outputs(self, inputs: Any) -> dict[str, tf.Tensor]:
         return {"embedding": tf.cast(self.model(inputs, training=False), tf.float32)}
+
+    def guide(self) -> Guide:
+        meanings = {
+            "images": guides.IMAGES + guides.DEEP_PIXELS,
+            "embedding": "[batch, width]: the pooled features, not scaled to unit length.",
+        }
+        return Guide(meanings, prepare=guides.READ_IMAGES)
 
     def _answers(self, outputs: Mapping[str, tf.Tensor]) -> list[dict[str, Any]]:
         return [{"embedding": row} for row in outputs["embedding"].numpy().tolist()]

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tf_examples.tasks.image_fitting.data import pixel_centres
 from tf_examples.tasks.image_fitting.metrics import render
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared.image_inputs import find_images, load_image, read_images
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.pictures import write_png
@@ -59,6 +59,13 @@ class ImageFittingPredictor(Predictor):
 
         example = pixel_centres(np.arange(_EXAMPLE_HEIGHT * _EXAMPLE_WIDTH), _EXAMPLE_HEIGHT, _EXAMPLE_WIDTH)
         return Serving(serve, [tf.TensorSpec([None, 2], tf.float32, "points")], [example])
+
+    def guide(self) -> Guide:
+        meanings = {
+            "points": "[points, 2]: across and then down from the top left corner, in 0..1.",
+            "colours": "[points, 3]: RGB in about 0..1. Clip them to that range.",
+        }
+        return Guide(meanings, prepare="inputs = [np.array([[0.5, 0.5], [0.25, 0.75]], np.float32)]")
 
 
 def _size_of(image: np.ndarray) -> tuple[int, int]:

@@ -13,7 +13,8 @@ import tensorflow as tf
 from tf_examples.models.generative.cyclegan import DOMAINS, GENERATOR_NAMES
 from tf_examples.tasks.image_translation.config import ImageTranslationRecipe
 from tf_examples.tasks.image_translation.data import TranslationMetadata
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.image_inputs import find_images, load_image, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
 from tf_examples.tasks.shared.inputs import require_list
@@ -74,6 +75,13 @@ class ImageTranslationPredictor(Predictor):
 
         example = np.random.default_rng(0).integers(0, 256, [1, 37, 50, 3], np.uint8)
         return Serving(serve, [_IMAGES_SPEC], [example])
+
+    def guide(self) -> Guide:
+        meanings = {"images": guides.IMAGES + guides.DEEP_PIXELS}
+        for target in DOMAINS:
+            meanings[f"to_{target}"] = f"The images in the manner of domain {target}: RGB in 0..255, at their own size."
+        show = 'Image.fromarray(outputs["to_b"][0].round().astype(np.uint8)).save("to_b.png")'
+        return Guide(meanings, prepare=guides.READ_IMAGES, show=show)
 
     def _translate(self, pixels: np.ndarray) -> np.ndarray:
         translated = self._traced_translate(pixels[None])[0]

@@ -21,15 +21,24 @@ from tf_examples.tasks.language_modeling.config import LanguageModelingRecipe
 from tf_examples.tasks.language_modeling.data import DocumentMetadata
 from tf_examples.tasks.language_modeling.documents import is_document_file, read_texts
 from tf_examples.tasks.language_modeling.generation import continue_prompts, generation_config
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
+from tf_examples.tasks.shared.text.guide import MASK, SHOW_GENERATED_TEXT, TOKENIZE_WITH_MASK, text_guide
 from tf_examples.tasks.shared.text.inputs import bad_input
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 
 _BATCH_SIZE = 32
 # A batch of long prompts has fewer of them, so that its cache holds no more tokens than this.
 _CACHED_TOKENS = 8192
+
+_MEANINGS = {
+    names.TOKEN_IDS: "[batch, length]: a prompt's ids from the file `preprocessing.tokenizer`, at most `max_length`.",
+    names.MASK: MASK,
+    names.UNIFORM_DRAWS: "[batch, new tokens]: uniform random numbers in [0, 1), by which the tokens are sampled.",
+    "ids": "[batch, steps]: the tokens after the prompt. A text ends before its first `preprocessing.end_id`.",
+    "logits": "[batch, vocabulary]: for the first token after the prompt.",
+}
 
 
 class TextContinuer(Predictor):
@@ -94,6 +103,14 @@ class TextContinuer(Predictor):
             config={"eos_token_id": self.end_id},
             generation=generation_config(self.recipe),
         )
+
+    def guide(self) -> Guide:
+        rules = {"before": [], "after": [], "max_length": self._prompt_limit, "end_id": self.end_id}
+        prepare = TOKENIZE_WITH_MASK
+        if self.recipe.samples:
+            prepare += f"inputs.append(np.random.default_rng().random([1, {self.recipe.max_new_tokens}], np.float32))"
+        guide = Guide(_MEANINGS, preprocessing=rules, prepare=prepare, show=SHOW_GENERATED_TEXT)
+        return text_guide(guide, self.tokenizer)
 
     def _generate(self, token_ids: tf.Tensor, mask: tf.Tensor, draws: tf.Tensor | None = None) -> dict[str, tf.Tensor]:
         return continue_prompts(self.model, token_ids, mask, self.recipe, self.end_id, draws)

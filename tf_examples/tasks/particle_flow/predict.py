@@ -35,7 +35,7 @@ from tf_examples.tasks.particle_flow.predictions_file import (
     write_predictions,
 )
 from tf_examples.tasks.particle_flow.readers.find import evaluation_shards, find_data_sets, training_shards
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 
 
@@ -99,6 +99,14 @@ class ParticlePredictor(Predictor):
         events = SyntheticEvents(random_lengths(count=2, mean=60, seed=0), self._metadata.schema, seed=0)
         example = events.fetch(np.arange(len(events)))["X"]
         return Serving(serve, self._signature, [example], onnx_names={"x": "x:0"})
+
+    def guide(self) -> Guide:
+        meanings = {
+            "x": "[events, elements, features], in particleflow's columns. A row whose first column is 0 is padding.",
+            "particles": "[events, elements, columns]: the class logits, three charge logits, and then pt, eta, "
+            "sin phi, cos phi and energy. Class 0 means that the element gives no particle.",
+        }
+        return Guide(meanings)
 
     def _particles(self, elements: tf.Tensor) -> tf.Tensor:
         return predicted_particles(self.model(elements, training=False))

@@ -19,7 +19,7 @@ from tf_examples.errors import UsageError
 from tf_examples.models.convert.export import MASKED_LM
 from tf_examples.models.language import names
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
 from tf_examples.tasks.pretraining.data import CorpusMetadata, is_corpus_file
 from tf_examples.tasks.shared.inputs import require_list
@@ -33,12 +33,18 @@ from tf_examples.tasks.shared.text.encoder import (
     stack_rows,
     traced_once,
 )
+from tf_examples.tasks.shared.text.guide import TOKENIZE, encoder_guide
 from tf_examples.tasks.shared.text.inputs import bad_input
 
 _INPUT_KEYS = (*ENCODER_INPUTS, names.MASKED_POSITIONS)
 # The space before a word belongs to the word's token, so it is hidden too.
 _MASK_MARK = re.compile(r" ?(?:\[MASK\]|<mask>)")
 _TOP_TOKENS = 5
+
+_MASK_ONE_TOKEN = f"""{TOKENIZE}ids[0, 2] = rules["mask_id"]
+inputs = [ids, np.ones_like(ids), np.zeros_like(ids), np.array([[2]], np.int32)]
+"""
+_SHOW_FILLING = 'print(tokenizer.id_to_token(outputs["logits"][0, 0].argmax()))'
 
 
 class MaskFiller(Predictor):
@@ -86,6 +92,15 @@ class MaskFiller(Predictor):
     def text_head(self) -> TextHead:
         task = MASKED_LM if self.recipe.pairs == "none" else "pretraining"
         return TextHead(task=task, tokenizer=self.tokenizer, max_length=self.recipe.data.length_limit)
+
+    def guide(self) -> Guide:
+        meanings = {
+            names.MASKED_POSITIONS: "[batch, masks]: where `preprocessing.mask_id` stands in the ids, counted from 0.",
+            "logits": "[batch, masks, vocabulary]: for the token at each of those positions.",
+        }
+        rules = {"mask_id": self.tokenizer.mask_id}
+        outputs = Guide(meanings, preprocessing=rules, prepare=_MASK_ONE_TOKEN, show=_SHOW_FILLING)
+        return encoder_guide(outputs, self.tokenizer, self.max_length)
 
     def _rows_of_files(self, paths: Sequence[Path]) -> Iterator[dict[str, Any]]:
         for path in files_in(paths, is_corpus_file, "text file"):

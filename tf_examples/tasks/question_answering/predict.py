@@ -13,7 +13,7 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.data.text.squad import Question, is_squad_file, read_squad
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
 from tf_examples.tasks.question_answering.config import QuestionAnsweringRecipe
 from tf_examples.tasks.question_answering.data import QuestionMetadata
 from tf_examples.tasks.question_answering.spans import AnswerFinder, Span, span_logits
@@ -34,10 +34,26 @@ from tf_examples.tasks.shared.text.encoder import (
     stack_rows,
     traced_once,
 )
+from tf_examples.tasks.shared.text.guide import OPEN_TOKENIZER, encoder_guide
 from tf_examples.tasks.shared.text.inputs import as_question, bad_input
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 
 _WINDOW_KEYS = (*ENCODER_INPUTS, CHARACTER_STARTS, CHARACTER_ENDS)
+
+_READ_QUESTION = f"""{OPEN_TOKENIZER}texts = ["Who sleeps?", "The cat sleeps."]
+question, context = [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+opening = rules["before"] + question + rules["between"]
+context = context[: rules["max_length"] - len(opening) - 1]
+ids = np.array([opening + context + rules["after"]], np.int32)
+token_types = np.arange(ids.shape[1])[None] > len(question) + 1
+inputs = [ids, np.ones_like(ids), token_types.astype(np.int32)]
+"""
+_SHOW_ANSWER = """
+starts, ends = [outputs[name][0, len(opening) : -1] for name in ("start_logits", "end_logits")]
+sums = np.where(np.tri(len(context), dtype=bool).T, starts[:, None] + ends, -np.inf)
+first, last = np.unravel_index(sums.argmax(), sums.shape)
+print(tokenizer.decode(context[first : last + 1]))
+"""
 
 
 class QuestionAnswerer(Predictor):
@@ -83,6 +99,16 @@ class QuestionAnswerer(Predictor):
 
     def text_head(self) -> TextHead:
         return TextHead(task="question_answering", tokenizer=self.tokenizer, max_length=self.recipe.data.length_limit)
+
+    def guide(self) -> Guide:
+        meanings = {
+            "start_logits": "[batch, length]: for the answer's first token. The input is a pair: the question, and "
+            "then the context. If `facts.may_lack_answers`, position 0 stands for no answer.",
+            "end_logits": "[batch, length]: for the answer's last token. The answer is the span of the context whose "
+            "two logits have the largest sum.",
+        }
+        outputs = Guide(meanings, prepare=_READ_QUESTION, show=_SHOW_ANSWER)
+        return encoder_guide(outputs, self.tokenizer, self.recipe.data.length_limit)
 
     def _answer(self, questions: Sequence[Question]) -> list[dict[str, Any]]:
         answers = self.finder.answers(self._spans_of(questions), questions)

@@ -15,7 +15,7 @@ import tensorflow as tf
 from tf_examples.data.in_memory import keyed_inputs, model_inputs
 from tf_examples.data.nested import as_array
 from tf_examples.errors import UsageError
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.regression.data import TEXT, ArrayMetadata
 from tf_examples.tasks.shared.inputs import require_list
 
@@ -61,6 +61,16 @@ class ArrayPredictor(Predictor):
             return {f"prediction_{number}": output for number, output in enumerate(outputs)}
 
         return Serving(serve, signature, example)
+
+    def guide(self) -> Guide:
+        serving = self.serving()
+        meanings = {spec.name: "A batch of this input, as it was given in training." for spec in serving.signature}
+        output_names = list(serving.function(*map(tf.constant, serving.example)))
+        for number, name in enumerate(output_names):
+            meanings[name] = f"The Keras model's output number {number}, unchanged."
+        if len(output_names) > 1:
+            meanings[output_names[0]] += " Outputs in a dictionary are numbered in the order of their sorted keys."
+        return Guide(meanings)
 
     def _predict_alike(self, examples: list[dict[str, np.ndarray]]) -> list[dict[str, Any]]:
         items = []

@@ -14,7 +14,7 @@ import tensorflow as tf
 from tf_examples.data.image_files import image_files
 from tf_examples.errors import UsageError
 from tf_examples.files import written_aside
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.segmentation import decoding
 from tf_examples.tasks.segmentation.colours import WHITE, unpack
 from tf_examples.tasks.segmentation.config import SegmentationRecipe
@@ -23,10 +23,27 @@ from tf_examples.tasks.segmentation.file_names import ANY_MASK_WORD, group_modal
 from tf_examples.tasks.segmentation.metrics import draw_overlay
 from tf_examples.tasks.segmentation.segmenter import Segmenter, whole_logits
 from tf_examples.tasks.segmentation.volumes import Scan, standardise
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.image_inputs import is_path, load_image, numeric_array
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.pictures import write_png
 from tf_examples.tasks.shared.prediction import output_names, write_rows
+
+_IMAGE = "One image of any size, [height, width, channels] in 0..255: RGB, or for one channel the mean of the colours."
+_VOLUME = (
+    "One volume of any size, [x, y, z, modalities], in raw values with 0 outside the body. It must have the "
+    "orientation and the spacing of `facts.grid`, if there is one."
+)
+_PROBABILITIES = (
+    "[the input's sides, classes], in the order of `class_names`. `facts.classes.values` has each class's mask value."
+)
+_READ_COLOUR = guides.OPEN_PICTURE + "inputs = [np.asarray(picture, np.float32)]"
+_READ_GREY = guides.OPEN_PICTURE + "inputs = [np.asarray(picture, np.float32).mean(-1, keepdims=True)]"
+_SHOW_AREAS = """
+classes = outputs["probabilities"].argmax(-1)
+for index, name in enumerate(description["class_names"]):
+    print(name, np.mean(classes == index))
+"""
 
 
 def create_predictor(recipe: SegmentationRecipe, metadata: SegmentationMetadata, model: keras.Model) -> Predictor:
@@ -101,6 +118,14 @@ class SegmentationPredictor(Predictor):
         first_side, *other_sides = settings.patch
         shape = [first_side + 5, *(side - 3 for side in other_sides), self._metadata.channels]
         return Serving(serve, [self._segmenter.input_spec], [np.random.default_rng(0).uniform(0, 255, shape)])
+
+    def guide(self) -> Guide:
+        names = self._metadata.classes.names
+        meanings = {"probabilities": _PROBABILITIES}
+        if self._recipe.data.has_volumes:
+            return Guide({**meanings, "image": _VOLUME}, names, show=_SHOW_AREAS)
+        prepare = _READ_GREY if self._metadata.channels == 1 else _READ_COLOUR
+        return Guide({**meanings, "image": _IMAGE + guides.DEEP_PIXELS}, names, prepare=prepare, show=_SHOW_AREAS)
 
     def _find_cases(self, paths: Sequence[Path]) -> dict[Path, tuple[Path, ...]]:
         files: list[Path] = []

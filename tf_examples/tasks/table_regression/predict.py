@@ -6,6 +6,8 @@ from typing import Any
 
 from tf_examples.data.source import Arrays
 from tf_examples.tasks.base import Batch
+from tf_examples.tasks.predictor import Guide
+from tf_examples.tasks.shared.tables.guide import table_guide
 from tf_examples.tasks.shared.tables.predict import TablePredictor
 from tf_examples.tasks.table_regression.data import target_scale
 from tf_examples.tasks.table_regression.task import in_label_units
@@ -18,6 +20,9 @@ class TableRegressor(TablePredictor):
         """Return `prediction`, [n]."""
         standardized = self.model(self.features(batch), training=False)[:, 0]
         return {"prediction": in_label_units(standardized, target_scale(self.schema))}
+
+    def guide(self) -> Guide:
+        return table_guide(Guide({"prediction": "[batch], in the label's own units."}), self.schema)
 
     def describe(self, outputs: Arrays, row: int) -> dict[str, Any]:
         """Return one row's prediction, to the seven digits that float32 holds."""

@@ -14,10 +14,12 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.labelled import is_text_table, read_texts
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import top_classes, write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
+from tf_examples.tasks.shared.text.guide import encoder_guide
 from tf_examples.tasks.shared.text.inputs import as_texts
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_classification.config import TextClassificationRecipe
@@ -79,6 +81,15 @@ class TextClassifier(Predictor):
             class_names=self.metadata.class_names or ["score"],
             config={"problem_type": problem_type},
         )
+
+    def guide(self) -> Guide:
+        if self.metadata.is_regression:
+            outputs = Guide({"score": "[batch]: the model's number for each text or pair."})
+        else:
+            several = self.metadata.classes.multi_label
+            show = guides.SHOW_LIKELY_CLASSES if several else guides.SHOW_BEST_CLASS
+            outputs = Guide(guides.class_meanings(several=several), self.metadata.class_names, show=show)
+        return encoder_guide(outputs, self.metadata.tokenizer, self.recipe.data.length_limit)
 
     def _outputs(self, batch: Batch) -> Batch:
         logits = run_encoder(self.model, batch, training=False)

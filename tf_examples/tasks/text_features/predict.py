@@ -14,11 +14,12 @@ from tf_examples.data.text.labelled import is_text_table, read_texts
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.errors import UsageError
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving
+from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.data import TextMetadata
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
+from tf_examples.tasks.shared.text.guide import encoder_guide
 from tf_examples.tasks.shared.text.inputs import as_texts
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_classification.data import IS_CUT, encode_examples
@@ -74,6 +75,13 @@ class TextEmbedder(Predictor):
 
     def serving(self) -> Serving:
         return encoder_serving(self._outputs, self.metadata.tokenizer)
+
+    def guide(self) -> Guide:
+        outputs = Guide(
+            {"embedding": "[batch, width]: each text's vector, pooled and scaled as `predict` gives it."},
+            preprocessing={"prefix": self.metadata.prefix, "lowercase": self.metadata.lowercase},
+        )
+        return encoder_guide(outputs, self.metadata.tokenizer, self.recipe.data.length_limit)
 
     def _outputs(self, batch: Batch) -> Batch:
         return {"embedding": run_encoder(self.model, batch, training=False)}

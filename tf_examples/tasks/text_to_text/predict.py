@@ -15,9 +15,10 @@ from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks, padded
 from tf_examples.data.text.tokenizer_files import Marks
 from tf_examples.models.language import names
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
+from tf_examples.tasks.shared.text.guide import MASK, SHOW_GENERATED_TEXT, TOKENIZE_WITH_MASK, text_guide
 from tf_examples.tasks.shared.text.inputs import as_question, bad_input
 from tf_examples.tasks.shared.text.lengths import TRUNCATED
 from tf_examples.tasks.text_to_text.checkpoint_settings import generation_config
@@ -32,6 +33,14 @@ _SIGNATURE = (
     tf.TensorSpec([None, None], tf.int32, names.SOURCE_IDS),
     tf.TensorSpec([None, None], tf.int32, names.SOURCE_MASK),
 )
+
+_MEANINGS = {
+    names.SOURCE_IDS: "[batch, length] ids from the file `preprocessing.tokenizer`: `before`, the ids of `prefix` and "
+    "the text, and `after`. All of that has at most `max_length` ids. After training on SQuAD, the text is "
+    "`answer_me: QUESTION context: PASSAGE`.",
+    names.SOURCE_MASK: MASK,
+    "ids": "[batch, steps]: the generated tokens. A text ends before its first `preprocessing.end_id`.",
+}
 
 
 class TextWriter(Predictor):
@@ -86,6 +95,17 @@ class TextWriter(Predictor):
             config=prefix if self.settings.prefix else {},
             generation=generation_config(recipe, self.tokenizer.end_id),
         )
+
+    def guide(self) -> Guide:
+        rules = {
+            "prefix": self.settings.prefix,
+            "before": [self.tokenizer.start_id] if self.settings.start_mark else [],
+            "after": [self.tokenizer.end_id],
+            "max_length": self.settings.length_limit,
+            "end_id": self.tokenizer.end_id,
+        }
+        guide = Guide(_MEANINGS, preprocessing=rules, prepare=TOKENIZE_WITH_MASK, show=SHOW_GENERATED_TEXT)
+        return text_guide(guide, self.tokenizer)
 
     def _generate(self, source_ids: tf.Tensor, source_mask: tf.Tensor) -> dict[str, tf.Tensor]:
         return {"ids": self.generator.generate(self.model, source_ids, source_mask)}

@@ -13,16 +13,23 @@ import tensorflow as tf
 from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.predictor import Predictor, Serving, TextHead
+from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
+from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.inputs import require_list
 from tf_examples.tasks.shared.prediction import write_rows
 from tf_examples.tasks.shared.text.encoder import check_encoder, encoder_serving, run_encoder, stack_rows, traced_once
+from tf_examples.tasks.shared.text.guide import encoder_guide
 from tf_examples.tasks.token_classification.config import TokenClassificationRecipe
 from tf_examples.tasks.token_classification.data import TaggingMetadata
 from tf_examples.tasks.token_classification.inputs import WordsOfText, as_words, read_inputs
 from tf_examples.tasks.token_classification.readers.sentences import is_tagged_text
 from tf_examples.tasks.token_classification.tags import Entity, find_entities, in_usual_scheme
 from tf_examples.tasks.token_classification.windows import Window, make_windows
+
+_SHOW_TAGS = """
+for piece, index in zip(pieces, outputs["probabilities"][0, 1:].argmax(-1)):
+    print(tokenizer.id_to_token(piece), description["class_names"][index])
+"""
 
 
 class Tagger(Predictor):
@@ -70,6 +77,12 @@ class Tagger(Predictor):
             max_length=self.recipe.data.length_limit,
             class_names=self.metadata.class_names,
         )
+
+    def guide(self) -> Guide:
+        meanings = guides.class_meanings("batch, length")
+        meanings["probabilities"] += " A word has the tag of its first token. Those of other tokens mean nothing."
+        outputs = Guide(meanings, self.metadata.class_names, show=_SHOW_TAGS)
+        return encoder_guide(outputs, self.metadata.tokenizer, self.recipe.data.length_limit)
 
     def _outputs(self, batch: Batch) -> Batch:
         logits = run_encoder(self.model, batch, training=False)
