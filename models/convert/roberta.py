@@ -6,6 +6,7 @@ from ..language import names
 from . import bert
 from .config_keys import ConfigKeys
 from .encoders import EncoderMapping
+from .locate import Source, WeightsError
 
 MAPPING = EncoderMapping(
     config=ConfigKeys(
@@ -37,3 +38,12 @@ MAPPING = EncoderMapping(
     },
     head_dropout=bert.HEAD_DROPOUT,
 )
+
+
+def refuse_other_mlm_activation(weights: Source | None) -> None:
+    """Our masked-language head has the blocks' activation, and a checkpoint's has GELU whatever its blocks have."""
+    if weights is None or MAPPING.config.read_head(weights) not in ("pretraining", None):
+        return
+    activation = MAPPING.config.read(weights).get("hidden_act", "gelu")
+    if activation != "gelu":
+        raise WeightsError(f"{weights} has hidden_act={activation}, and its masked-language head loads only with gelu")

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import keras
 
 from ..convert.encoders import ADJUSTABLE
-from ..convert.roberta import MAPPING
+from ..convert.roberta import MAPPING, refuse_other_mlm_activation
 from ..convert.stored_arguments import checkpoint_decides
 from ..registry import Weights, register
 from . import names
@@ -109,6 +109,7 @@ def Roberta(
     encoder = Encoder(config, position_offset=POSITION_OFFSET)
     pooler = dense(config.width, names.POOLER, activation="tanh")
     if task == "pretraining":
+        refuse_other_mlm_activation(weights)
         sequence = encoder.encode(encoder.token_ids)
         outputs = {names.MLM_LOGITS: masked_lm_head(encoder, sequence)}
     else:

@@ -65,6 +65,12 @@ def test_an_unsupported_setting_is_refused(constructor, name, key, value, tmp_pa
         constructor(changed_checkpoint(name, {key: value}, tmp_path / "checkpoint"))
 
 
+def test_robertas_masked_language_head_is_refused_where_its_activation_would_be_wrong(tmp_path):
+    folder = changed_checkpoint("roberta-pretraining", {"hidden_act": "relu"}, tmp_path / "checkpoint")
+    with pytest.raises(WeightsError, match="hidden_act=relu"):
+        Roberta(folder, task="pretraining")
+
+
 def test_an_unsupported_step_of_sentence_transformers_is_refused(tmp_path):
     folder = sentence_checkpoint({"pooling_mode_median_tokens": True}, True, tmp_path / "checkpoint")
     with pytest.raises(WeightsError, match="pooling_mode_median_tokens"):
