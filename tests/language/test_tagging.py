@@ -105,6 +105,8 @@ def test_words_are_divided_at_spaces_and_punctuation():
 def test_entities_are_the_same_in_every_scheme_and_count_only_when_whole():
     for tags in ("B-A I-A O B-B", "I-A I-A O I-B", "B-A L-A O U-B", "B_A E_A O S_B", "A A O B-B"):
         assert find_entities(in_usual_scheme(tags.split())) == [("A", 0, 1), ("B", 3, 3)]
+    for tags in ("B I E S", "B M E S", "B I L U O"):
+        assert find_entities(in_usual_scheme(tags.split())) == [("entity", 0, 2), ("entity", 3, 3)]
     metrics = tagging_metrics([[1, 2, 0], [1]], [[1, 0, 1], [1]], ["O", "B-A", "I-A"])
     assert metrics == pytest.approx({"f1": 40, "precision": 100 / 3, "recall": 50, "accuracy": 0.5})
     assert tagging_metrics([[0, 1]], [[0, 0]], ["NOUN", "VERB"]) == {"accuracy": 0.5}

@@ -13,6 +13,7 @@ OUTSIDE = "O"
 _ENTITY_TAG = re.compile(r"(?P<place>[BIESLUM])[-_](?P<type>.+)|(?P<place_alone>[BIES])")
 # The schemes' other letters, for the last word, a single word and a middle one.
 _USUAL_LETTERS = {"L": "E", "U": "S", "M": "I"}
+_BARE_TAGS = frozenset("BIESLUMO")
 # The type of an entity whose tags are only B and I.
 _UNTYPED = "entity"
 
@@ -32,6 +33,9 @@ def is_entity_tag(tag: str) -> bool:
 
 def in_usual_scheme(tag_names: Sequence[str]) -> list[str] | None:
     """Return each tag as `O`, or as B, I, E or S and a type. Tags such as parts of speech give None."""
+    if "B" in tag_names and _BARE_TAGS.issuperset(tag_names):
+        # Only beside B are these letters places. Elsewhere an L or an M is a type.
+        tag_names = [_USUAL_LETTERS.get(tag, tag) for tag in tag_names]
     if OUTSIDE not in tag_names and not all(map(is_entity_tag, tag_names)):
         return None
     return [_usual_tag(tag) for tag in tag_names]
