@@ -28,6 +28,7 @@ FROM_LAUNCHER = "ranks and hosts come from the launcher"
 FROM_RECORDS = "the validation records hold the ground truth"
 INPUT_ARRANGES_ITSELF = "the input pipeline arranges itself"
 IN_RUN_FOLDER = "logs and results are written into the run folder"
+PROFILE_NEEDS_STEPS = "the profiler traces the steps that `train --profile_steps=FIRST,LAST` names"
 SAVES_BY_TIME = "checkpoints are saved every ten minutes, or every --set checkpoint_steps"
 WHOLE_EVALUATION = "an evaluation scores each example of the split once"
 

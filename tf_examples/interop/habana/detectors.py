@@ -73,6 +73,7 @@ MASK_RCNN = Script(
         common.BF16_CONFIG,
         *no_effect(common.FROM_RECORDS, values=["val_json_file"]),
         *no_effect(common.WHOLE_EVALUATION, values=["eval_samples"]),
+        *no_effect(common.PROFILE_NEEDS_STEPS, switches=["profile"]),
     ],
 )
 

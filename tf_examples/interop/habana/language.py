@@ -302,6 +302,7 @@ TRANSFORMER = Script(
         special("decode_to_file", str, None, "use `tf-examples predict` with --output, a folder", _decode_to),
         *no_effect("the records and the vocabulary are found in --data_dir", values=["problem"]),
         *no_effect(common.ALWAYS_SAVES, switches=["no_checkpoints"]),
+        *no_effect(common.PROFILE_NEEDS_STEPS, switches=["profile"]),
         *no_effect("the order of the examples always follows from the seed", switches=["deterministic_dataset"]),
     ],
     _finish_transformer,
