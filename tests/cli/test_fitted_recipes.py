@@ -69,6 +69,9 @@ PUBLISHED = [
     Published("densenet", None, IMAGENET, 1024, 112_603, 0.28, 6256, THREE_DROPS, cards=8),
     Published("mobilenet_v2", None, IMAGENET, 96, 5_500_000, 0.045, 0, {3 / 412: 0.98, 1: 0.98**164}),
     Published("mobilenet_v2", None, IMAGENET, 768, 687_500, 0.36, 0, {3 / 412: 0.98, 1: 0.98**164}, cards=8),
+    Published("efficientnet", None, IMAGENET, 2048, 218_949, 0.128, 3128, {13 / 350: 0.97**5}, cards=8),
+    Published("vgg16", None, IMAGENET, 256, 370_000, 0.01, 0, {0.1: 1, 1: 0.001}),
+    Published("googlenet", None, IMAGENET, 32, 10_000_000, 0.01, 0, {0.03: 1, 0.04: 0.96, 1: 0.96**31}),
     Published("vit", None, IMAGENET, 256, 50_046, 0.06, 1000, {0.51: 0.5, 1: 0}),
     Published("vit", None, IMAGENET, 256, 50_046, 0.06, 1000, {0.51: 0.5, 1: 0}, cards=8),
     Published("cifar_cnn", None, 50_000, 16, 93_750, 1e-3, 1000, CONSTANT),
@@ -103,6 +106,8 @@ PUBLISHED = [
     Published("transformer", None, CORPUS, 1024, 300_000, 2 / (8000 * 1024) ** 0.5, 8000, {32 / 300: 0.5}),
     Published("transformer", None, CORPUS, 8192, 300_000, 2.5 / (8000 * 1024) ** 0.5, 8000, {32 / 300: 0.5}, cards=8),
     Published("t5", None, 87_599, 16, 5475, 1e-3, 0, CONSTANT),
+    # GPT-2's paper gives no length, so that is the recipe's own.
+    Published("gpt2", None, CORPUS, 512, 200_000, 2.5e-4, 2000, {0.505: 0.5, 1: 0}),
     Published("bart", None, 287_113, 64, 20_000, 3e-5, 500, {0.5125: 0.5, 1: 0}),
     Published("bart", "classification", 392_702, 128, 30_968, 5e-6, 1858, {0.53: 0.5, 1: 0}),
     Published("wide_deep", None, OUTBRAIN, 131_072, 9119, 1.2e-4, 2736, {0.31: 0.25, 0.66: 0.125}),
@@ -161,7 +166,7 @@ def every_recipe():
     for family in public_families():
         for name in family.recipes:
             for task in trained_tasks(family) if name in ("reference", "quick") else [None]:
-                yield {"model": family.name, "recipe": name, "task": task}
+                yield {"model": family.name, "recipe": name, "task": task, "weights": "mine"}
 
 
 def test_every_named_schedule_keeps_its_shape_at_any_length():
@@ -173,7 +178,7 @@ def test_every_named_schedule_keeps_its_shape_at_any_length():
         for part, longer_part in zip(
             recipe.part_sections().values(), longer_recipe.part_sections().values(), strict=True
         ):
-            for step in (105, 405, 705, 955):
+            for step in (105, 425, 705, 955):
                 expected = long.learning_rate(longer_part, step * 100)
                 assert short.learning_rate(part, step) == pytest.approx(expected, rel=0.03), flags
 
@@ -282,7 +287,7 @@ def test_a_run_of_the_first_format_keeps_its_schedule():
 
 
 def test_a_preset_has_its_own_size_in_every_recipe():
-    not_size = {"dropout", "attention_dropout", "inner_dropout", "start_local"}
+    not_size = {"dropout", "attention_dropout", "inner_dropout", "embedding_dropout", "start_local"}
     not_size |= {"schema", "heads", "scale_inputs", "geometry"}
     for flags in every_recipe():
         for preset in set(families()[flags["model"]].presets) - {flags["model"]}:
@@ -296,8 +301,20 @@ def test_another_preset_changes_the_size_alone():
     assert resolve(Options(model="vit_l16", set=["model.depth=2"])).model.arguments == {"dropout": 0.1, "depth": 2}
     transformer = resolve(Options(model="mlpf_transformer", recipe="cms")).model
     assert transformer.arguments == {"schema": "cms", "heads": {"momentum": "pt_correction"}}
-    weights = [resolve(Options(model=name, recipe="quick")).model.weights for name in ("bert_base", "bert_large")]
-    assert weights == ["google-bert/bert-base-uncased", None]
+
+
+def test_a_recipe_for_fine_tuning_trains_from_scratch_only_when_asked():
+    def weights(model, recipe, **flags):
+        return resolve(Options(model=model, recipe=recipe, **flags)).model.weights
+
+    assert weights("bert_base", "quick") == "google-bert/bert-base-uncased"
+    assert weights("distilgpt2", "finetune") == "distilbert/distilgpt2"
+    assert weights("distilgpt2", "reference") is None
+    for model, recipe in (("bert_large", "quick"), ("gpt2_medium", "finetune"), ("resnet", "finetune")):
+        with pytest.raises(UsageError, match="Give --weights"):
+            weights(model, recipe)
+        assert weights(model, recipe, weights="mine") == "mine"
+        assert weights(model, recipe, set=["model.weights=null"]) is None
 
 
 def test_the_learning_rate_moves_every_part():

@@ -51,7 +51,7 @@ def test_the_catalog_and_the_registry_name_the_same_models():
 def test_every_recipe_resolves(family):
     assert {"reference", "quick", "tiny"} <= family.recipes.keys()
     for name, task in itertools.product(family.recipes, family.tasks):
-        assert resolve(Options(model=family.name, recipe=name, task=task)).model.name in list_models()
+        assert resolve(Options(model=family.name, recipe=name, task=task, weights="mine")).model.name in list_models()
 
 
 @each_family

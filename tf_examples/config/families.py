@@ -37,6 +37,7 @@ class Family:
         constructor: The function that builds a plug-in's model. The built-in ones are in `tf_examples.models`.
         training_arguments: The model arguments that say how it trains, and not how large it is. Dropout is always one.
         preset_arguments: More of those, which only one preset takes.
+        preset_weights: A preset's own checkpoint. It takes the place of a recipe's, which has another size.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Family:
     constructor: Callable[..., Any] | None = None
     training_arguments: list[str] = field(default_factory=list)
     preset_arguments: dict[str, list[str]] = field(default_factory=dict)
+    preset_weights: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_users_own(self) -> bool:
@@ -84,6 +86,8 @@ class Family:
         stands_for = self.presets[:1] if model.get("name") == self.name else [model.get("name")]
         if "weights" in model and preset in stands_for:
             resized["weights"] = model["weights"]
+        elif "weights" in model and preset in self.preset_weights:
+            resized["weights"] = self.preset_weights[preset]
         return resized
 
     def _lineage(self, name: str) -> list[Tree]:

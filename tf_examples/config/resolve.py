@@ -39,12 +39,14 @@ class _Base:
         users_own: Those that come from the user's file or stored run.
         file: The user's recipe file, if there is one.
         named: The named recipe below the user's settings. It is empty for a stored run.
+        lacks_weights: Whether that recipe is for fine-tuning, and has no checkpoint for the chosen model.
     """
 
     tree: Tree
     users_own: Tree
     file: str | None = None
     named: Tree = field(default_factory=dict)
+    lacks_weights: bool = False
 
 
 def resolve(options: Options, *, from_run: bool = False) -> Recipe:
@@ -92,6 +94,11 @@ def resolve(options: Options, *, from_run: bool = False) -> Recipe:
     recipe = validate(tree, user_keys, flag_names, base.file)
     _refuse_settings_of_unused_loggers(recipe, from_flags)
     _refuse_two_warmups(recipe)
+    if base.lacks_weights and "model.weights" not in user_keys:
+        raise UsageError(
+            f"the recipe is for fine-tuning, and has no checkpoint of {recipe.model.name}. "
+            "Give --weights, or --set model.weights=null to train from scratch"
+        )
     return _with_rates_in_proportion(recipe, flatten(base.users_own), flatten(from_flags))
 
 
@@ -140,14 +147,16 @@ def _named_base(options: Options) -> _Base:
         del own["model"]["name"]  # a family's name leaves the size to the recipe
 
     preset = _chosen_preset(options, own, family)
+    fine_tunes = "weights" in named.get("model", {}) or (name == "finetune" and not family.is_users_own)
     if preset:
         named = {**named, "model": family.at_own_size(named.get("model", {}), preset)}
+    lacks_weights = fine_tunes and "weights" not in named.get("model", {})
     tree = {**override(named, own), "family": family.name, "task": named["task"]}
     if preset:
         tree = merge(tree, {"model": {"name": preset}})
     elif _model_name(tree) is None and family.constructor:
         tree = merge(tree, {"model": {"name": family.name}})
-    return _Base(tree, own, file, named)
+    return _Base(tree, own, file, named, lacks_weights)
 
 
 def _chosen_preset(options: Options, own: Tree, family: Family) -> Any:

@@ -1,5 +1,6 @@
 presets: [gpt2_small, gpt2_medium, gpt2_large, gpt2_xl, distilgpt2]
 tasks: {language_modeling: language_modeling}
+preset_weights: {distilgpt2: distilbert/distilgpt2}
 
 recipes:
   # The paper gives the vocabulary, the context and the batch. The optimizer is that of the first GPT.
@@ -14,7 +15,7 @@ recipes:
     optimizer: {name: adamw, base_rate: 2.5e-4, weight_decay: 0.01, epsilon: 1.0e-8, clip_norm: 1.0}
     schedule: {name: cosine, warmup_steps: 2000}
 
-  # Give --weights for another checkpoint, and with any preset but gpt2_small.
+  # Give --weights for another checkpoint.
   finetune:
     model: {name: gpt2, weights: openai-community/gpt2}
     batch_size: 8

@@ -1,4 +1,5 @@
 presets: [roberta_base, xlm_roberta_base]
+preset_weights: {xlm_roberta_base: FacebookAI/xlm-roberta-base}
 tasks:
   pretraining: pretraining
   classification: text_classification
