@@ -12,7 +12,7 @@ import numpy as np
 from ..registry import Weights
 from .config_keys import ConfigKeys
 from .locate import Source, WeightsError, locate
-from .tensors import is_hub_layout, read_settings, run_arguments
+from .tensors import is_hub_layout, read_settings, run_arguments, run_metadata
 
 _RUN_KEYS = ("mean", "std", "image_size", "eval_crop", "eval_stretch", "interpolation", "antialias")
 # transformers stores the filter as Pillow's number for it.
@@ -80,7 +80,7 @@ def class_names(weights: Source) -> list[str]:
     """Return the names of a checkpoint's or a run's classes. Those that it only counts are named by their index."""
     path = locate(weights)
     if not is_hub_layout(path):
-        return list(_run_metadata(path).get("class_names", ()))
+        return list(run_metadata(path).get("class_names", ()))
     config = read_settings(path)
     names = config.get("id2label") or {}
     count = len(names) or config.get("num_classes") or config.get("num_labels") or 0
@@ -98,14 +98,10 @@ def label_kind(weights: Source) -> _LabelKind | None:
     return stated
 
 
-def _run_metadata(path: Path) -> dict[str, Any]:
-    return read_settings(path, "task.json").get("facts") or {}
-
-
 def _from_run(path: Path) -> dict[str, Any]:
     data_section = read_settings(path, "config.yaml").get("data", {})
     stored = {**data_section, **run_arguments(path)}
-    stored["image_size"] = stored.get("image_size") or _run_metadata(path).get("image_size")
+    stored["image_size"] = stored.get("image_size") or run_metadata(path).get("image_size")
     return {key: stored[key] for key in _RUN_KEYS if stored.get(key) is not None}
 
 

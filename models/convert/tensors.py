@@ -66,6 +66,11 @@ def run_arguments(weights: Path) -> dict[str, Any]:
     return read_settings(weights, "config.yaml").get("model") or {}
 
 
+def run_metadata(weights: Path) -> dict[str, Any]:
+    """Return what the run that `weights` is, or is in, learned from its data. It is empty outside a run."""
+    return read_settings(weights, "task.json").get("facts") or {}
+
+
 class Tensors:
     """A checkpoint's tensors by name. Each is read when it is taken, and can be taken once.
 

@@ -47,6 +47,7 @@ class Tokenizer(abc.ABC):
         size: The number of tokens in the vocabulary.
         fingerprint: Identifies the vocabulary.
         doubles_separator: Whether two end marks stand between the texts of a pair, as in RoBERTa.
+        second_type: The token type that a model is given for the second text of a pair. RoBERTa's tokenizers give 0.
 
     Example:
         >>> first, second = tokenizer.encode(["Is it red?", "It is."])
@@ -56,6 +57,7 @@ class Tokenizer(abc.ABC):
     size: int
     fingerprint: str
     doubles_separator: bool = False
+    second_type: int = 1
 
     @property
     @abc.abstractmethod
@@ -91,6 +93,10 @@ class Tokenizer(abc.ABC):
     @abc.abstractmethod
     def save(self, folder: Path) -> None:
         """Write the tokenizer's file into `folder`."""
+
+    def usual_second_type(self) -> int:
+        """Return the `second_type` that the tokenizer's own file states."""
+        return 1
 
     def join(self, first: Sequence[int], second: Sequence[int] | None = None) -> EncoderInput:
         """Put the special tokens around the ids of one text, or of a pair."""
@@ -150,6 +156,10 @@ class HuggingFaceTokenizer(Tokenizer):
 
     def save(self, folder: Path) -> None:
         write_text(folder / TOKENIZER_FILE, self.json)
+
+    def usual_second_type(self) -> int:
+        marks_of_a_pair = self._backend.encode("", "")
+        return min(1, max(marks_of_a_pair.type_ids, default=1))
 
     def _encode_batch(self, texts: Sequence[str]) -> list[Any]:
         return self._backend.encode_batch([_valid_unicode(text) for text in texts], add_special_tokens=False)

@@ -50,6 +50,7 @@ class TokenizerFiles:
         self._tokenizers = import_extra("tokenizers", "text")
         self._backend = self._tokenizers.Tokenizer.from_str(tokenizer.json)
         self._doubles_separator = tokenizer.doubles_separator
+        self._second_type = tokenizer.second_type
         self._marks = marks
 
     @property
@@ -121,7 +122,7 @@ class TokenizerFiles:
         second = [*(end if self._doubles_separator else []), "$B", *end]
         return self._tokenizers.processors.TemplateProcessing(
             single=single,
-            pair=single + [f"{piece}:1" for piece in second],
+            pair=single + [f"{piece}:{self._second_type}" for piece in second],
             special_tokens=[(token, self._backend.token_to_id(token)) for token in dict.fromkeys(start + end)],
         )
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tf_examples.config import fitting
-from tf_examples.config.families import family_named
+from tf_examples.config.families import CUSTOM, family_named
 from tf_examples.config.recipe import DATA_PATHS, Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.config.trees import flatten
@@ -100,8 +100,11 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
     strategy = runtime.strategy
     origin = recipe.data.origin or "from Python"
     train_size = len(trainer.data.train_split) or "endless"
+    # A checkpoint decides the size, so the recipe's preset would mislead.
+    has_checkpoints_size = recipe.model.weights and recipe.family != CUSTOM
+    model_name = recipe.family if has_checkpoints_size else recipe.model.name
     rows = {
-        "model": f"{recipe.model.name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",
+        "model": f"{model_name}, {trainer.model.count_params():,} parameters, {recipe.dtype}",
         "trains": _describe_trained_weights(trainer),
         "data": f"{origin}: {train_size} to train on, {len(trainer.data.eval_split)} to evaluate",
         "skipped": describe_skipped(trainer.data.data.skipped),

@@ -72,7 +72,7 @@ def _windows_of(question: Question, passage: Encoding, tokenizer: Tokenizer, set
             answer_start = prefix_length + answer[0] - begin
             answer_end = prefix_length + answer[-1] - begin
         yield {
-            **encoder_row(tokenizer.join(question_ids, passage.ids[begin:end])),
+            **encoder_row(tokenizer.join(question_ids, passage.ids[begin:end]), tokenizer.second_type),
             CHARACTER_STARTS: [*prefix_zeros, *starts[begin:end], 0],
             CHARACTER_ENDS: [*prefix_zeros, *ends[begin:end], 0],
             ANSWER_START: answer_start,

@@ -145,7 +145,7 @@ def encode_examples(examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max
             # The longer of the two is cut first.
             second = second[: max(room_for_two // 2, room_for_two - len(first))]
             joined = tokenizer.join(first[: room_for_two - len(second)], second)
-        rows.append({**encoder_row(joined), IS_CUT: is_cut})
+        rows.append({**encoder_row(joined, tokenizer.second_type), IS_CUT: is_cut})
     return rows
 
 

@@ -32,6 +32,9 @@ from tf_examples.tasks.definition import Context, Metadata
 from tf_examples.tasks.pipeline import InputPipeline
 from tf_examples.tasks.shared.text.config import TextData
 
+# The key of a run's metadata that holds `Tokenizer.second_type`, unless that is 1.
+SECOND_TYPE = "second_token_type"
+
 # The fields of `data` that change neither the vocabulary nor the token rows.
 _NOT_IN_CACHE_KEY = {
     "holdout",
@@ -55,7 +58,8 @@ class TextMetadata(Metadata):
     tokenizer: Tokenizer
 
     def to_json(self) -> dict[str, Any]:
-        return {"vocabulary": f"{self.tokenizer.size} pieces, fingerprint {self.tokenizer.fingerprint}"}
+        vocabulary = {"vocabulary": f"{self.tokenizer.size} pieces, fingerprint {self.tokenizer.fingerprint}"}
+        return vocabulary if self.tokenizer.second_type else {**vocabulary, SECOND_TYPE: 0}
 
     def save_assets(self, folder: Path) -> None:
         self.tokenizer.save(folder)
@@ -216,6 +220,8 @@ class TextCache:
         """
         if not paths:
             return None
+        if not tokenizer.second_type:
+            depends_on = (*depends_on, SECOND_TYPE)
         key = digest(self._key(paths), tokenizer.fingerprint, str(depends_on))
         return TokenRows(key, functools.partial(make_rows, paths), self.folder, self.settings.pad_to)
 

@@ -64,11 +64,11 @@ def check_encoder(model: keras.Model, recipe: TextRecipe, tokenizer: Tokenizer) 
         raise UsageError(f"the tokenizer has {tokenizer.size:,} pieces, and the model {embeddings.vocab_size:,}")
 
 
-def encoder_row(joined: EncoderInput) -> dict[str, Any]:
-    """Return the model's inputs for one unpadded sequence."""
+def encoder_row(joined: EncoderInput, second_type: int = 1) -> dict[str, Any]:
+    """Return the model's inputs for one unpadded sequence. The second text of a pair gets the type `second_type`."""
     return {
         names.TOKEN_IDS: joined.token_ids,
-        names.TOKEN_TYPES: joined.token_types,
+        names.TOKEN_TYPES: joined.token_types if second_type else [0] * len(joined.token_ids),
         names.MASK: [1] * len(joined.token_ids),
     }
 

@@ -11,7 +11,10 @@ from tf_examples.data.text.subwords import SUBWORDS_FILE, SUBWORDS_SUFFIX, Subwo
 from tf_examples.data.text.tokenizer import Tokenizer, load_tokenizer
 from tf_examples.errors import UsageError
 from tf_examples.models.convert.locate import locate
+from tf_examples.models.convert.tensors import run_metadata
 from tf_examples.tasks.definition import Context
+from tf_examples.tasks.shared.text.config import TextRecipe
+from tf_examples.tasks.shared.text.data import SECOND_TYPE
 
 RecipeT = TypeVar("RecipeT", bound=Recipe)
 
@@ -39,6 +42,10 @@ def find_tokenizer(recipe: Any, context: Context) -> Tokenizer | None:
     tokenizer = _load_any_tokenizer(path)
     if tokenizer is None:
         raise UsageError(f"{origin} has no tokenizer.json or vocab.txt; name one with --set data.tokenizer=NAME")
+    if isinstance(recipe, TextRecipe):
+        # A trained model keeps the token types that it learned with.
+        of_run = context.stored_metadata or context.resumed_metadata or run_metadata(path)
+        tokenizer.second_type = of_run.get(SECOND_TYPE, 1) if of_run else tokenizer.usual_second_type()
     return tokenizer
 
 
