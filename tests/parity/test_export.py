@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tokenizers
 from released import history
 from safetensors.numpy import load_file
 from support import downloaded
@@ -12,11 +13,12 @@ from support import downloaded
 import tf_examples
 from tf_examples import UsageError
 from tf_examples.config.options import Options
-from tf_examples.data.text.tokenizer import load_tokenizer
+from tf_examples.data.text.tokenizer import load_tokenizer, train_byte_tokenizer
 from tf_examples.jobs import run_export
 from tf_examples.models import create_model
 from tf_examples.models.convert.export import to_checkpoint
 from tf_examples.models.weights import WeightsError
+from tf_examples.tasks.token_classification.windows import make_windows
 
 pytestmark = pytest.mark.slow
 
@@ -75,6 +77,18 @@ def test_a_classifier_from_scratch_loads_again_with_its_labels_and_its_moved_pad
         assert found["label"] == expected["label"]
         assert found["probability"] == pytest.approx(expected["probability"], abs=1e-6)
     assert exported() == folder
+
+
+def test_a_taggers_tokenizer_gives_each_word_the_tokens_that_it_was_trained_on():
+    backend = tokenizers.Tokenizer.from_str(train_byte_tokenizer(TEXTS, 270).json)
+    backend.add_special_tokens(["<s>", "</s>", "<pad>", "<mask>"])
+    backend.save("tokenizer.json")
+    flags = {"task": "token_classification", "recipe": "tiny", "set": {"data.tokenizer": "tokenizer.json"}}
+    tf_examples.train("bert", data="synthetic", steps=1, model_dir="run", **flags)
+    words = TEXTS[0].split()
+    (window,) = make_windows(words, load_tokenizer(Path("run")), 64)
+    written = tokenizers.Tokenizer.from_file(str(exported() / "tokenizer.json"))
+    assert written.encode(words, is_pretokenized=True).ids == written.encode(TEXTS[0]).ids == window.inputs["token_ids"]
 
 
 def test_a_writer_loads_again_with_its_generation_settings():

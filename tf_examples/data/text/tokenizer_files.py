@@ -27,10 +27,17 @@ _SAMPLE_TEXTS = ("a", "b")
 
 @dataclass(frozen=True)
 class Marks:
-    """Whether a model's texts begin with the tokenizer's start mark, and whether they end with its end mark."""
+    """What is put around a model's texts.
+
+    Attributes:
+        start: Whether they begin with the tokenizer's start mark.
+        end: Whether they end with its end mark.
+        space: Whether the first word has a space before it, by which a byte-level tokenizer knows a word's start.
+    """
 
     start: bool = True
     end: bool = True
+    space: bool = False
 
 
 class TokenizerFiles:
@@ -52,6 +59,10 @@ class TokenizerFiles:
         self._doubles_separator = tokenizer.doubles_separator
         self._second_type = tokenizer.second_type
         self._marks = marks
+        is_byte_level = isinstance(self._backend.pre_tokenizer, self._tokenizers.pre_tokenizers.ByteLevel)
+        if marks.space and is_byte_level:
+            self._backend.pre_tokenizer.add_prefix_space = True
+        self._adds_space = is_byte_level and self._backend.pre_tokenizer.add_prefix_space
 
     @property
     def special_tokens(self) -> dict[str, str]:
@@ -112,6 +123,9 @@ class TokenizerFiles:
             "clean_up_tokenization_spaces": False,
             **self.special_tokens,
         }
+        if self._adds_space:
+            # transformers sets the pre-tokenizer by this key.
+            config["add_prefix_space"] = True
         write_json(folder / _CONFIG_FILE, config)
 
     def _template(self) -> Any:

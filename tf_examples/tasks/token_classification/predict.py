@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_examples.data.splits import files_in
 from tf_examples.data.text.rows import in_blocks
+from tf_examples.data.text.tokenizer_files import Marks
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.predictor import Guide, Predictor, Serving, TextHead
 from tf_examples.tasks.shared import guides
@@ -75,6 +76,7 @@ class Tagger(Predictor):
             task="token_classification",
             tokenizer=self.metadata.tokenizer,
             max_length=self.recipe.data.length_limit,
+            marks=Marks(space=True),
             class_names=self.metadata.class_names,
         )
 
