@@ -46,7 +46,7 @@ opening = rules["before"] + question + rules["between"]
 context = context[: rules["max_length"] - len(opening) - 1]
 ids = np.array([opening + context + rules["after"]], np.int32)
 token_types = np.arange(ids.shape[1])[None] > len(question) + 1
-inputs = [ids, np.ones_like(ids), token_types.astype(np.int32)]
+inputs = [ids, np.ones_like(ids), token_types.astype(np.int32) * rules["second_type"]]
 """
 _SHOW_ANSWER = """
 starts, ends = [outputs[name][0, len(opening) : -1] for name in ("start_logits", "end_logits")]

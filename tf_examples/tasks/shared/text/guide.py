@@ -33,7 +33,7 @@ _ENCODER_MEANINGS = {
     names.TOKEN_IDS: "[batch, length] ids from the file `preprocessing.tokenizer`. One text is `before`, its ids and "
     "`after`, and a pair has `between` between its texts. All of that has at most `max_length` ids.",
     names.MASK: MASK,
-    names.TOKEN_TYPES: "[batch, length]: 0, and in a pair 1 from after the first id of `between`.",
+    names.TOKEN_TYPES: "[batch, length]: 0, and in a pair `second_type` from after the first id of `between`.",
 }
 _TOKENIZE_FOR_ENCODER = TOKENIZE + "inputs = [ids, np.ones_like(ids), np.zeros_like(ids)]\n"
 
@@ -53,6 +53,7 @@ def encoder_guide(guide: Guide, tokenizer: Tokenizer, max_length: int) -> Guide:
         "before": [tokenizer.start_id],
         "between": [tokenizer.end_id] * (1 + tokenizer.doubles_separator),
         "after": [tokenizer.end_id],
+        "second_type": tokenizer.second_type,
         "max_length": max_length,
     }
     with_inputs = dataclasses.replace(
