@@ -18,6 +18,7 @@ from keras.src.backend.common.global_state import get_global_attribute, set_glob
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.backend.common.masking import set_keras_mask as _set_keras_mask
 from keras.src.layers.convolutional import base_conv
+from keras.src.legacy.saving import legacy_h5_format
 from keras.src.losses import loss as keras_loss
 from keras.src.random import seed_generator
 from keras.src.trainers import data_adapters
@@ -115,6 +116,11 @@ def metric_is_minimized(metric: keras.metrics.Metric) -> bool | None:
 def optimized_variables(optimizer: keras.optimizers.Optimizer) -> list[keras.Variable]:
     """Return the variables that `optimizer` was built for."""
     return list(optimizer._trainable_variables)
+
+
+def optimizer_state_in_h5(file: Any) -> list[Any]:
+    """Return the values of the optimizer's variables, from an open `h5py.File` that `model.save` wrote."""
+    return [dataset[()] for dataset in legacy_h5_format.load_optimizer_weights_from_hdf5_group(file)]
 
 
 def count_schedule_in_batches(optimizer: keras.optimizers.Optimizer, batches_per_update: int) -> None:

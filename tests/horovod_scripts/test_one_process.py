@@ -69,6 +69,20 @@ def test_what_is_not_supported_is_refused_by_name(job, named):
         REFUSED[named]()
 
 
+@pytest.mark.slow
+def test_training_goes_on_from_an_h5_file_as_in_horovods_examples(job):
+    inputs = np.random.default_rng(0).normal(size=(4, 2))
+    model = keras.Sequential([keras.Input([2]), keras.layers.Dense(2)])
+    model.compile(hvd.DistributedOptimizer(keras.optimizers.Adam(0.1)), keras.losses.Huber(), run_eagerly=True)
+    model.train_on_batch(inputs, inputs)
+    model.save("checkpoint-1.h5")
+    resumed = hvd.load_model("checkpoint-1.h5")
+    resumed.run_eagerly = True
+    for each in (model, resumed):
+        each.train_on_batch(inputs, inputs)
+    np.testing.assert_allclose(resumed.get_weights()[0], model.get_weights()[0], atol=1e-6)
+
+
 def test_a_name_that_is_left_out_says_so():
     with pytest.raises(AttributeError, match=r"hvd\.elastic is not supported"):
         hvd.elastic.run(print)

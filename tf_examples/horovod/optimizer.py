@@ -11,11 +11,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import h5py
 import keras
 import tensorflow as tf
 from keras.optimizers import LossScaleOptimizer, Optimizer
 
 from tf_examples import private_apis
+from tf_examples.console import say
 from tf_examples.errors import UsageError
 from tf_examples.horovod.arguments import (
     Average,
@@ -150,11 +152,26 @@ def load_model(
     objects.update(custom_objects or {})
     model = keras.saving.load_model(filepath, custom_objects=objects)
     if model.compiled and model.optimizer is not None:
+        if h5py.is_hdf5(filepath):
+            _restore_optimizer_from_h5(model, filepath)
         DistributedOptimizer(model.optimizer, compression=compression)
         if size() > 1:
             # The file holds what "auto" came to where it was saved, which on an accelerator is XLA.
             model.jit_compile = False
     return model
+
+
+def _restore_optimizer_from_h5(model: keras.Model, filepath: str | os.PathLike[str]) -> None:
+    """From an `.h5` file Keras 3 builds the optimizer for none of the layers' weights, so `fit` would fail."""
+    optimizer = model.optimizer.from_config(model.optimizer.get_config())
+    optimizer.build(model.trainable_variables)
+    model.optimizer = optimizer
+    with h5py.File(filepath, "r") as file:
+        state = private_apis.optimizer_state_in_h5(file) if "optimizer_weights" in file else []
+    # Keras 2 stored other variables. Keras has then already warned that the optimizer starts afresh.
+    if [value.shape for value in state] == [tuple(variable.shape) for variable in optimizer.variables]:
+        optimizer.set_weights(state)
+        say(f"hvd.load_model has restored the optimizer's state from {filepath}")
 
 
 class _Accumulator:
