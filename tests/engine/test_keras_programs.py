@@ -16,6 +16,7 @@ from subjects import PLAIN_SGD, train_dense
 from support import distance, needs_horovod, needs_mpirun, on_ranks, run
 
 import tf_examples
+import tf_examples.horovod as hvd
 from tf_examples import UsageError, jobs
 from tf_examples.config.options import Options
 from tf_examples.data.order import permutation
@@ -179,13 +180,52 @@ def test_a_binary_classifier_takes_class_weights_and_has_accuracy_and_auc(activa
     def build():
         return programs.perceptron(1, activation)
 
-    result = train_with_sgd(build, (X, YES_OR_NO), loss=loss, class_weight={0: 3, 1: np.float32(0.5)})
+    result = train_with_sgd(build, (X, YES_OR_NO), loss=loss, class_weight={0.0: 3, True: np.float32(0.5)})
     expected_loss = keras.losses.BinaryCrossentropy(from_logits=activation is None)
     model, scores = stock(build, (X, YES_OR_NO), expected_loss, class_weight={0: 3.0, 1: 0.5})
     outputs = model(X).numpy()[:, 0]
     scores["accuracy"] = sklearn.metrics.accuracy_score(YES_OR_NO, outputs > (0.5 if activation else 0))
     assert_as_in_keras(result, model, scores)
     assert result["metrics"]["auc"] == pytest.approx(sklearn.metrics.roc_auc_score(YES_OR_NO, outputs), abs=0.01)
+
+
+def test_a_compiled_classifiers_metrics_and_callbacks_see_what_they_see_in_fit():
+    def true_logit(y_true, y_pred):
+        return keras.ops.sum(y_true * y_pred, axis=-1)
+
+    def stopping():
+        return keras.callbacks.EarlyStopping("val_accuracy", min_delta=1, patience=1)
+
+    loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+    build = compiled(programs.perceptron, loss=loss, metrics=["accuracy", "mse", true_logit])
+    data = (X, np.eye(3, dtype="float32")[LABELS])
+    result = train(build, data, callbacks=[stopping()])
+    assert result["step"] == 2
+    assert_as_in_keras(result, *stock(build, data, validation_data=data, callbacks=[stopping()]))
+    with pytest.raises(UsageError, match=r"your own layer, loss or metric.*--model=.*:build_and_compile"):
+        tf_examples.evaluate(model_dir="run", data=data)
+
+
+def test_a_softmax_in_a_nested_model_is_not_taken_twice_and_a_data_frame_gives_its_rows():
+    pandas = pytest.importorskip("pandas")
+
+    def build():
+        return keras.Sequential([keras.Input([4]), programs.perceptron(3, "softmax")])
+
+    result = train_with_sgd(build, (X, LABELS))
+    model, scores = stock(build, (X, LABELS), "sparse_categorical_crossentropy")
+    assert_as_in_keras(result, model, scores)
+    items = tf_examples.load("run").predict(pandas.DataFrame(X[:2]))
+    assert [item["probability"] for item in items] == pytest.approx(np.max(model(X[:2]), axis=1), abs=1e-5)
+
+
+def test_a_categorical_loss_may_take_its_own_mean():
+    def weighted_categorical_crossentropy(y_true, y_pred):
+        return -tf.reduce_mean(y_true * tf.nn.log_softmax(y_pred) * [1.0, 2.0, 3.0])
+
+    data = (X, np.eye(3, dtype="float32")[LABELS])
+    result = train_with_sgd(programs.perceptron, data, loss=weighted_categorical_crossentropy)
+    assert_as_in_keras(result, *stock(programs.perceptron, data, weighted_categorical_crossentropy))
 
 
 def test_texts_reach_a_model_that_vectorises_them_and_it_predicts_and_exports():
@@ -337,6 +377,10 @@ def test_a_run_from_before_compile_and_batches_were_followed_goes_on_as_it_began
     assert distance("run", "unbroken") == 0
 
 
+def distributed_sgd():
+    return hvd.DistributedOptimizer(keras.optimizers.SGD())
+
+
 def test_a_flag_may_name_the_data():
     result = tf_examples.train("resnet", dataset="digits", recipe="tiny", dry_run=True)
     assert result["recipe"]["data"]["dataset"] == "digits"
@@ -358,6 +402,7 @@ def test_a_flag_may_name_the_data():
         (programs.segmenter, {"data": (PIXELS, MASKS * 9), "loss": FROM_LOGITS}, "label 9, and the model gives 2"),
         (programs.rivals, {"data": X, "accumulation_steps": 2}, "accumulation_steps cannot be used"),
         (programs.rivals, {"data": X, "learning_rate": 0.1}, "several optimizers"),
+        (programs.perceptron, {"optimizer": distributed_sgd}, "without DistributedOptimizer"),
         (programs.perceptron(), {"dtype": "bf16"}, "the model's layers are float32"),
     ],
 )

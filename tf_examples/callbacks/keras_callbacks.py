@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -22,6 +22,8 @@ _WRITERS = (
     keras.callbacks.RemoteMonitor,
     keras.callbacks.TensorBoard,
 )
+# These watch one of the logs, and need to know which way is better.
+_MONITORS = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau)
 
 
 def runs_on_chief_alone(callback: keras.callbacks.Callback) -> bool:
@@ -42,6 +44,15 @@ def as_callbacks(callbacks: Sequence[Any]) -> list[Callback]:
     ours = [callback for callback in callbacks if isinstance(callback, Callback)]
     theirs = [callback for callback in callbacks if isinstance(callback, keras.callbacks.Callback)]
     return [*ours, KerasCallbacks(theirs)] if theirs else ours
+
+
+def settle_automatic_modes(callbacks: Sequence[Any], is_minimized: Callable[[str], bool | None]) -> None:
+    """Replace each `mode="auto"`. Keras would look among the model's own metrics, which `train` does not update."""
+    for callback in callbacks:
+        if isinstance(callback, _MONITORS) and callback.mode == "auto":
+            lower_is_better = is_minimized(callback.monitor.removeprefix("val_"))
+            if lower_is_better is not None:
+                callback.mode = "min" if lower_is_better else "max"
 
 
 class KerasCallbacks(Callback):

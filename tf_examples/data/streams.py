@@ -159,7 +159,7 @@ def _shapes_of_batches(dataset: tf.data.Dataset) -> Iterator[_BatchShapes]:
 
 
 def _survey(batches: Iterable[_BatchShapes]) -> _Survey:
-    sizes = []
+    sizes: list[int] = []
     examples = 0
     shapes: dict[str, Shape] = {}
     for batch in batches:

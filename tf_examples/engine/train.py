@@ -10,7 +10,7 @@ from typing import Any
 from tf_examples.callbacks.base import Callback, Run
 from tf_examples.callbacks.early_stopping import EarlyStopping
 from tf_examples.callbacks.history import History
-from tf_examples.callbacks.keras_callbacks import as_callbacks
+from tf_examples.callbacks.keras_callbacks import as_callbacks, settle_automatic_modes
 from tf_examples.callbacks.profiler import Profiler
 from tf_examples.callbacks.progress import ProgressBar
 from tf_examples.config.recipe import Recipe
@@ -22,7 +22,7 @@ from tf_examples.engine.checkpoint.record import RunRecord, recipe_as_run
 from tf_examples.engine.checkpoint.resume import EarlierRun
 from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.checkpoint.saver import Saver
-from tf_examples.engine.evaluation.best import BestTracker
+from tf_examples.engine.evaluation.best import BestTracker, is_minimized
 from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.evaluation.splits import create_evaluators
@@ -56,7 +56,9 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
         trainer = create_trainer(recipe, user, settings, runtime, earlier)
         keras_metrics = metrics_of(trainer.data.program, trainer.task)
         evaluators = create_evaluators(trainer, keras_metrics)
-        best = BestTracker(trainer.recipe, {**trainer.task.lower_is_better, **keras_metrics.lower_is_better()})
+        directions = {**trainer.task.lower_is_better, **keras_metrics.lower_is_better()}
+        settle_automatic_modes(user.callbacks, lambda metric: is_minimized(metric, directions))
+        best = BestTracker(trainer.recipe, directions)
         if best.needs_trial_evaluation():
             best.choose_metric(evaluators.during_training.run("before training").metrics)
         history = History()

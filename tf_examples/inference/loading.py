@@ -121,8 +121,12 @@ def _builder(recipe: Recipe, user: UserObjects, folder: RunFolder | None, compil
         try:
             return keras.saving.load_model(path, compile=compiled, safe_mode=True)
         except (ValueError, TypeError, OSError) as error:
-            message = f"{path} does not load without its code; pass --model={recipe.model.name} as well"
-            raise UsageError(message) from error
+            # A model that was passed as an object is recorded by its class, which does not build it.
+            builder = "FILE.py:FUNCTION" if recipe.model.name.startswith("keras.") else recipe.model.name
+            raise UsageError(
+                f"{path} does not load without your own layer, loss or metric; pass the model or the function that "
+                f"builds it again, as `model` in Python or as --model={builder}"
+            ) from error
 
     return load_saved_model
 

@@ -21,6 +21,7 @@ _RATE = "optimizer.learning_rate"
 def use_passed_optimizer(recipe: Recipe, passed: Any) -> tuple[Recipe, OptimizerBuilder]:
     """Return the recipe with a record of the `optimizer` argument, which keeps its own rate and schedule."""
     first = build_users_optimizer(passed)
+    _refuse_distributed(first)
     return _with_record_of(first, recipe, schedule={}), _builder(first, passed)
 
 
@@ -37,6 +38,7 @@ def use_compiled_optimizer(
         if key != _RATE and not is_repeated_run:
             raise UsageError(f"{key} cannot be set for a compiled model; give it to the optimizer in `compile`")
 
+    _refuse_distributed(compiled)
     optimizer = without_loss_scale(compiled)  # the engine scales the loss itself
     sets_schedule = any(key.startswith("schedule.") for key in recipe.user_keys)
     if has_own_schedule(optimizer):
@@ -51,6 +53,13 @@ def use_compiled_optimizer(
 def without_loss_scale(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
     """Return the optimizer inside the wrapper that `compile` adds under `mixed_float16`."""
     return optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
+
+
+def _refuse_distributed(optimizer: keras.optimizers.Optimizer) -> None:
+    from tf_examples.horovod.optimizer import is_distributed
+
+    if is_distributed(optimizer):
+        raise UsageError("tf_examples.train sums the gradients itself; pass the optimizer without DistributedOptimizer")
 
 
 def _with_record_of(optimizer: keras.optimizers.Optimizer, recipe: Recipe, schedule: dict[str, Any]) -> Recipe:

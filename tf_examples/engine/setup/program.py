@@ -26,8 +26,8 @@ from tf_examples.tasks.regression.data import JUDGED_EXAMPLES, SUPERVISED, Array
 from tf_examples.tasks.regression.definition import DEFINITION as ANY_LOSSES
 from tf_examples.tasks.regression.program import Program, has_own_step
 from tf_examples.tasks.regression.targets import are_distributions
-from tf_examples.tasks.shared.keras_losses import loss_config, loss_name, loss_reduction
-from tf_examples.tasks.shared.outputs import describe_outputs
+from tf_examples.tasks.shared.keras_losses import aligned, loss_config, loss_name, loss_reduction, unreduced_loss
+from tf_examples.tasks.shared.outputs import batch_specs, describe_outputs
 
 if TYPE_CHECKING:
     from tf_examples.engine.setup.data import LoadedData
@@ -107,6 +107,8 @@ def follow_model(loaded: LoadedData, user: UserObjects, model: keras.Model) -> L
         data = dataclasses.replace(data, program=program)
     elif program.is_compiled and not program.has_own_step:
         data = _with_compiled_loss(loaded, program)
+        if isinstance(data.metadata, ArrayMetadata) and not user.metrics:
+            data = dataclasses.replace(data, has_compiled_metrics=True)
     return dataclasses.replace(loaded, data=data, program=program)
 
 
@@ -120,7 +122,17 @@ def _is_classifier(model: keras.Model, program: Program, loaded: LoadedData) -> 
         shapes = [output.shape[1:] for output in model.outputs]
     else:
         shapes = [output.shape for output in describe_outputs(model, loaded.eval_split).values()]
-    return len(shapes) == 1 and len(shapes[0]) == 1 and shapes[0] != (1,)
+    if len(shapes) != 1 or len(shapes[0]) != 1 or shapes[0] == (1,):
+        return False
+    return program.loss is None or _has_a_value_for_each_example(program.loss, loaded.eval_split, shapes[0][0])
+
+
+def _has_a_value_for_each_example(loss: Any, source: Source | Stream, width: int | None) -> bool:
+    """A user's own loss often takes the mean over the batch itself."""
+    targets = batch_specs(source)["y"]
+    outputs = tf.TensorSpec([None, width], tf.float32)
+    compute = tf.function(lambda y_true, y_pred: unreduced_loss(loss)(*aligned(y_true, y_pred)), autograph=False)
+    return compute.get_concrete_function(targets, outputs).structured_outputs.shape.rank != 0
 
 
 def _as_supervised(loaded: LoadedData, num_classes: int) -> LoadedData:

@@ -110,12 +110,14 @@ class ClassificationData(TaskData[ClassifierMetadata]):
         has_one_shape: Whether the rows hold pixels of one shape, which can be batched as they are.
         can_flip: Whether a mirrored image is of the same class.
         loss: The Keras loss that a Python caller passed in place of cross-entropy, if any.
+        has_compiled_metrics: Whether the Keras metrics come from `compile`, and the caller's own targets are at hand.
     """
 
     decode: Decoder
     has_one_shape: bool
     can_flip: bool
     loss: Any
+    has_compiled_metrics: bool = False
 
     @property
     def label_kind(self) -> LabelKind:

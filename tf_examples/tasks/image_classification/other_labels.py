@@ -18,6 +18,7 @@ from tf_examples.tasks.image_classification.config import ImageClassificationRec
 from tf_examples.tasks.image_classification.data import ClassificationData, ImageMetadata
 from tf_examples.tasks.image_classification.task import ends_in_softmax, loss_of_heads, main_head
 from tf_examples.tasks.shared.keras_losses import per_example_loss
+from tf_examples.tasks.shared.outputs import last_operation
 
 _TINY = 1e-7
 
@@ -25,7 +26,8 @@ _TINY = 1e-7
 def label_logits(model: keras.Model, outputs: tf.Tensor) -> tf.Tensor:
     """Return a model's outputs as a logit for each class. A caller's own model may end in a sigmoid."""
     # Many of Keras's layers have an `activation`, but no base class declares it.
-    if not model.layers or getattr(model.layers[-1], "activation", None) is not keras.activations.sigmoid:
+    activation = getattr(model.layers[-1], "activation", None) if model.layers else None
+    if activation is not keras.activations.sigmoid and last_operation(outputs) != "Sigmoid":
         return outputs
     probabilities = tf.clip_by_value(outputs, _TINY, 1 - _TINY)
     return tf.math.log(probabilities / (1 - probabilities))

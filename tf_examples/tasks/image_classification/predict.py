@@ -23,7 +23,7 @@ from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared import guides
 from tf_examples.tasks.shared.image_inputs import find_images, is_path, load_image, numeric_array, read_images
 from tf_examples.tasks.shared.image_ops import portable_resize
-from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.inputs import require_examples, require_list
 from tf_examples.tasks.shared.prediction import top_classes, write_rows
 
 _MAX_BATCH_SIZE = 32
@@ -175,7 +175,7 @@ class ArrayPredictor(_Classifier):
             >>> tf_examples.load("run").predict(x_test[:2])[0]["index"]
             7
         """
-        examples = [self._as_example(value, position) for position, value in enumerate(require_list(inputs))]
+        examples = [self._as_example(value, position) for position, value in enumerate(require_examples(inputs))]
         for position, example in enumerate(examples):
             expected = _shapes(examples[0]) if self._array_shape is None else str(list(self._array_shape))
             if _shapes(example) != expected:

@@ -15,7 +15,8 @@ from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ClassificationData
 from tf_examples.tasks.image_classification.metrics import accuracies, count_hits, print_class_accuracies
-from tf_examples.tasks.shared.keras_losses import ends_in_linear_layer, expects_probabilities, per_example_loss
+from tf_examples.tasks.shared.keras_losses import aligned, ends_in_linear_layer, expects_probabilities, per_example_loss
+from tf_examples.tasks.shared.outputs import last_operation
 from tf_examples.tasks.shared.prediction import write_confusion
 
 # Keeps the logarithm of a probability finite.
@@ -40,6 +41,7 @@ class ImageClassification(Task):
         self._prints_each_class = recipe.per_class_accuracy
         self._own_loss = per_example_loss(data.loss) if data.loss else None
         self._ends_in_softmax = ends_in_softmax(model)
+        self._has_compiled_metrics = data.has_compiled_metrics
         # Keras would clip logits to 0..1 as if they were probabilities, and learn nothing.
         self._own_loss_needs_softmax = (
             bool(data.loss) and expects_probabilities(data.loss) and ends_in_linear_layer(model)
@@ -53,11 +55,17 @@ class ImageClassification(Task):
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Count the right answers in one batch."""
         outputs = self._call(model, batch, training=False)
+        if self._has_compiled_metrics:
+            # They were written for `fit`, which passes both on as they are.
+            targets, predictions = aligned(batch["y"], outputs)
+        else:
+            targets = batch["label"]
+            predictions = tf.nn.softmax(as_logits(outputs, self._ends_in_softmax))
         return Scores(
             losses={"loss": self._loss_sum(outputs, batch, training=False)},
             sums=count_hits(outputs, batch["label"], batch["weight"], len(self._class_names)),
-            targets=batch["label"],
-            predictions=tf.nn.softmax(as_logits(outputs, self._ends_in_softmax)),
+            targets=targets,
+            predictions=predictions,
         )
 
     def metrics(self, totals: Totals) -> dict[str, float]:
@@ -130,6 +138,7 @@ def ends_in_softmax(model: keras.Model) -> bool:
     return isinstance(last_layer, keras.layers.Softmax) or activation is keras.activations.softmax
 
 
-def as_logits(outputs: tf.Tensor, are_probabilities: bool) -> tf.Tensor:
-    """Return a model's outputs as logits."""
+def as_logits(outputs: tf.Tensor, last_layer_is_softmax: bool) -> tf.Tensor:
+    """Return a model's outputs as logits. The graph also shows a softmax in a nested or a subclassed model."""
+    are_probabilities = last_layer_is_softmax or last_operation(outputs) == "Softmax"
     return tf.math.log(outputs + _TINY) if are_probabilities else outputs

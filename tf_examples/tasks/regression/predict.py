@@ -17,7 +17,7 @@ from tf_examples.data.nested import as_array
 from tf_examples.errors import UsageError
 from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.regression.data import TEXT, ArrayMetadata
-from tf_examples.tasks.shared.inputs import require_list
+from tf_examples.tasks.shared.inputs import require_examples
 
 # The length of an axis that may have any, in the example that an export is checked on.
 _EXAMPLE_LENGTH = 8
@@ -36,7 +36,9 @@ class ArrayPredictor(Predictor):
         self._forward = tf.function(self._call_model, autograph=False, reduce_retracing=True)
 
     def predict(self, inputs: Sequence[Any]) -> list[dict[str, Any]]:
-        examples = [self._checked(example, position) for position, example in enumerate(require_list(inputs))]
+        if type(self.model).call is keras.Model.call:
+            raise UsageError(f"{type(self.model).__name__} has no `call`; use the parts of `predictor.model`")
+        examples = [self._checked(example, position) for position, example in enumerate(require_examples(inputs))]
         items = []
         # Nothing says how the model's inputs are padded, so only neighbours of one shape share a batch.
         for _, alike in itertools.groupby(examples, key=_shapes_of):

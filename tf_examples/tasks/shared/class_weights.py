@@ -69,6 +69,10 @@ def named_weights(by_name: Mapping[str, float], class_names: Sequence[str]) -> l
     indices = {name: index for index, name in enumerate(class_names)}
     if not any(name.isdecimal() for name in class_names):
         indices |= {str(index): index for index in range(len(class_names))}
+    if list(class_names) == [str(index) for index in range(len(class_names))]:
+        # `np.unique` gives the classes in the type of the labels.
+        indices |= {str(float(index)): index for index in range(len(class_names))}
+        indices |= {"False": 0, "True": 1} if len(class_names) == 2 else {}
     weights = [1.0] * len(class_names)
     for name, weight in by_name.items():
         if name not in indices:

@@ -27,7 +27,7 @@ class Output:
     """
 
     shape: tuple[int | None, ...]
-    last_operation: str
+    last_operation: str | None
 
     @property
     def gives_probabilities(self) -> bool:
@@ -46,13 +46,19 @@ def describe_outputs(model: keras.Model, source: Source | Stream | None) -> dict
         with keras.StatelessScope(collect_losses=True):
             outputs = named_outputs(model, model(model_inputs(batch), training=False))
         for name, output in outputs.items():
-            last = output
-            while last.op.type in ("Identity", "Cast"):
-                last = last.op.inputs[0]
-            described[name] = Output(tuple(output.shape[1:]), last.op.type)
+            described[name] = Output(tuple(output.shape[1:]), last_operation(output))
 
     tf.function(trace, autograph=False).get_concrete_function(specs)
     return described
+
+
+def last_operation(output: tf.Tensor) -> str | None:
+    """Return the type of the TensorFlow operation that computed a model's output. Outside a graph it is None."""
+    if not tf.is_symbolic_tensor(output):
+        return None
+    while output.op.type in ("Identity", "Cast"):
+        output = output.op.inputs[0]
+    return output.op.type
 
 
 def batch_specs(source: Source | Stream | None) -> dict[str, tf.TensorSpec]:
