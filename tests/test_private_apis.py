@@ -7,6 +7,7 @@ import platform
 import re
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -114,6 +115,17 @@ def test_optimized_variables():
     optimizer = keras.optimizers.SGD()
     variables = after_one_step(optimizer)
     assert list(map(id, private_apis.optimized_variables(optimizer))) == list(map(id, variables))
+
+
+def test_optimizer_state_in_h5():
+    model = two_layers()
+    model.compile(keras.optimizers.SGD(0.5, momentum=0.9), "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.save("model.h5")
+    with h5py.File("model.h5", "r") as file:
+        state = private_apis.optimizer_state_in_h5(file)
+    for value, variable in zip(state, model.optimizer.variables, strict=True):
+        np.testing.assert_array_equal(value, variable)
 
 
 def test_count_schedule_in_batches():
