@@ -104,16 +104,18 @@ def accumulation_and_loss_scale():
 
 
 class Penalties(layers.Layer):
-    """Adds a sum over the batch, and a mean, and counts its calls."""
+    """Adds a sum over the batch, and a mean, and counts its calls and its rows."""
 
     def build(self, input_shape):
         self.calls = self.add_weight(shape=(), initializer="zeros", trainable=False)
+        self.rows = self.add_weight(shape=(), initializer="zeros", trainable=False)
 
     def call(self, x, training=False):
         self.add_loss(0.01 * ops.sum(ops.square(x)))
         self.add_loss(0.1 * ops.mean(ops.abs(x)))
         if training:
             self.calls.assign_add(1.0)
+            self.rows.assign_add(ops.cast(ops.shape(x)[0], "float32"))
         return x
 
 
@@ -169,11 +171,17 @@ def overlap(y_true, y_pred):
     return ops.sum(y_true * y_pred) / (ops.sum(y_true + y_pred) + 1)
 
 
+def column_errors(y_true, y_pred):
+    return ops.sqrt(ops.mean(ops.square(y_true - y_pred), axis=0))
+
+
 @program
 def loss_and_metrics_over_the_whole_batch():
     x, y = data()
     model = perceptron(3, "sigmoid")
-    model.compile(keras.optimizers.SGD(2.0), keras.losses.Dice(), metrics=[overlap, LargestError()])
+    model.compile(
+        keras.optimizers.SGD(2.0), keras.losses.Dice(axis=0), metrics=[overlap, column_errors, LargestError()]
+    )
     return model, arrays(x, np.eye(3)[y], validation_data=(x[:13], np.eye(3)[y[:13]]))
 
 
@@ -367,6 +375,31 @@ def gan_with_two_optimizers():
     model = Adversarial()
     model.compile()
     return model, arrays(data()[0], data(seed=1)[0])
+
+
+class Decorated(keras.Sequential):
+    """Its step is a `tf.function` that needs AutoGraph. It has a loss for each row, and one made for tf.distribute."""
+
+    @tf.function
+    def train_step(self, batch):
+        x, y = batch
+        with tf.GradientTape(persistent=True) as tape:
+            predictions = self(x, training=True)
+            loss = self.compute_loss(y=y, y_pred=predictions)
+            loss += tf.nn.compute_average_loss(ops.square(predictions[:, 0]), global_batch_size=12)
+            row_losses = 0.02 * predictions[:, 1]
+        scale = 0.5 if self.optimizer.iterations.value > 2 else 1.0
+        weights = self.trainable_weights
+        pairs = zip(tape.gradient(loss, weights), tape.gradient(row_losses, weights), strict=True)
+        self.optimizer.apply([scale * (first + second) for first, second in pairs], weights)
+        return {"loss": loss}
+
+
+@program
+def decorated_step_with_added_losses():
+    model = Decorated([keras.Input([5]), layers.Dense(6, "tanh"), Penalties(), layers.Dense(3, "softmax")])
+    model.compile(keras.optimizers.SGD(0.2), "sparse_categorical_crossentropy")
+    return model, arrays(*data())
 
 
 @program

@@ -22,6 +22,7 @@ import keras
 import tensorflow as tf
 from fit_programs import PROGRAMS, arrays, classifier, data, tokens
 from keras import layers
+from keras.src.saving import saving_api
 
 
 def outcome(model, history):
@@ -103,10 +104,11 @@ def rest_of_the_script():
     keras.utils.set_random_seed(3)
     model, arguments = PROGRAMS["masked_tagger"]()
     writers = [keras.callbacks.CSVLogger("log.csv", append=True), keras.callbacks.ModelCheckpoint("epoch.keras")]
-    with mock.patch.object(keras.Model, "save", autospec=True, side_effect=keras.Model.save) as save:
+    with mock.patch.object(saving_api, "save_model", side_effect=saving_api.save_model) as save:
         tf_examples.fit(model, **arguments, callbacks=writers, verbose=0)
         model.save("model.keras")
         reloaded = keras.saving.load_model("model.keras", compile=False)
+        keras.Sequential(model.layers[:1]).save("part.keras")
         model.save(f"rank-{world.rank}.keras")
     x, y = tokens(7, 2)
     return {

@@ -483,3 +483,21 @@ def test_compilation_of():
     assert private_apis.compilation_of(model) is first
     model.compile("sgd", "mse")
     assert private_apis.compilation_of(model) != first
+
+
+def test_with_autograph():
+    def sign(value):
+        if value > 0:
+            return 1
+        return -1
+
+    assert tf.function(private_apis.with_autograph(sign), autograph=False)(tf.constant(-2)) == -1
+
+
+def test_weighted_total():
+    assert private_apis.weighted_total(tf.constant([[1.0], [2.0]]), tf.constant([3.0, 5.0])) == 13
+
+
+def test_batch_size_of():
+    numbers = tf.data.Dataset.range(10)
+    assert private_apis.batch_size_of(numbers.batch(4).repeat()) == 4 and private_apis.batch_size_of(numbers) is None

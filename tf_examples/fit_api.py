@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import os
@@ -19,9 +18,11 @@ from tf_examples.session import Session, session_for_fit
 if TYPE_CHECKING:
     import keras
 
-# How many calls of `fit` have finished in this process: with the folder of `init`, and with each model in each folder.
-_finished_in_sessions_folder: collections.Counter[Path] = collections.Counter()
-_finished_with_model: weakref.WeakKeyDictionary[Any, collections.Counter[Path]] = weakref.WeakKeyDictionary()
+# The steps of each `fit` that this process has finished, by run folder: for the folder of `init`, and for each model.
+_Stages = dict[Path, list[int]]
+_stages_of_session: _Stages = {}
+_stages_of_model: weakref.WeakKeyDictionary[Any, _Stages] = weakref.WeakKeyDictionary()
+_used_folders: set[Path] = set()
 
 
 def fit(
@@ -91,15 +92,18 @@ def fit(
     import keras
 
     _check_model(model)
-    with _checkpoint_folder(model, model_dir, session) as checkpoints:
-        settings = _settings(session, checkpoints, checkpoint_steps)
+    folder, stages = _run_folder(model, model_dir, session)
+    settings = _settings(session, folder, stages, checkpoint_steps)
+
+    def in_place_of_keras(model: keras.Model, *arguments: Any, **keywords: Any) -> keras.callbacks.History:
+        history = _fit(model, session, settings, *arguments, **keywords)
+        stages.append(history.steps)
+        return history
+
+    with _claimed(folder, settings, session):
         if type(model).fit is keras.Model.fit:
-            return _fit(model, session, settings, **keras_arguments)
-
+            return in_place_of_keras(model, **keras_arguments)
         # A class may prepare the data in a `fit` of its own, as KerasHub's tasks do, and then call Keras's.
-        def in_place_of_keras(model: keras.Model, *arguments: Any, **keywords: Any) -> keras.callbacks.History:
-            return _fit(model, session, settings, *arguments, **keywords)
-
         defaults = vars(FitArguments(x=()))
         changed = {name: value for name, value in keras_arguments.items() if value is not defaults[name]}
         with mock.patch.object(keras.Model, "fit", in_place_of_keras):
@@ -112,11 +116,8 @@ def _fit(
     import keras
 
     from tf_examples.engine.fit import run
-    from tf_examples.engine.fit.saving import write_once
 
     strategy = session.runtime.strategy
-    if strategy.world.size > 1:
-        write_once(model, strategy.world, session.job)
     if len(strategy.devices) > 1 and type(model).evaluate is keras.Model.evaluate:
         model.evaluate = functools.partial(_evaluate_on_all_devices, model, session, settings)
     return run.fit(model, FitArguments(*arguments, **keywords), session.runtime, settings)
@@ -157,8 +158,12 @@ def _check_model(model: Any) -> None:
         raise UsageError("tf_examples.fit sums the gradients itself; pass the optimizer without DistributedOptimizer")
 
 
-def _settings(session: Session, checkpoints: Path | None, checkpoint_steps: int | None) -> FitSettings:
+def _settings(session: Session, folder: Path | None, stages: list[int], checkpoint_steps: int | None) -> FitSettings:
     options = session.options
+    checkpoints = None
+    if folder:
+        # Each stage of a script resumes from checkpoints of its own.
+        checkpoints = folder / "checkpoints" / f"fit-{len(stages) + 1}" if stages else folder / "checkpoints"
     if checkpoint_steps is None:
         checkpoint_steps = options.checkpoint_steps
     if checkpoint_steps is not None and checkpoints is None:
@@ -171,38 +176,43 @@ def _settings(session: Session, checkpoints: Path | None, checkpoint_steps: int 
         seed=options.seed,
         sync_batch_norm=options.sync_batch_norm,
         jit=options.jit,
+        earlier_steps=tuple(stages),
+        folder_was_used=checkpoints in _used_folders,
     )
 
 
-@contextlib.contextmanager
-def _checkpoint_folder(
+def _run_folder(
     model: keras.Model, model_dir: str | os.PathLike[str] | None, session: Session
-) -> Iterator[Path | None]:
-    """Lock the run folder. A script may fit in stages, and each stage resumes from checkpoints of its own."""
-    from tf_examples.engine.checkpoint.run_folder import RunFolder
-
+) -> tuple[Path | None, list[int]]:
+    """The folder of this call, if it has one, and the steps of the stages that have been finished there."""
     sessions_dir = session.options.model_dir
     if model_dir == "":
         raise UsageError("model_dir is empty")
-    if model_dir is None and sessions_dir is None:
-        yield None
-        return
-    path = Path(model_dir or sessions_dir or "").expanduser().absolute()
-    if sessions_dir and path == Path(sessions_dir).expanduser().absolute():
-        finished = _finished_in_sessions_folder
-    else:
-        finished = _finished_with_model.setdefault(model, collections.Counter())
-    folder = RunFolder(path)
-    checkpoints = folder.checkpoints.folder
-    if finished[path]:
-        checkpoints = checkpoints / f"fit-{finished[path] + 1}"
+    chosen = model_dir or sessions_dir
+    if chosen is None:
+        return None, []
+    folder = Path(chosen).expanduser().absolute()
+    is_sessions = sessions_dir is not None and folder == Path(sessions_dir).expanduser().absolute()
+    stages = _stages_of_session if is_sessions else _stages_of_model.setdefault(model, {})
+    return folder, stages.setdefault(folder, [])
 
+
+@contextlib.contextmanager
+def _claimed(path: Path | None, settings: FitSettings, session: Session) -> Iterator[None]:
+    """Keep other runs out of the folder."""
+    from tf_examples.engine.checkpoint.run_folder import RunFolder
+
+    checkpoints = settings.checkpoints
+    if path is None or checkpoints is None:
+        yield
+        return
+    folder = RunFolder(path)
     runtime = session.runtime
     try:
         with runtime.watched():
             runtime.expect("start-up", slow=True)
             runtime.from_chief(lambda: folder.claim_for_fit(checkpoints))
-        yield checkpoints
+        yield
     finally:
         folder.release()
-    finished[path] += 1
+    _used_folders.add(checkpoints)

@@ -25,6 +25,9 @@ from keras.src.trainers import data_adapters
 from keras.src.trainers.compile_utils import CompileMetrics
 from keras.src.trainers.data_adapters import array_data_adapter, array_slicing
 from keras.src.utils.python_utils import pythonify_logs
+from tensorflow.python.autograph.core import ag_ctx
+from tensorflow.python.autograph.impl.api import tf_convert
+from tensorflow.python.data.experimental.ops.distribute import compute_batch_size
 from tensorflow.python.data.ops.shard_op import _ShardDataset
 from tensorflow.python.distribute import distribute_lib
 from tensorflow.python.eager.context import context
@@ -345,3 +348,22 @@ def outside_distribution_strategy() -> Iterator[None]:
 def compilation_of(model: keras.Model) -> object:
     """Return an object that is replaced each time the model is compiled."""
     return model._loss_tracker
+
+
+def with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return `function` as `tf.function` would trace it, where an `if` or a `for` may depend on a tensor."""
+    converted: Callable[..., Any] = tf_convert(function, ag_ctx.ControlStatusCtx(ag_ctx.Status.ENABLED))
+    return converted
+
+
+def weighted_total(values: tf.Tensor, sample_weight: Any) -> tf.Tensor:
+    """Return the sum of a loss's values, under sample weights that are aligned with them as Keras aligns them."""
+    return tf.reduce_sum(keras_loss.reduce_weighted_values(values, sample_weight, reduction="none"))
+
+
+def batch_size_of(dataset: tf.data.Dataset) -> int | None:
+    """Return the size of a data set's full batches, where its pipeline shows that."""
+    if not all(isinstance(spec, tf.TensorSpec) and spec.shape.rank for spec in tf.nest.flatten(dataset.element_spec)):
+        return None
+    size = int(compute_batch_size(dataset))
+    return size if size > 0 else None

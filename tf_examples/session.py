@@ -72,13 +72,11 @@ class Session:
         given: The flags that were given, as arguments or on the command line.
         options: Those flags, checked, with the defaults of the others.
         runtime: The devices and the ranks.
-        job: A text that all ranks of this job know, and no other job.
     """
 
     given: dict[str, Any]
     options: Options
     runtime: Runtime
-    job: str
     _scope: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
 
     @property
@@ -219,7 +217,7 @@ def session_for_fit() -> Session:
     if set(given) - {"strategy", "model_dir", "checkpoint_steps"} or given["strategy"] != "single":
         raise UsageError("call tf_examples.init() before the model is built, or its flags cannot take effect")
     options = Options.from_keywords(given)
-    return Session(given, options, start_for(options.runtime_settings(), "fp32", None), job="")
+    return Session(given, options, start_for(options.runtime_settings(), "fp32", None))
 
 
 def _with_flags(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -243,6 +241,7 @@ def _start(given: dict[str, Any], options: Options) -> Session:
     runtime = start_for(options.runtime_settings(), options.dtype or "fp32", options.sync_batch_norm)
     import keras
 
+    from tf_examples.engine.fit.saving import write_once
     from tf_examples.private_apis import set_global_seed_generator
 
     strategy = runtime.strategy
@@ -258,7 +257,8 @@ def _start(given: dict[str, Any], options: Options) -> Session:
         runtime.expect("start-up", slow=True)
         if strategy.world.size > 1:
             _adopt_chiefs_random_state(runtime)
-        return Session(given, options, runtime, job=runtime.from_chief(lambda: uuid.uuid4().hex))
+            write_once(strategy.world, job=runtime.from_chief(lambda: uuid.uuid4().hex))
+        return Session(given, options, runtime)
 
 
 def _adopt_chiefs_random_state(runtime: Runtime) -> None:

@@ -173,7 +173,7 @@ class TestTwoRanksUnderHorovod:
         folder, results = horovod
         assert_script_went_on(results[1]["rest_of_the_script"])
         written = sorted(name for rank in results for name in rank["rest_of_the_script"]["written"])
-        assert written == ["epoch.keras", "epoch.keras", "model.keras", "rank-0.keras", "rank-1.keras"]
+        assert written == ["epoch.keras", "epoch.keras", "model.keras", "part.keras", "rank-0.keras", "rank-1.keras"]
         assert [line[0] for line in (folder / "log.csv").read_text().splitlines()] == ["e", "0", "1"]
 
     def test_any_shuffle_gives_each_example_once_an_epoch(self, horovod):

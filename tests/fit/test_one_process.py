@@ -176,10 +176,10 @@ def test_a_changed_program_does_not_resume_but_a_longer_one_does():
 
 @pytest.mark.slow
 def test_each_stage_of_a_script_resumes_from_its_own_checkpoints():
-    def script(*callbacks, **options):
+    def script(*callbacks, first_epochs=2, **options):
         model = noisy_model()
         model.layers[0].trainable = False
-        tf_examples.fit(model, **arrays(*data()), verbose=0, **options)
+        tf_examples.fit(model, **arrays(*data(), epochs=first_epochs), verbose=0, **options)
         model.layers[0].trainable = True
         model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
         tf_examples.fit(model, **arrays(*data()), verbose=0, callbacks=list(callbacks), **options)
@@ -188,6 +188,25 @@ def test_each_stage_of_a_script_resumes_from_its_own_checkpoints():
     with pytest.raises(Stopped):
         script(at_step(1, 0, stop_now), model_dir="run")
     assert script(model_dir="run") == script()
+    with pytest.raises(UsageError, match=r"earlier calls of fit: was \[8\], and is now \[12\]"):
+        script(first_epochs=3, model_dir="run")
+
+
+@pytest.mark.slow
+def test_another_data_set_does_not_resume():
+    def train(seed=0, batch_size=4, **options):
+        batches = tf.data.Dataset.from_tensor_slices(data(seed=seed)).batch(batch_size).repeat()
+        tf_examples.fit(noisy_model(), batches, steps_per_epoch=2, verbose=0, model_dir="run", **options)
+
+    train()
+    train()
+    for cause, change in {
+        "first batch": {"seed": 1},
+        "batch_size": {"batch_size": 8},
+        "class_weight": {"class_weight": {0: 2}},
+    }.items():
+        with pytest.raises(UsageError, match=cause):
+            train(**change)
 
 
 @pytest.mark.slow

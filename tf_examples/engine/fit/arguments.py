@@ -79,6 +79,8 @@ class FitSettings:
         seed: Fixes the order of shuffled arrays. By default it is drawn from Python's generator.
         sync_batch_norm: Whether batch norm takes its statistics over all replicas. By default, small shares do.
         jit: `on` or `off`, or `auto` to follow `compile`.
+        earlier_steps: The steps of each earlier stage of the script, which this one builds on.
+        folder_was_used: Whether this process has already finished a `fit` in `checkpoints`.
     """
 
     checkpoints: Path | None = None
@@ -88,3 +90,5 @@ class FitSettings:
     seed: int | None = None
     sync_batch_norm: bool | None = None
     jit: str = "auto"
+    earlier_steps: tuple[int, ...] = ()
+    folder_was_used: bool = False

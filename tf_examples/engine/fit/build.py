@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tf_examples import private_apis
 from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.engine.fit.losses import average_of_own_rows
 from tf_examples.engine.fit.overrides import StandIns, replaceable, using
 from tf_examples.errors import UsageError
 
@@ -23,10 +24,12 @@ class Rehearsal:
     Attributes:
         updates: Each optimizer that it calls, with the variables of its first call, under the optimizer's `id`.
         adds_losses: Whether any layer calls `add_loss`.
+        assigned: The `id` of each variable that it assigns to.
     """
 
     updates: dict[int, tuple[keras.Optimizer, list[keras.Variable]]] = field(default_factory=dict)
     adds_losses: bool = False
+    assigned: set[int] = field(default_factory=set)
 
     @property
     def optimizers(self) -> list[keras.Optimizer]:
@@ -40,13 +43,28 @@ class Rehearsal:
             gradient=_zero_gradients,
             apply=self._apply,
             apply_gradients=self._apply_gradients,
-            assign=_assign_first_copy,
+            assign=self._assign,
+            average_loss=lambda _, *arguments, **keywords: average_of_own_rows(*arguments, **keywords),
             create_variable=_create_at_once,
         )
 
     def _add_loss(self, plain: Callable[..., None], layer: keras.Layer, loss: Any) -> None:
         self.adds_losses = True
         plain(layer, loss)
+
+    def _assign(self, plain: Callable[..., Any], variable: keras.Variable, value: Any) -> Any:
+        self.assigned.add(id(variable))
+        if variable.synchronization != "on_read":
+            return plain(variable, value)
+        # tf.distribute lets only replicas add to a metric, and a rehearsal has none.
+        return private_apis.copies_of(variable)[0].assign(tf.cast(value, variable.dtype))
+
+    def may_have_sums(self, model: keras.Model) -> bool:
+        """Return whether the step adds a loss, or changes a weight other than batch norm's means."""
+        for layer in private_apis.all_layers(model):
+            if isinstance(layer, keras.layers.BatchNormalization):
+                self.assigned -= {id(weight) for weight in layer.weights}
+        return self.adds_losses or any(id(weight) in self.assigned for weight in model.non_trainable_weights)
 
     def _apply(self, _: Any, optimizer: keras.Optimizer, grads: Any, trainable_variables: Any = None) -> None:
         self.updates.setdefault(id(optimizer), (optimizer, list(trainable_variables or ())))
@@ -87,13 +105,6 @@ def _create_at_once(
     """A graph that creates variables is traced twice, and cannot give them a copy on each device."""
     with contextlib.nullcontext() if tf.is_symbolic_tensor(initializer) else tf.init_scope():
         plain(variable, initializer, *more, **options)
-
-
-def _assign_first_copy(plain: Callable[..., Any], variable: keras.Variable, value: Any) -> Any:
-    """tf.distribute lets only replicas add to a metric, and a rehearsal has none."""
-    if variable.synchronization != "on_read":
-        return plain(variable, value)
-    return private_apis.copies_of(variable)[0].assign(tf.cast(value, variable.dtype))
 
 
 @contextlib.contextmanager

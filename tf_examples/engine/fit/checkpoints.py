@@ -104,6 +104,8 @@ class Checkpoints:
         if self.earlier and "fit" not in self.earlier.notes:
             message = f"{keeper.checkpoints.folder} belongs to a run of `train`; give `fit` another model_dir"
             raise everywhere(UsageError(message))
+        if self.earlier:
+            self._description = dict(self.earlier.notes["fit"]["description"])
 
     def stored_progress(self) -> tuple[Progress, Cursor] | None:
         """Return where the earlier run had come to."""

@@ -51,9 +51,18 @@ def tape_gradient(
     gradients = tf.nest.flatten(result)
     is_of_weight = [isinstance(source, keras.Variable | tf.Variable) for source in keras.tree.flatten(sources)]
     own = [gradient if chosen else None for gradient, chosen in zip(gradients, is_of_weight, strict=True)]
+    if isinstance(target, tf.Tensor) and target.shape.rank:
+        # The tape adds up a loss for each row. One number in a list of one is a mean, unless it is a lone row's.
+        is_sum = (tf.size(target) > 1) | (replica.rows <= 1)
+        factor = tf.where(is_sum, replica.unweighted(replica.present), 1.0)
+        own = [_scaled(gradient, factor) for gradient in own]
     whole = whole_gradients(replica, own, replica.all_sum(own_dense_terms(replica, own)))
     merged = [new if chosen else old for new, old, chosen in zip(whole, gradients, is_of_weight, strict=True)]
     return tf.nest.pack_sequence_as(result, merged)
+
+
+def _scaled(gradient: Gradient, factor: tf.Tensor) -> Gradient:
+    return None if gradient is None else tf.math.scalar_mul(tf.cast(factor, gradient.dtype), gradient)
 
 
 def once_in_process(update: Callable[[], Any]) -> Any:

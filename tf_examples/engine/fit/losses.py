@@ -6,14 +6,15 @@ A plain mean over examples already is that. A mask or sample weights may change 
 from __future__ import annotations
 
 import collections
+import weakref
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import keras
 import tensorflow as tf
 
 from tf_examples import private_apis
+from tf_examples.engine.fit.overrides import StandIns, using
 from tf_examples.engine.fit.replica import Replica
 
 # A call of `add_loss`: the layer's position in the model, and how many calls of that layer came before it.
@@ -23,6 +24,8 @@ _MEANS = ("sum_over_batch_size", "mean")
 # These return a value for each example, but compare the examples of a batch with each other.
 _COUPLE_EXAMPLES = (keras.losses.Circle,)
 
+_keeps_rows: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
 
 class Losses:
     """The losses of one replica's step.
@@ -30,26 +33,27 @@ class Losses:
     Args:
         replica: The replica.
         model: The model.
-        summed: The calls of `add_loss` that pass a sum over the batch, from `find_summed_losses`.
+        summed: The calls of `add_loss` that pass a sum over the batch, from `sums.find_sums`.
     """
 
     def __init__(self, replica: Replica, model: keras.Model, summed: set[AddedLoss]) -> None:
         self._replica = replica
         self._summed = summed
-        self._calls = _AddLossCalls(model)
-        self._was_one_number = False
+        self._calls = AddLossCalls(model)
         self._is_on_whole_batch = False
 
     def call(
         self, plain: Callable[..., Any], loss: keras.Loss, y_true: Any, y_pred: Any, sample_weight: Any = None
     ) -> Any:
-        """Stands in for `keras.Loss.__call__`. A loss that is one number for the batch, as Dice is, gets all rows."""
+        """Stands in for `keras.Loss.__call__`. A loss that is not one of each row, as Dice is not, gets all rows."""
         if self._is_on_whole_batch:
             return plain(loss, y_true, y_pred, sample_weight)
-        if not isinstance(loss, _COUPLE_EXAMPLES):
-            value = plain(loss, y_true, y_pred, sample_weight)
-            if not self._was_one_number:
-                return value
+
+        def values_of(y_true: Any, y_pred: Any) -> Any:
+            return loss.call(*keras.tree.map_structure(lambda value: tf.cast(value, loss.dtype), (y_true, y_pred)))
+
+        if not isinstance(loss, _COUPLE_EXAMPLES) and keeps_rows(loss, values_of, y_true, y_pred):
+            return plain(loss, y_true, y_pred, sample_weight)
         self._is_on_whole_batch = True
         try:
             return plain(loss, *self._replica.whole_batch((y_true, y_pred, sample_weight)))
@@ -67,8 +71,7 @@ class Losses:
     ) -> Any:
         """Stands in for the function by which Keras reduces a loss's values to one number."""
         own = plain(values, sample_weight, mask, reduction, dtype)
-        self._was_one_number = len(values.shape) == 0 if tf.is_tensor(values) else False
-        if self._was_one_number or self._is_on_whole_batch:
+        if self._is_on_whole_batch:
             return own
         if reduction == "sum":
             return self._replica.unweighted(own)
@@ -83,6 +86,13 @@ class Losses:
         (whole_divisor,) = self._replica.all_sum([divisor])
         return own * tf.cast(self._replica.unweighted(tf.math.divide_no_nan(divisor, whole_divisor)), own.dtype)
 
+    def average(
+        self, _: Callable[..., Any], per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None
+    ) -> tf.Tensor:
+        """Stands in for `tf.nn.compute_average_loss`, which steps that were written for tf.distribute use."""
+        own = average_of_own_rows(per_example_loss, sample_weight, global_batch_size)
+        return own if global_batch_size is None else self._replica.unweighted(own)
+
     def add(self, plain: Callable[..., Any], layer: keras.Layer, loss: Any) -> None:
         """Stands in for `keras.Layer.add_loss`."""
         for term in keras.tree.flatten(loss):
@@ -90,54 +100,44 @@ class Losses:
             plain(layer, self._replica.unweighted(term) if is_sum else term)
 
 
-class _AddLossCalls:
+class AddLossCalls:
+    """Numbers the calls of `add_loss` in one step."""
+
     def __init__(self, model: keras.Model) -> None:
         self._positions = {id(layer): position for position, layer in enumerate(private_apis.all_layers(model))}
         self._counts: collections.Counter[int] = collections.Counter()
 
     def count(self, layer: keras.Layer) -> AddedLoss:
+        """Return the name of a call that `layer` makes now."""
         position = self._positions.get(id(layer), -1)
         self._counts[position] += 1
         return position, self._counts[position] - 1
 
 
-def find_summed_losses(model: keras.Model, x: Any, training: bool) -> list[AddedLoss]:
-    """Return the calls of `add_loss` that pass a sum over the batch, rather than a mean or a function of the weights.
+def average_of_own_rows(per_example_loss: Any, sample_weight: Any = None, global_batch_size: Any = None) -> tf.Tensor:
+    """Return what `tf.nn.compute_average_loss` returns outside any strategy."""
+    values = tf.convert_to_tensor(per_example_loss)
+    total = tf.cast(private_apis.weighted_total(values, sample_weight), values.dtype)
+    rows = tf.shape(values)[0] if global_batch_size is None else global_batch_size
+    return tf.math.divide_no_nan(total, tf.cast(rows, values.dtype))
 
-    Nothing but its behaviour tells which a loss is: a sum doubles when each row of the inputs `x` is there twice.
+
+def keeps_rows(owner: object, function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any) -> bool:
+    """Return whether the function of a loss or a metric, `owner`, gives values for each row, and not for the batch.
+
+    A value for each class looks like one for each row if there are as many of both. So it is traced for any number.
     """
-    doubled = keras.tree.map_structure(_twice, x)
-    once = _added_losses(model, x, training, copies=1)
-    twice = _added_losses(model, doubled, training, copies=2)
-    return [call for call, value in once.items() if abs(twice[call] - 2 * value) < abs(twice[call] - value)]
+    if owner not in _keeps_rows:
+        with using(StandIns()):
+            try:
+                specs = keras.tree.map_structure(_with_any_rows, (y_true, y_pred))
+                shape = tf.function(function, autograph=False).get_concrete_function(*specs).structured_outputs.shape
+                _keeps_rows[owner] = shape.rank is None or (shape.rank > 0 and shape[0] is None)
+            except Exception:  # it needs fixed shapes, or real numbers
+                _keeps_rows[owner] = tf.convert_to_tensor(function(y_true, y_pred)).shape.rank != 0
+    return _keeps_rows[owner]
 
 
-def _twice(tensor: Any) -> Any:
-    if isinstance(tensor, tf.SparseTensor):
-        return tf.sparse.concat(0, [tensor, tensor])
-    return tensor if tensor is None or tensor.shape.rank == 0 else tf.concat([tensor, tensor], axis=0)
-
-
-def _added_losses(model: keras.Model, x: Any, training: bool, copies: int) -> dict[AddedLoss, float]:
-    calls = _AddLossCalls(model)
-    values = {}
-
-    def record(layer: keras.Layer, loss: Any) -> None:
-        for term in keras.tree.flatten(loss):
-            # One value for each row is a sum too, since Keras adds them up, and it may well start at zero.
-            values[calls.count(layer)] = float(term) if term.shape.rank == 0 else float(tf.size(term))
-
-    plain_call = keras.Loss.__call__
-
-    def call_loss(loss: keras.Loss, *arguments: Any, **keywords: Any) -> Any:
-        """`Losses` takes care of a Keras loss that sums, so here it must not look like a sum."""
-        value = plain_call(loss, *arguments, **keywords)
-        return value / copies if loss.reduction == "sum" else value
-
-    with (
-        mock.patch.object(keras.Layer, "add_loss", record),
-        mock.patch.object(keras.Loss, "__call__", call_loss),
-        keras.StatelessScope(),
-    ):
-        model(x, training=training)
-    return values
+def _with_any_rows(value: Any) -> tf.TensorSpec:
+    tensor = tf.convert_to_tensor(value)
+    return tf.TensorSpec([None, *tensor.shape[1:]] if tensor.shape.rank else [], tensor.dtype)

@@ -6,6 +6,7 @@ user's own may keep anything, so every replica updates it with the whole batch.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ import keras
 import tensorflow as tf
 
 from tf_examples import private_apis
+from tf_examples.engine.fit.losses import keeps_rows
 from tf_examples.engine.fit.replica import Replica
 from tf_examples.engine.fit.variables import add_total, write
 
@@ -138,10 +140,10 @@ class Metrics:
 
 
 def _gives_one_number_for_the_batch(metric: keras.Metric, *arguments: Any, **keywords: Any) -> bool:
-    """Whether a mean is about to count the batch as one value, rather than count its rows."""
+    """Whether a mean is about to count values of the whole batch, rather than count its rows."""
 
     def of_function(y_true: Any, y_pred: Any, sample_weight: Any = None) -> bool:
-        return len(tf.convert_to_tensor(private_apis.call_metric_function(metric, y_true, y_pred)).shape) == 0
+        return not keeps_rows(metric, functools.partial(private_apis.call_metric_function, metric), y_true, y_pred)
 
     def of_values(values: Any, sample_weight: Any = None) -> bool:
         return sample_weight is None and len(tf.convert_to_tensor(values).shape) == 0

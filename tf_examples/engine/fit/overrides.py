@@ -22,6 +22,9 @@ from tf_examples import private_apis
 # It takes the function that it stands in for, and then that function's arguments.
 StandIn = Callable[..., Any]
 
+_TF_FUNCTION = type(tf.function(len))
+_LIBRARIES = ("keras", "tensorflow", "tf_examples")
+
 
 @dataclass(frozen=True)
 class StandIns:
@@ -37,6 +40,7 @@ class StandIns:
     apply_gradients: StandIn | None = None
     assign: StandIn | None = None
     create_variable: StandIn | None = None
+    average_loss: StandIn | None = None
 
 
 class _Thread(threading.local):
@@ -69,6 +73,7 @@ def replaceable(metrics: Sequence[keras.Metric] = ()) -> Iterator[None]:
         (tf.GradientTape, "gradient", "gradient"),
         (keras.Variable, "assign", "assign"),
         (keras.Variable, "__init__", "create_variable"),
+        (tf.nn, "compute_average_loss", "average_loss"),
     ]
     for name in ("apply", "apply_gradients"):
         overriding = [kind for kind in _subclasses(keras.Optimizer) if name in vars(kind)]
@@ -76,6 +81,7 @@ def replaceable(metrics: Sequence[keras.Metric] = ()) -> Iterator[None]:
 
     with contextlib.ExitStack() as patches:
         patches.enter_context(private_apis.without_keras_replica_scaling())
+        patches.enter_context(mock.patch.object(_TF_FUNCTION, "__call__", _inlining(_TF_FUNCTION.__call__)))
         for owner, name, field in functions:
             patches.enter_context(mock.patch.object(owner, name, _dispatcher(getattr(owner, name), field)))
         for metric in metrics:
@@ -97,6 +103,19 @@ def _dispatcher(plain: Callable[..., Any], field: str, *bound: Any) -> Callable[
         return stand_in(plain, *bound, *arguments, **keywords)
 
     return dispatch
+
+
+def _inlining(plain: Callable[..., Any]) -> Callable[..., Any]:
+    """A user's `tf.function` keeps its first trace, so it would hold on to the stand-ins, or go round them."""
+
+    @tf.autograph.experimental.do_not_convert
+    def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        library = str(getattr(function.python_function, "__module__", "")).partition(".")[0]
+        if _thread.stand_ins == StandIns() or library in _LIBRARIES:
+            return plain(function, *arguments, **keywords)
+        return private_apis.with_autograph(function.python_function)(*arguments, **keywords)
+
+    return call
 
 
 def _subclasses(kind: type) -> set[type]:

@@ -26,6 +26,7 @@ class Replica:
         rows: The size of the global batch, an int32 scalar.
 
     Attributes:
+        rows: How many of the batch's rows are this replica's, a float32 scalar.
         share: This replica's part of the batch's rows, a float32 scalar.
         present: 1, or 0 if the batch has fewer rows than there are replicas and this one holds only padding.
         inside_xla: While this is set, collectives cannot run. They are left out, and `lacked_collective` says so.
@@ -35,9 +36,9 @@ class Replica:
         self.strategy = strategy
         self.number = strategy.replica_id()
         self.local_number = self.number % len(strategy.devices)
-        own_rows = tf.cast(rows_of_replica(rows, self.number, strategy.replicas), tf.float32)
-        self.share = own_rows / tf.cast(rows, tf.float32)
-        self.present = tf.minimum(own_rows, 1.0)
+        self.rows = tf.cast(rows_of_replica(rows, self.number, strategy.replicas), tf.float32)
+        self.share = self.rows / tf.cast(rows, tf.float32)
+        self.present = tf.minimum(self.rows, 1.0)
         self.inside_xla = False
         self.lacked_collective = False
 

@@ -54,11 +54,18 @@ def fit(
             cleanup.callback(reader.close)
         description = _describe_data(training_data, validation_data, arguments, runtime)
         if checkpoints:
+            description["the steps of the script's earlier calls of fit"] = list(settings.earlier_steps)
             runtime.together(lambda: checkpoints.check(description))
-        if progress.epoch < arguments.epochs and not progress.has_stopped:
+        is_finished = progress.epoch >= arguments.epochs or progress.has_stopped
+        if not is_finished:
             training_data.resume(cursor, progress.epoch - arguments.initial_epoch)
 
         example = _example(training_data, runtime)
+        # A stream's order may change from one process to the next. Within one, other data is likelier, as in k-fold.
+        compares_stream = not progress.step or (is_finished and settings.folder_was_used)
+        if checkpoints and compares_stream and training_data.source.may_differ_between_ranks:
+            first_batch = runtime.from_chief(example.fingerprint)
+            runtime.together(lambda: checkpoints.check({"the first batch's fingerprint": first_batch}))
         if not cursor.position:
             ranks.together(lambda: _check_batch_size("batch_size", arguments.batch_size, training_data, example))
         train_step = prepare_step(model, True, training_data.source, example, runtime, settings)
@@ -187,7 +194,9 @@ def _describe_data(
     training: Reader, validation: Reader | None, arguments: FitArguments, runtime: Runtime
 ) -> dict[str, Any]:
     """Refuse ranks whose arguments differ, and return what a resumed run must keep."""
-    kept = flatten({"data": training.source.identity, "steps_per_epoch": str(arguments.steps_per_epoch)})
+    class_weight = {int(label): float(weight) for label, weight in (arguments.class_weight or {}).items()}
+    kept = flatten({"data": training.source.identity})
+    kept |= {"steps_per_epoch": str(arguments.steps_per_epoch), "class_weight": str(sorted(class_weight.items()))}
     others = {name: str(vars(arguments)[name]) for name in _COUNTS}
     if validation:
         others |= flatten({"validation_data": validation.source.identity})

@@ -33,6 +33,7 @@ class StepFunction:
         call: Its `train_step` or its `test_step`.
         is_keras_own: Whether that is the step that `keras.Model` defines.
         summed_losses: The calls of `add_loss` that pass a sum over the batch.
+        summed_weights: The `id` of each non-trainable weight that a sum over the batch is added to.
         generator: The generator of `keras.random` calls that are given no seed.
     """
 
@@ -40,6 +41,7 @@ class StepFunction:
     call: Callable[[Any], Logs]
     is_keras_own: bool
     summed_losses: set[AddedLoss]
+    summed_weights: set[int]
     generator: keras.random.SeedGenerator
 
 
@@ -56,7 +58,7 @@ class SharedStep:
         self._function = function
         self._model = function.model
         self._replica = replica
-        self._variables = Variables(replica, self._model, function.generator)
+        self._variables = Variables(replica, self._model, function.summed_weights, function.generator)
         self._metrics = Metrics(replica, all_metrics(self._model), metric_values)
         self._losses = Losses(replica, self._model, function.summed_losses)
 
@@ -126,6 +128,7 @@ class SharedStep:
             call_loss=self._losses.call,
             reduce_loss=self._losses.reduce,
             add_loss=self._losses.add,
+            average_loss=self._losses.average,
             update_metric=self._metrics.update,
             assign=self._variables.assign,
             **more,

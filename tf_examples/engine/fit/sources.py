@@ -12,10 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from tf_examples import private_apis
+from tf_examples.engine.checkpoint.files import checksum
 from tf_examples.engine.fit.batches import Batch, Layout
 from tf_examples.errors import UsageError
 
 _ROWS_COMPARED = 512
+_BYTES_COMPARED = 32 << 20
 
 
 class Source(abc.ABC):
@@ -61,9 +63,12 @@ class Arrays(Source):
         self.length = math.ceil(self._examples / batch_size)
         self.specs = [tf.type_spec_from_value(leaf) for leaf in Batch(self._arrays, np.arange(1)).whole()]
         compared = np.linspace(0, self._examples - 1, min(self._examples, _ROWS_COMPARED)).astype(int)
+        # Labels are small enough to be compared whole.
+        small = [array for array in self._arrays if array.dtype != object and array.nbytes <= _BYTES_COMPARED]
         self.identity = {
             "examples": self._examples,
             "fingerprint": Batch(self._arrays, compared).fingerprint(),
+            "checksum": checksum({str(number): array for number, array in enumerate(small)}),
             "batch_size": int(batch_size),
             "shuffle": shuffle,
         }
@@ -92,7 +97,7 @@ class Stream(Source):
         _, targets, _ = keras.utils.unpack_x_y_sample_weight(self._dataset.element_spec)
         if any(spec.shape.rank == 0 for spec in [self.specs[0], *Layout(targets).flatten(targets)]):
             raise UsageError("the data set gives single examples, and `fit` takes batches; add `.batch(batch_size)`")
-        self.identity = {"batches": self.length}
+        self.identity = {"batches": self.length, "batch_size": private_apis.batch_size_of(self._dataset)}
 
     def read(self, pass_number: int, start: int) -> Iterator[Batch]:
         # A data set that reshuffles has a new order for each iterator, so a resumed run opens the earlier ones too.

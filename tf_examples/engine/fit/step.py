@@ -13,20 +13,21 @@ import tensorflow as tf
 from tf_examples import private_apis
 from tf_examples.engine.fit.batches import Batch, Leaf, rows_of_replica, stacked
 from tf_examples.engine.fit.build import Rehearsal, rehearse
-from tf_examples.engine.fit.losses import find_summed_losses
 from tf_examples.engine.fit.metrics import all_metrics, metric_variables
 from tf_examples.engine.fit.overrides import replaceable
 from tf_examples.engine.fit.ranks import Ranks
 from tf_examples.engine.fit.replica import Replica
 from tf_examples.engine.fit.shared_step import Logs, SharedStep, StepFunction
 from tf_examples.engine.fit.sources import Source
+from tf_examples.engine.fit.sums import find_sums
 from tf_examples.engine.runtime import Runtime, everywhere
+from tf_examples.engine.step.gradients import additive_weight_ids
 from tf_examples.errors import UsageError
 from tf_examples.kernels.overrides import only_weight_gradients
 
 Shapes = tuple[tuple[int | None, ...], ...]
 
-# So many rows show whether an added loss is a sum or a mean.
+# So many rows show whether a value is a sum or a mean.
 _ROWS_TO_TRY = 8
 
 
@@ -80,14 +81,17 @@ class Step:
         if must_build or not (self._is_alone and model.run_eagerly):
             rehearsal = ranks.together(lambda: rehearse(model, call, data, self._strategy))
         self.optimizers = rehearsal.optimizers
-        summed = []
-        if self._is_keras_own and not self._is_alone:
-            _refuse_unreduced_loss(model)
-            if rehearsal.adds_losses:
-                summed = ranks.meet(ranks.attempt(self._find_summed_losses, example))[0]
+        sums: Any = {"losses": [], "weights": []}
+        if not self._is_alone:
+            if self._is_keras_own:
+                _refuse_unreduced_loss(model)
+            if rehearsal.may_have_sums(model):
+                sums = ranks.meet(ranks.attempt(self._find_sums, call, example))[0]
         with self._strategy.scope():
             generator = private_apis.global_seed_generator()
-        self._function = StepFunction(model, self._call, self._is_keras_own, set(map(tuple, summed)), generator)
+        summed_losses = {(layer, number) for layer, number in sums["losses"]}
+        summed_weights = {id(model.weights[position]) for position in sums["weights"]} | additive_weight_ids(model)
+        self._function = StepFunction(model, self._call, self._is_keras_own, summed_losses, summed_weights, generator)
 
     def __call__(self, batch: Batch, number: int) -> Logs:
         """Take the step that has this `number` in its epoch, and return its logs."""
@@ -150,7 +154,15 @@ class Step:
 
         self._lacked_collective = False
         with replaceable(all_metrics(self._model)):
-            return self._strategy.run(on_replica, shares)[0]
+            try:
+                return self._strategy.run(on_replica, shares)[0]
+            except RuntimeError as error:
+                if "merge_call" not in str(error):
+                    raise
+                raise UsageError(
+                    f"under {self._strategy.name}, {self._name} cannot take a gradient or update inside `tf.cond` or "
+                    "`tf.while_loop`; launch it as ranks, with the horovod strategy"
+                ) from error
 
     def _graph_for(self, shapes: Shapes) -> Callable[..., Logs]:
         """As in Keras, the first shapes are traced as they are, and later ones with the sizes that vary left open."""
@@ -192,12 +204,11 @@ class Step:
             specs.append(_with_shape(spec, own_shape))
         return specs
 
-    def _find_summed_losses(self, example: Batch) -> Sequence[tuple[int, int]]:
+    def _find_sums(self, call: Callable[[Any], Logs], example: Batch) -> dict[str, list[Any]] | None:
         if not self._strategy.is_chief:
-            return []
+            return None
         few_rows = example.share(0, max(1, example.rows // _ROWS_TO_TRY))
-        x, _, _ = keras.utils.unpack_x_y_sample_weight(self._layout.pack(few_rows))
-        return find_summed_losses(self._model, x, self.training)
+        return find_sums(self._model, call, self._layout.pack(few_rows))
 
 
 def _step_by_step(graph: Callable[..., Logs], *stacks: tf.Tensor) -> Logs:

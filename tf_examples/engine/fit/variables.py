@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tf_examples import private_apis
 from tf_examples.engine.fit.replica import Replica
-from tf_examples.engine.step.gradients import additive_weight_ids, generator_states
+from tf_examples.engine.step.gradients import generator_states
 
 _LARGEST_SEED = 2**30
 
@@ -32,12 +32,15 @@ class Variables:
     Args:
         replica: The replica.
         model: The model.
+        summed: The `id` of each weight whose changes are added up over the replicas, and not averaged.
         shared_generator: The generator of `keras.random` calls that are given no seed.
     """
 
-    def __init__(self, replica: Replica, model: keras.Model, shared_generator: keras.random.SeedGenerator) -> None:
+    def __init__(
+        self, replica: Replica, model: keras.Model, summed: set[int], shared_generator: keras.random.SeedGenerator
+    ) -> None:
         self._replica = replica
-        self._additive = additive_weight_ids(model)
+        self._additive = summed
         self._before = {id(weight): tf.convert_to_tensor(weight.value) for weight in model.non_trainable_weights}
         self._changed: dict[int, keras.Variable] = {}
         self._generators = [*generator_states(model), shared_generator.state]
