@@ -24,7 +24,7 @@ RANGES = {
     "pretraining": (1, 100),
     "tabular": (0.97, 1),
     "particle_flow": (0.92, 1),
-    "fused_mlp": (30, 100),
+    "neural_field": (30, 100),
     "plain_keras": (0.94, 1),
     "horovod_keras": (0.94, 1),
     "custom_loop": (0.94, 1),

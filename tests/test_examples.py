@@ -30,7 +30,7 @@ WITH_HOROVOD = ["custom_loop", "horovod_keras"]
 WITH_FIT = [name for name in SCRIPTS if name not in WITH_HOROVOD]
 TWO_STEPS = {
     "classification": ["--steps=2", "--save_to=resnet.keras"],
-    "fused_mlp": ["--steps=2", "--image=photo.png", "--save_to=learned.png"],
+    "neural_field": ["--steps=2", "--image=photo.png", "--save_to=learned.png"],
     "horovod_keras": ["--epochs=1", "--steps_per_epoch=2"],
     "particle_flow": ["--steps=2", "--events=10"],
     "plain_keras": ["--epochs=1", "--batch_size=700", "--save_to=plain.keras"],

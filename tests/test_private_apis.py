@@ -501,3 +501,23 @@ def test_weighted_total():
 def test_batch_size_of():
     numbers = tf.data.Dataset.range(10)
     assert private_apis.batch_size_of(numbers.batch(4).repeat()) == 4 and private_apis.batch_size_of(numbers) is None
+
+
+def test_nested_layers():
+    inner = two_layers()
+    found = private_keras.nested_layers(keras.Sequential([inner]))
+    assert found.index(inner) < min(map(found.index, inner.layers))
+
+
+def test_base_kernel():
+    layer = two_layers().layers[0]
+    kernel = layer.kernel
+    layer.enable_lora(1)
+    assert private_keras.base_kernel(layer) is kernel
+
+
+def test_remove_adapter():
+    layer = two_layers().layers[0]
+    layer.enable_lora(1)
+    private_keras.remove_adapter(layer)
+    assert {weight.name for weight in layer.weights} == {"kernel", "bias"} and "lora_rank" not in layer.get_config()

@@ -119,7 +119,7 @@ def EfficientDetD0(
     return model if include_top else without_top(model, images, named_by_stride(strides, pyramid.values()))
 
 
-def _preset(number: int, side: int, **size: float) -> Constructor:
+def _preset(number: int, side: int, **size: Any) -> Constructor:
     """Register a larger member, which is D0 with other defaults."""
     constructor = functools.partial(EfficientDetD0, input_shape=(side, side, 3), **size)
     constructor.__doc__ = f"Build EfficientDet-D{number}, on EfficientNet-B{number}. See `EfficientDetD0`."

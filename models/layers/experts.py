@@ -111,7 +111,7 @@ class MixtureOfExperts(keras.Layer):
         self.output_width = self.experts[0](rows).shape[-1]
         if self.has_residual and self.shared_expert is None:
             self.shared_expert = self._linear(self.output_width, "shared_expert")
-        shared = [self.shared_expert] if self.has_residual else []
+        shared = [self.shared_expert] if self.has_residual and self.shared_expert else []
         shapes = {tuple(expert(rows).shape) for expert in [*self.experts, *shared]}
         if shapes != {(None, self.output_width)}:
             raise ValueError(f"every expert should give [rows, one width], and they give {sorted(map(str, shapes))}")

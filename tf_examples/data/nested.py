@@ -30,7 +30,7 @@ def keyed_example(example: Any) -> dict[str, Any]:
     parts = example if isinstance(example, tuple | list) else (example,)
     if not 1 <= len(parts) <= len(PARTS):
         raise UsageError("each example should be (inputs, target), (inputs, target, weight), inputs or a dictionary")
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, part in zip(PARTS, parts, strict=False):
         if part is not None:
             fields |= keyed(part, name)
@@ -43,7 +43,7 @@ def keyed(value: Any, key: str, separator: str = "/") -> dict[str, Any]:
         value = dict(enumerate(value))
     if not isinstance(value, Mapping):
         return {key: value}
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for name, part in value.items():
         leaves |= keyed(part, f"{key}{separator}{name}", DEEPER)
     return leaves

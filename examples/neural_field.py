@@ -1,7 +1,7 @@
 """A neural field: a hash grid and a fused MLP learn a photograph, as a function from a point to its colour.
 
-python examples/fused_mlp.py --save_to=learned.png
-mpirun -n 2 python examples/fused_mlp.py --image=photo.jpg
+python examples/neural_field.py --save_to=learned.png
+mpirun -n 2 python examples/neural_field.py --image=photo.jpg
 """
 
 import keras
