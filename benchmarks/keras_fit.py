@@ -122,7 +122,7 @@ def scaling(rounds: int, steps: int = 5) -> list[float]:
         return sum(examples / json.loads(process.communicate()[0]) for process in processes)
 
     script = [sys.executable, __file__, f"--steps={steps}"]
-    launch = [sys.executable, "-m", "tf_examples", "launch", "--np=2", "--"]
+    launch = [sys.executable, "-m", "tf_examples", "launch", "--np=2", "--via=mpirun", "--"]
     speeds: dict[str, list[float]] = {name: [] for name in ["multi_worker", *(["horovod"] if has_horovod() else [])]}
     independent = []
     for _ in range(rounds):

@@ -1,6 +1,8 @@
 """The arguments of `init` and `fit`, and the checkpoints of `fit`."""
 
 import inspect
+import json
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -12,8 +14,9 @@ import pytest
 import tensorflow as tf
 from absl import flags
 from fit_programs import arrays, classifier, data, perceptron
-from fit_script import at_step, flat_weights
+from fit_script import at_step, flat_weights, run_program
 from hypothesis import strategies
+from support import ROOT
 
 import tf_examples
 from tf_examples import Stopped, UsageError, session
@@ -251,3 +254,15 @@ def test_a_callback_that_freezes_a_layer_is_refused():
     freezer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(model.layers[0], "trainable", False))
     with pytest.raises(UsageError, match="a callback changed the optimizer or which layers train"):
         tf_examples.fit(model, **arrays(*data()), callbacks=[freezer], verbose=0)
+
+
+@pytest.mark.slow
+def test_a_stored_checkpoint_resumes_to_the_stored_result():
+    """It is from the middle of the second epoch, and has the callbacks' state."""
+    stored = ROOT / "tests" / "stored" / "fit-format-2"
+    shutil.copytree(stored / "checkpoints", "run/checkpoints")
+    resumed = run_program("resumable", model_dir="run")
+    expected = json.loads((stored / "result.json").read_text())
+    assert resumed["epochs"] == expected["epochs"]
+    np.testing.assert_allclose(resumed["weights"], expected["weights"], atol=1e-5)
+    np.testing.assert_allclose(resumed["history"]["val_loss"], expected["history"]["val_loss"], atol=1e-5)

@@ -27,6 +27,9 @@ from tf_examples.errors import UsageError
 
 _DEFAULT_SETTINGS = FitSettings()
 _COUNTS = ("epochs", "initial_epoch", "validation_steps", "validation_freq")
+# These are keys in a checkpoint, and are also shown to the user.
+_EARLIER_STEPS = "the steps of the script's earlier calls of fit"
+_FIRST_BATCH = "the first batch's fingerprint"
 
 _fits_of_model: weakref.WeakKeyDictionary[keras.Model, int] = weakref.WeakKeyDictionary()
 
@@ -44,18 +47,15 @@ def fit(
         runtime.expect("start-up", slow=True)
         checkpoints = None
         if settings.checkpoints:
-            checkpoints = Checkpoints(
-                Keeper(CheckpointFolder(settings.checkpoints), settings.keep_checkpoints, runtime)
-            )
+            keeper = Keeper(CheckpointFolder(settings.checkpoints), settings.keep_checkpoints, runtime)
+            checkpoints = Checkpoints(keeper)
         progress, cursor = _starting_point(model, checkpoints, arguments, settings, runtime)
 
         training_data, validation_data = ranks.together(lambda: _readers(arguments, progress.seed, runtime))
         for reader in filter(None, (training_data, validation_data)):
             cleanup.callback(reader.close)
         description = _describe_data(training_data, validation_data, arguments, runtime)
-        if checkpoints:
-            description["the steps of the script's earlier calls of fit"] = list(settings.earlier_steps)
-            runtime.together(lambda: checkpoints.check(description))
+        _check_resumable(checkpoints, {**description, _EARLIER_STEPS: list(settings.earlier_steps)}, runtime)
         is_finished = progress.epoch >= arguments.epochs or progress.has_stopped
         if not is_finished:
             training_data.resume(cursor, progress.epoch - arguments.initial_epoch)
@@ -64,10 +64,10 @@ def fit(
         # A stream's order may change from one process to the next. Within one, other data is likelier, as in k-fold.
         compares_stream = not progress.step or (is_finished and settings.folder_was_used)
         if checkpoints and compares_stream and training_data.source.may_differ_between_ranks:
-            first_batch = runtime.from_chief(example.fingerprint)
-            runtime.together(lambda: checkpoints.check({"the first batch's fingerprint": first_batch}))
+            _check_resumable(checkpoints, {_FIRST_BATCH: runtime.from_chief(example.fingerprint)}, runtime)
         if not cursor.position:
             ranks.together(lambda: _check_batch_size("batch_size", arguments.batch_size, training_data, example))
+
         train_step = prepare_step(model, True, training_data.source, example, runtime, settings)
         validation = None
         if validation_data:
@@ -81,7 +81,7 @@ def fit(
         shapes = {name: list(variable.shape) for name, variable in (state.trained | state.metrics).items()}
         runtime.require_same("models", shapes)
         if checkpoints:
-            runtime.together(lambda: checkpoints.check(state.describe()))
+            _check_resumable(checkpoints, state.describe(), runtime)
 
         callbacks = ranks.together(
             lambda: callback_list(
@@ -161,6 +161,11 @@ def _starting_point(
     # A script that calls `fit` for one epoch at a time must not get one order again and again.
     seed += earlier_fits
     return Progress(runtime.strategy.exchange(seed)[0], int(arguments.initial_epoch)), Cursor()
+
+
+def _check_resumable(checkpoints: Checkpoints | None, description: dict[str, Any], runtime: Runtime) -> None:
+    if checkpoints:
+        runtime.together(lambda: checkpoints.check(description))
 
 
 def _readers(arguments: FitArguments, seed: int, runtime: Runtime) -> tuple[Reader, Reader | None]:
