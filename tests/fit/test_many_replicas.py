@@ -18,6 +18,19 @@ pytestmark = [pytest.mark.slow, shares_fixtures("fit")]
 
 # These need a kind of collective, or a place for the update, that the others do not.
 ONE_OF_EACH_KIND = ["masked_tagger", "loss_and_metrics_over_the_whole_batch", "gan_with_two_optimizers"]
+# In one process the step is Keras's own, so these differ in how their data is read or their step is called.
+IN_ONE_PROCESS = [
+    "nested_inputs_and_outputs",
+    "clipping_decay_average_and_schedule",
+    "repeated_dataset",
+    "dataset_of_unknown_length_and_width",
+    "py_dataset",
+    "adapted_layers",
+    "unbuilt_model_in_groups_of_steps",
+    "decorated_step_with_added_losses",
+    "model_with_its_own_fit",
+    "ragged_rows",
+]
 BEHAVIOURS = [
     "unseeded_numpy",
     "different_first_weights",
@@ -64,18 +77,24 @@ def assert_as_stock(results, names):
     assert all(rank[name]["weights"] == results[0][name]["weights"] for rank in results for name in names)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name in IN_ONE_PROCESS else pytest.mark.exhaustive) for name in PROGRAMS]
+)
 def test_one_process_gives_the_weights_and_history_of_keras(name):
     assert difference(run_program(name), stock(name)) < 1e-5
 
 
 @needs_mpirun
-def test_three_ranks_give_them_for_every_program():
-    assert_as_stock(on_ranks(3, PROGRAMS, strategy="multi_worker"), PROGRAMS)
+def test_three_ranks_give_them_and_sigterm_on_one_saves_and_ends_all_with_status_143():
+    names = ["decorated_step_with_added_losses", "synchronised_batch_norm", "generator"]
+    job = start(3, [*names, "terminated"], strategy="multi_worker")
+    assert job.wait() == 143 and job.stderr.count("stopped at step 5, saved in") == 1, job.stderr
+    assert_as_stock(results_of(3), names)
+    assert difference(run_program("resumable", model_dir="run"), stock("resumable")) < 1e-5
 
 
 def test_two_devices_give_them_and_the_script_goes_on():
-    names = [*ONE_OF_EACH_KIND, "binary_with_class_weights", "accumulation_and_loss_scale"]
+    names = ["binary_with_class_weights", "accumulation_and_loss_scale", "variational_autoencoder"]
     (results,) = on_ranks(1, [*names, "rest_of_the_script", "random_draws"], num_devices=2)
     assert (results["world"]["strategy"], results["world"]["replicas"]) == ("mirrored", 2)
     assert_as_stock([results], names)
@@ -90,11 +109,12 @@ def test_two_devices_give_them_and_the_script_goes_on():
     [
         (1, {"num_devices": 3}),
         (2, {"strategy": "multi_worker"}),
+        (3, {"strategy": "multi_worker"}),
         (3, {"strategy": "multi_worker", "env": {"TF_EXAMPLES_OPEN_PORTS": "1"}}),
         pytest.param(2, {"strategy": "horovod"}, marks=needs_horovod),
         pytest.param(3, {"strategy": "horovod"}, marks=needs_horovod),
     ],
-    ids=["mirrored-3", "shared-memory-2", "tf.distribute-3", "horovod-2", "horovod-3"],
+    ids=["mirrored-3", "shared-memory-2", "shared-memory-3", "tf.distribute-3", "horovod-2", "horovod-3"],
 )
 def test_every_strategy_gives_them_for_every_program(ranks, options):
     assert_as_stock(on_ranks(ranks, PROGRAMS, **options), PROGRAMS)
@@ -202,13 +222,6 @@ class TestTwoRanksUnderHorovod:
         resumed = run_program("resumable", model_dir=folder / "run", callbacks=[counter])
         assert difference(resumed, stock("resumable")) < 1e-5
         assert len(steps) == 4 * len(resumed["epochs"]) - 10 > 0
-
-
-@needs_mpirun
-def test_sigterm_on_one_rank_saves_and_ends_all_with_status_143():
-    job = start(2, ["terminated"], strategy="multi_worker")
-    assert job.wait() == 143 and job.stderr.count("stopped at step 5, saved in") == 1, job.stderr
-    assert difference(run_program("resumable", model_dir="run"), stock("resumable")) < 1e-5
 
 
 @pytest.mark.exhaustive
