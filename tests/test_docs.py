@@ -25,7 +25,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *s
 GUIDES = ("tutorial", "training", "own-models", "plugins", "CONTRIBUTING")
 OTHER_PAGES = [page for page in PAGES if page.stem not in GUIDES]
 # These name files and checkpoints that a test does not have, or hardware.
-REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device)=.*|--set|data\..*"
+REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device)=.*|--set=data\..*"
 
 
 def commands_of(page):
@@ -41,7 +41,8 @@ def at_tiny_size(command):
         return command
     family = family_of(next(word for word in command if word.startswith("--model=")).partition("=")[2])
     data = "--data_dir=photos" if "--data_dir=photos" in command else "--dataset=synthetic"
-    kept = [word for word in command[1:] if not re.fullmatch(REPLACED, word)]
+    words = shlex.split(shlex.join(command[1:]).replace("--set ", "--set="))
+    kept = [word for word in words if not re.fullmatch(REPLACED, word)]
     return ["train", f"--model={family.name}", "--recipe=tiny", "--steps=1", data, *kept]
 
 
@@ -58,7 +59,10 @@ def sessions():
                 session = [[word for word in session[0] if word != "--model_dir=run"]]
             if session:
                 name = f"{page.stem}-{session[0][1].removeprefix('--model=')}"
-                found.setdefault(repr(session), pytest.param(session, id=name))
+                # The contract tests train each family, and another test resolves each of these commands.
+                only_trains = len(session) == 1 and session[0][0] == "train" and "--set=" not in "".join(session[0])
+                marks = [pytest.mark.exhaustive] if only_trains else []
+                found.setdefault(repr(session), pytest.param(session, id=name, marks=marks))
     return list(found.values())
 
 

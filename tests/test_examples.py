@@ -147,6 +147,7 @@ def test_the_examples_of_horovod_train_on_two_ranks():
 
 @pytest.mark.slow
 @needs_mpirun
+@pytest.mark.exhaustive
 def test_the_plain_keras_example_trains_on_two_ranks():
     job = run([*mpirun(2), sys.executable, *command_line("plain_keras")])
     assert len(printed_scores(job)) == 1

@@ -254,6 +254,7 @@ def store(recipe):
     write_recipe_file(Path("run/config.yaml"), recipe, {})
 
 
+@pytest.mark.slow
 def test_a_stored_recipe_repeats_the_run():
     for flags in every_recipe():
         recipe, _ = planned(3000, 2, **flags)

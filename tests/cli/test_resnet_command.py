@@ -72,6 +72,7 @@ def test_clean_deletes_nothing():
 
 @pytest.mark.slow
 @needs_horovod
+@pytest.mark.exhaustive
 def test_the_horovod_line_trains_on_two_ranks():
     imagenet_records("data/train/train-00000-of-00001", [1, 2, 3, 4] * 2)
     imagenet_records("data/validation/validation-00000-of-00001", [1, 2, 3])

@@ -71,6 +71,7 @@ def test_a_classifiers_files_each_run_alone_and_keep_odd_class_names_and_a_users
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_text_models_script_tokenizes_as_predict_does_and_outputs_are_in_the_listed_order(onnxruntime):
     predictor, script = exported("distilbert", "question_answering")
     outputs = [output.name for output in onnxruntime.InferenceSession("run/export/model.onnx").get_outputs()]

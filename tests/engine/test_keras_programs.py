@@ -308,6 +308,7 @@ def test_a_models_own_train_step_trains_it_and_scores_it():
     assert result.history["total_loss"] == pytest.approx(model.history.history["total_loss"], abs=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_gan_resumes_on_other_devices_with_both_its_optimizers():
     train(programs.rivals, X, epochs=1)
     result = train(programs.rivals, X, num_devices=2, set={"eval_batch_size": 4})

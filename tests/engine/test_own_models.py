@@ -33,6 +33,7 @@ def test_arrays_and_indexable_objects_train_alike():
 
 
 @pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.slow
 def test_a_tf_dataset_is_shared_over_replicas_and_scored_once(batched):
     data = tf.data.Dataset.from_tensor_slices(points(23))
     data = data.batch(5) if batched else data

@@ -111,6 +111,7 @@ PLAIN_DATA = strategies.recursive(
 
 
 @hypothesis.given(PLAIN_DATA)
+@pytest.mark.slow
 def test_plain_data_is_stored_as_it_is(value):
     stored = {}
     restored, array = packing.unpack(packing.pack([value, np.arange(3)], stored), stored)
@@ -138,8 +139,15 @@ def stop_now():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("moment", ["in an epoch", "in a validation"])
-@pytest.mark.parametrize("kind", ["arrays", "stream"])
+@pytest.mark.parametrize(
+    ("kind", "moment"),
+    [
+        ("arrays", "in a validation"),
+        ("stream", "in an epoch"),
+        pytest.param("arrays", "in an epoch", marks=pytest.mark.exhaustive),
+        pytest.param("stream", "in a validation", marks=pytest.mark.exhaustive),
+    ],
+)
 def test_a_stopped_run_resumes_to_the_bit(kind, moment):
     def train(folder, *callbacks):
         model = noisy_model()

@@ -54,6 +54,7 @@ def test_one_output_is_a_score(embedder, tmp_path):
     assert predictor.predict([("a", "b")])[0]["score"] == pytest.approx(float(predictor.model(inputs)[0, 0]), 1e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_pair_gets_its_tokenizers_types_and_a_stored_run_keeps_its_own(tmp_path):
     folder = changed_checkpoint("bert-classification", {}, tmp_path / "scorer")
     vocabulary = {piece: index for index, piece in enumerate(["<s>", "<pad>", "</s>", "<unk>", "<mask>", "a", "b"])}
@@ -106,6 +107,7 @@ def test_a_run_reports_what_it_loaded_and_only_a_chosen_size_is_refused(embedder
     assert "left over in tagger: classifier.bias" in printed
 
 
+@pytest.mark.exhaustive
 def test_a_saved_encoder_loads_in_a_process_that_only_imports_the_package(embedder):
     Bert(embedder, pooling="auto").save("model.keras")
     script = """if True:

@@ -281,6 +281,7 @@ def test_numbers_are_scores_or_classes(labels, kind, is_regression):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_run_that_took_half_stars_for_classes_resumes_with_them():
     """Release 0.2 did so by itself, and its config.yaml has no `label_kind`."""
     path = json_lines("all.jsonl", [{"text": f"film {row}", "label": 1 + row % 3 / 2} for row in range(30)])

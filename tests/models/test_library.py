@@ -62,6 +62,7 @@ def test_a_model_without_its_head_has_the_stored_weights(family):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_cyclegan_takes_another_size_and_other_channels_with_its_weights():
     stored = randomise(CycleGAN(input_shape=(8, 8, 3), **SMALL_CYCLEGAN))
     stored.save_weights("stored.weights.h5")

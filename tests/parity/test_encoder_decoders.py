@@ -123,6 +123,7 @@ def test_each_generation_config_gives_transformers_tokens():
         assert [row[: row.index(END_ID) + 1] if END_ID in row else row for row in rows] == search["ids"], name
 
 
+@pytest.mark.exhaustive
 def test_predict_traces_the_search_and_says_which_texts_met_their_limit():
     weights = changed_copy(WRITER, generation=SEARCHES["as_for_news"]["settings"])
     (result,) = tf_examples.load(weights).predict(["4 5 6"])

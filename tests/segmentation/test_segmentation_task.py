@@ -103,6 +103,7 @@ def test_volumes_as_paths_and_arrays_give_what_the_command_writes():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_class_weights_scale_the_training_loss_and_not_the_evaluation():
     def train(weight, name):
         settings = {"loss.kind": "ce", "class_weight": weight}

@@ -27,6 +27,11 @@ from tf_examples.interop.habana.table import (
 _PRETRAINING = "pretraining"
 _QUESTIONS = "question_answering"
 _FROM_CHECKPOINT = "the tokenizer comes with the checkpoint, or is learned from the data"
+# A flag for a length, its setting, and the setting in steps that comes before it.
+_LENGTHS = (
+    ("num_train_epochs", "epochs", "steps"),
+    ("warmup_proportion", "schedule.warmup_fraction", "schedule.warmup_steps"),
+)
 # The keys of Google's configuration files, and the arguments of our models that they are.
 _ARCHITECTURE = {
     "hidden_size": "width",
@@ -67,12 +72,10 @@ def _finish_encoder(settings: Settings, line: Line) -> None:
         raise UsageError("the line names no data, which is what says the task; see --help for the flags")
     if "data.stride" in settings and settings["task"] != _QUESTIONS:
         raise UsageError("--doc_stride is a flag of the SQuAD script, but the line's data is for another one")
-    if settings["task"] == _PRETRAINING:
-        for name, key in (("num_train_epochs", "epochs"), ("warmup_proportion", "schedule.warmup_fraction")):
-            if settings.pop(key, None) is not None and flags[name].present:
-                line.without_effect[name] = "pre-training counts in steps"
-    if "schedule.warmup_steps" in settings:
-        settings.pop("schedule.warmup_fraction", None)
+    for name, key, in_steps in _LENGTHS:
+        counts_steps = settings["task"] == _PRETRAINING or in_steps in settings
+        if counts_steps and settings.pop(key, None) is not None and flags[name].present:
+            line.without_effect[name] = "this line counts in steps"
     # The scripts' batch is that of one pass, and an optimizer step may have several.
     if "per_device_batch_size" in settings:
         settings["per_device_batch_size"] *= settings.setdefault("accumulation_steps", 1)
