@@ -25,7 +25,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *s
 GUIDES = ("tutorial", "training", "own-models", "plugins", "CONTRIBUTING")
 OTHER_PAGES = [page for page in PAGES if page.stem not in GUIDES]
 # These name files and checkpoints that a test does not have, or hardware.
-REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device)=.*|--set=data\..*"
+REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device|epochs|steps)=.*|--set=data\..*"
 
 
 def commands_of(page):
@@ -43,6 +43,8 @@ def at_tiny_size(command):
     data = "--data_dir=photos" if "--data_dir=photos" in command else "--dataset=synthetic"
     words = shlex.split(shlex.join(command[1:]).replace("--set ", "--set="))
     kept = [word for word in words if not re.fullmatch(REPLACED, word)]
+    # A time in the run has to lie before the end of the one step.
+    kept = [re.sub(r"(unfreeze\.at)=.*", r"\1=0.01", word) for word in kept]
     return ["train", f"--model={family.name}", "--recipe=tiny", "--steps=1", data, *kept]
 
 

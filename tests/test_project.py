@@ -24,7 +24,7 @@ MAY_IMPORT = {
     "kernels": {"models", "distributed"},
     "report": {"config"},
     "distributed": set(),
-    "horovod": {"distributed"},
+    "horovod": {"optimizers", "distributed"},
     "callbacks": {"config", "loggers"},
     "loggers": {"config", "callbacks"},
     "engine": {*ENGINE, "train_result"},

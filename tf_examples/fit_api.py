@@ -148,7 +148,7 @@ def _evaluate_on_all_devices(
 def _check_model(model: Any) -> None:
     import keras
 
-    from tf_examples.horovod.optimizer import is_distributed
+    from tf_examples.optimizers.distributed import is_distributed
 
     if not isinstance(model, keras.Model):
         raise UsageError(f"the first argument of fit is a keras.Model, not a {type(model).__name__}")

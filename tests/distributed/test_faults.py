@@ -94,6 +94,7 @@ def test_a_peer_that_never_arrives():
     assert job.wait() == 1 and "waiting for all 2 ranks" in job.stderr and "--connect_timeout" in job.stderr
 
 
+@pytest.mark.exhaustive
 def test_two_jobs_share_a_host():
     with (
         Job([*LAUNCH, "--", *TRAIN], {"TROUBLE": "0:train:2:sleep20"}) as first,

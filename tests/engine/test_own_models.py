@@ -101,6 +101,7 @@ def test_a_stored_recipe_cannot_import_code_by_itself():
 
 @pytest.mark.slow
 @needs_mpirun
+@pytest.mark.exhaustive
 def test_hello_world_runs_unchanged_under_mpirun():
     job = run([*mpirun(2), sys.executable, ROOT / "examples/hello_world.py"])
     assert job.wait() == 0, job.stderr

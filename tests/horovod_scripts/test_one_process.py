@@ -13,7 +13,7 @@ from hypothesis.extra.numpy import arrays, scalar_dtypes
 import tf_examples.horovod as hvd
 from tf_examples import UsageError
 from tf_examples.horovod.objects import decode, encode
-from tf_examples.horovod.optimizer import is_distributed
+from tf_examples.optimizers.distributed import is_distributed
 
 KEYS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text() | st.binary()
 NUMPY = arrays(scalar_dtypes(), (2, 1)) | st.sampled_from([np.float64(0.1), np.int8(3), np.bool_(True), np.array(2)])

@@ -79,6 +79,7 @@ def test_a_classifier_learns_from_a_csv_and_predicts_from_its_run_folder_alone()
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_scores_for_pairs_of_texts_are_regressed():
     rows = [f"{'very ' * (number % 5)}good\tfilm\t{number % 5 + number / 1000:.3f}" for number in range(100)]
     Path("scores.tsv").write_text("\n".join(["sentence1\tsentence2\tscore", *rows]))

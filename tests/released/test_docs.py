@@ -25,9 +25,9 @@ if not history.has_commit(history.RELEASED):
     pytest.skip(f"the git history here lacks the released commit, {history.RELEASED}", allow_module_level=True)
 
 
-def resolve_recipe(model, recipe=None, task=None, assignments=()):
+def resolve_recipe(model, recipe=None, task=None, assignments=(), weights=None):
     """Check a recipe as `train` would, without data or training. This is the only use of internal names here."""
-    resolve(Options(model=model, recipe=recipe, task=task, set=assignments))
+    resolve(Options(model=model, recipe=recipe, task=task, set=assignments, weights=weights))
 
 
 def released_text(path):
@@ -174,7 +174,7 @@ def test_training_commands_name_valid_recipes():
         flags = dict(word[2:].split("=", 1) for word in command if re.match(r"--\w+=", word))
         if command[0] in ("train", "benchmark") and "model" in flags:
             assignments = [command[index + 1] for index, word in enumerate(command) if word == "--set"]
-            resolve_recipe(flags["model"], flags.get("recipe"), flags.get("task"), assignments)
+            resolve_recipe(flags["model"], flags.get("recipe"), flags.get("task"), assignments, flags.get("weights"))
             checked += 1
     assert checked > 40
 

@@ -141,6 +141,7 @@ def finetune(family, weights, **flags):
 @pytest.mark.parametrize(
     "family", [pytest.param(name, marks=[] if name == "segnet" else [exhaustive]) for name in SMALL]
 )
+@pytest.mark.exhaustive
 def test_a_run_goes_on_and_serves_once_its_checkpoint_is_gone(family):
     weights = hub_resnet("resnet", depths=(2, 2, 2, 2) if family == "retinanet" else (1, 1, 1, 1))
     whole = finetune(family, weights, steps=3, model_dir="whole")

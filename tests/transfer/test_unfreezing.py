@@ -76,6 +76,7 @@ def test_unfreezing_needs_something_frozen():
 @pytest.mark.parametrize(
     "strategy", ["multi_worker", pytest.param("horovod", marks=[needs_horovod, pytest.mark.exhaustive])]
 )
+@pytest.mark.exhaustive
 def test_two_ranks_cross_the_boundary_and_train_adapters_as_one_does(strategy):
     as_written = {"as_written": True}
     train_thawing(steps=5, model_dir="one")

@@ -14,8 +14,8 @@ from tf_examples import private_apis
 from tf_examples.errors import UsageError
 from tf_examples.horovod.job import rank, size
 from tf_examples.horovod.objects import allgather_object, broadcast_object
-from tf_examples.horovod.optimizer import without_loss_scale
 from tf_examples.horovod.variables import Variable, broadcast_variables, identity_of, match_on_all_ranks
+from tf_examples.optimizers.distributed import without_loss_scale
 
 Logs = dict[str, Any] | None
 

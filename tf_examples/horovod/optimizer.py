@@ -31,6 +31,7 @@ from tf_examples.horovod.collectives import without_autograph
 from tf_examples.horovod.gradients import Gradient, GradientReducer, Groups, chosen_groups
 from tf_examples.horovod.job import size
 from tf_examples.horovod.variables import Variable, identity_of
+from tf_examples.optimizers.distributed import AveragingApply, is_distributed, without_loss_scale
 
 Update = Callable[[Sequence[Gradient], Sequence[Variable] | None], None]
 
@@ -111,17 +112,6 @@ def DistributedOptimizer(
     optimizer.register_local_var = reducer.keep_local
     _reduce_before_loss_scaling()
     return optimizer
-
-
-def is_distributed(optimizer: Optimizer | None) -> bool:
-    """Return whether `optimizer`, or the one inside a `LossScaleOptimizer`, comes from `DistributedOptimizer`."""
-    inner = without_loss_scale(optimizer)
-    return isinstance(inner, Optimizer) and isinstance(inner.apply, _DistributedApply)
-
-
-def without_loss_scale(optimizer: Optimizer) -> Optimizer:
-    """Return the optimizer inside a `LossScaleOptimizer`, or else `optimizer` itself."""
-    return optimizer.inner_optimizer if isinstance(optimizer, LossScaleOptimizer) else optimizer
 
 
 def load_model(
@@ -216,7 +206,7 @@ class _Accumulator:
         return self._totals[key]
 
 
-class _DistributedApply:
+class _DistributedApply(AveragingApply):
     """Takes the place of one optimizer's `apply`."""
 
     def __init__(self, optimizer: Optimizer, reducer: GradientReducer, accumulator: _Accumulator | None) -> None:

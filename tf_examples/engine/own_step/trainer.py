@@ -17,13 +17,14 @@ from tf_examples.engine.own_step.setup import create_step, leaves_of, numbers_in
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import LoadedData
 from tf_examples.engine.setup.model import BuiltModel
-from tf_examples.engine.setup.optimizer import use_compiled_optimizer, without_loss_scale
+from tf_examples.engine.setup.optimizer import use_compiled_optimizer
 from tf_examples.engine.setup.plan import Plan
 from tf_examples.engine.step.gradients import generator_states
 from tf_examples.engine.step.graphs import MicroBatches
 from tf_examples.engine.step.trainer import NO_VOTES, StepResult, Trainer
 from tf_examples.engine.step.update import Votes
 from tf_examples.errors import UsageError
+from tf_examples.optimizers.distributed import without_loss_scale
 from tf_examples.private_apis import global_seed_generator, optimized_variables
 from tf_examples.tasks.base import MAIN_PART, Part, Task
 

@@ -10,6 +10,7 @@ import keras
 from tf_examples.config.recipe import Recipe
 from tf_examples.console import say
 from tf_examples.errors import UsageError
+from tf_examples.optimizers.distributed import is_distributed, without_loss_scale
 from tf_examples.optimizers.keras_optimizer import build_users_optimizer, describe_users_optimizer
 from tf_examples.private_apis import has_own_schedule
 
@@ -50,14 +51,7 @@ def use_compiled_optimizer(
     return _with_record_of(optimizer, recipe, schedule), _builder(optimizer, optimizer)
 
 
-def without_loss_scale(optimizer: keras.optimizers.Optimizer) -> keras.optimizers.Optimizer:
-    """Return the optimizer inside the wrapper that `compile` adds under `mixed_float16`."""
-    return optimizer.inner_optimizer if isinstance(optimizer, keras.optimizers.LossScaleOptimizer) else optimizer
-
-
 def _refuse_distributed(optimizer: keras.optimizers.Optimizer) -> None:
-    from tf_examples.horovod.optimizer import is_distributed
-
     if is_distributed(optimizer):
         raise UsageError("tf_examples.train sums the gradients itself; pass the optimizer without DistributedOptimizer")
 
