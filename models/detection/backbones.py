@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import keras
 from ..backbones import Backbone, as_backbone
 from ..convert.architecture import Architecture
 from ..convert.backbone import load_backbone
+from ..convert.load_report import load_report, set_load_report
 from ..layers.convolution import IMAGENET_MEAN, IMAGENET_STD, ImageShape, normalize
 from ..registry import Weights
 from ..vision.resnet import ResNet, resnet_stages
@@ -50,7 +52,8 @@ class ResNetBackbone:
         self.images = keras.Input(tuple(input_shape), name="images")
         self._size = _RESNETS[name]
         self._width = width
-        self._normalized = normalize(self.images, mean or IMAGENET_MEAN, std or IMAGENET_STD)
+        self._pixel_scale = {"mean": list(mean or IMAGENET_MEAN), "std": list(std or IMAGENET_STD)}
+        self._normalized = normalize(self.images, self._pixel_scale["mean"], self._pixel_scale["std"])
 
     def levels(self, first: int, last: int, last_stride: int = 2) -> Pyramid:
         """Build the stages up to level `last`, and return the outputs from level `first` on. Call it once."""
@@ -70,7 +73,11 @@ class ResNetBackbone:
             width=self._width,
             features_only=True,
         )
-        return load_backbone(detector, weights, create_classifier)
+        load_backbone(detector, weights, create_classifier)
+        # A run records the statistics that it was trained with, and resumes only with the same ones.
+        report = load_report(detector)
+        set_load_report(detector, dataclasses.replace(report, arguments={**report.arguments, **self._pixel_scale}))
+        return detector
 
 
 class ClassifierBackbone(Backbone):
