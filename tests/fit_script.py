@@ -206,8 +206,12 @@ def terminated():
     run_program("resumable", callbacks=[at_step(1, 0, signal_last_rank)], model_dir="run")
 
 
-def other_projects_models():
-    return {name: train_other_projects_model(name, tf_examples.fit) for name in ("applications", "hub")}
+def applications():
+    return train_other_projects_model("applications", tf_examples.fit)
+
+
+def keras_hub():
+    return train_other_projects_model("keras_hub", tf_examples.fit)
 
 
 def train_other_projects_model(name, fit):
@@ -220,10 +224,10 @@ def train_other_projects_model(name, fit):
         x = generator.normal(size=(10, 32, 32, 3))
         model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
     else:
-        import keras_hub
+        import keras_hub as hub
 
-        backbone = keras_hub.models.BertBackbone(20, 1, 2, 8, 16, dropout=0.0)
-        model = keras_hub.models.BertTextClassifier(backbone, num_classes=3, preprocessor=None, dropout=0.0)
+        backbone = hub.models.BertBackbone(20, 1, 2, 8, 16, dropout=0.0)
+        model = hub.models.BertTextClassifier(backbone, num_classes=3, preprocessor=None, dropout=0.0)
         ids = generator.integers(0, 20, (10, 6))
         x = {"token_ids": ids, "segment_ids": 0 * ids, "padding_mask": (ids > 3).astype(int)}
         model.compile(keras.optimizers.SGD(0.1))

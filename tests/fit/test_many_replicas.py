@@ -1,7 +1,6 @@
 """`tf_examples.fit` on real ranks and devices, against stock `model.fit` in one process."""
 
 import functools
-import importlib.util
 import json
 import sys
 from pathlib import Path
@@ -130,11 +129,13 @@ def test_no_program_gives_them_without_the_reduction():
 
 @pytest.mark.exhaustive
 @needs_mpirun
-@pytest.mark.skipif(not importlib.util.find_spec("keras_hub"), reason="no KerasHub: install the peers extra")
-def test_models_of_keras_applications_and_kerashub():
-    for results in on_ranks(2, ["other_projects_models"], strategy="multi_worker"):
-        for name, outcome in results["other_projects_models"].items():
-            assert difference(outcome, fit_script.train_other_projects_model(name, stock_fit)) < 1e-5, name
+@pytest.mark.parametrize("name", ["applications", "keras_hub"])
+def test_models_of_other_projects(name):
+    if name == "keras_hub":
+        pytest.importorskip(name, reason="KerasHub is absent, or does not import with this Keras", exc_type=ImportError)
+    expected = fit_script.train_other_projects_model(name, stock_fit)
+    for results in on_ranks(2, [name], strategy="multi_worker"):
+        assert difference(results[name], expected) < 1e-5
 
 
 @pytest.mark.exhaustive
