@@ -5,6 +5,7 @@ A transport moves plain tensors. Gradients, scaling and the checks of arguments 
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 from types import ModuleType
@@ -13,8 +14,10 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.distributed.strategies.horovod import has_grouped_sum, sum_as_one
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
+from tf_examples.precision import keep_float32
 
 
 class Tag(NamedTuple):
@@ -97,9 +100,11 @@ class HorovodTransport(Transport):
         self._horovod = horovod
 
     def sum(self, tensors: list[tf.Tensor], tag: Tag) -> list[tf.Tensor]:
+        allreduce = functools.partial(_named, self._horovod.allreduce, tag, op=self._horovod.Sum)
+        if not has_grouped_sum(self._horovod):
+            return sum_as_one(tensors, allreduce)
         if len(tensors) == 1:
-            # Habana's build has a kernel for this op, and none for the grouped one.
-            return [_named(self._horovod.allreduce, tag, tensors[0], op=self._horovod.Sum)]
+            return [allreduce(tensors[0])]
         return list(_named(self._horovod.grouped_allreduce, tag, tensors, op=self._horovod.Sum))
 
     def gather(self, tensor: tf.Tensor, tag: Tag) -> tf.Tensor:
@@ -127,7 +132,7 @@ def _named(collective: Callable[..., Any], tag: Tag, tensors: tf.Tensor | list[t
     if tf.executing_eagerly():
         return collective(tensors, **options)
     name = re.sub(r"[^A-Za-z0-9]", "_", f"{collective.__name__}_{tag.name or 'Horovod'}")
-    with tf.compat.v1.get_default_graph().name_scope(None):
+    with tf.compat.v1.get_default_graph().name_scope(None), keep_float32():
         inputs = tf.nest.map_structure(_known_only_at_run_time, tensors)
         return collective(inputs, name=name, ignore_name_scope=tag.ignore_name_scope, **options)
 

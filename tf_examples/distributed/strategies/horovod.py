@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -26,12 +26,36 @@ class Horovod(Strategy):
 
     def all_sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         """Inside `run`: returns each tensor summed over all replicas."""
+        if not has_grouped_sum(self._hvd):
+            return sum_as_one(tensors, lambda joined: self._hvd.allreduce(joined, op=self._hvd.Sum))
         # As a group, tensors are fused the same way every step, so the rounding repeats.
         return list(self._hvd.grouped_allreduce(tensors, op=self._hvd.Sum))
 
     def all_gather(self, tensor: tf.Tensor) -> tf.Tensor:
         """Inside `run`: joins every replica's tensor along the first axis."""
         return self._hvd.allgather(tensor)
+
+
+def has_grouped_sum(hvd: ModuleType) -> bool:
+    """Whether `grouped_allreduce` runs on the device. Habana's build would copy each tensor to the host and back."""
+    return "hccl_built" not in vars(hvd)
+
+
+def sum_as_one(tensors: list[tf.Tensor], allreduce: Callable[[tf.Tensor], tf.Tensor]) -> list[tf.Tensor]:
+    """Returns each tensor summed over the ranks, from one plain collective on all of them laid end to end.
+
+    Args:
+        tensors: They have one dtype, and any shapes.
+        allreduce: Sums one vector over the ranks.
+    """
+    joined = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+    parts = tf.split(allreduce(joined), [tf.size(tensor) for tensor in tensors])
+    sums = []
+    for part, tensor in zip(parts, tensors, strict=True):
+        total = tf.reshape(part, tf.shape(tensor))
+        total.set_shape(tensor.shape)
+        sums.append(total)
+    return sums
 
 
 def start_horovod(world: World, *, on_cpu: bool) -> ModuleType:
