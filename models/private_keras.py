@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+import h5py
 import keras
+from keras.src.legacy.saving import legacy_h5_format
 from keras.src.saving import saving_lib
 
 
@@ -15,6 +17,12 @@ def load_weights_except(model: keras.Model, path: Path, skip: Sequence[keras.Lay
     The public `model.load_weights` takes `objects_to_skip` for the first of the two formats only.
     """
     saving_lib.load_weights_only(model, path, objects_to_skip=skip)
+
+
+def save_hdf5_weights(model: keras.Model, path: Path) -> None:
+    """Write weights in Keras 2's format, which `model.load_weights` expects of a `.hdf5` file and no longer writes."""
+    with h5py.File(path, "w") as file:
+        legacy_h5_format.save_weights_to_hdf5_group(file, model)
 
 
 def nested_layers(layer: keras.Layer) -> list[keras.Layer]:

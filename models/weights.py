@@ -44,14 +44,14 @@ def load_weights(model: keras.Model, source: Source, skip: Sequence[keras.Layer]
 
     Args:
         model: A built model.
-        source: A run folder, a `.weights.h5` file or a `.keras` file.
+        source: A run folder, a `.weights.h5` file, a `.keras` file, or a `.hdf5` file in Keras 2's weights format.
         skip: Layers that keep the weights they have. Every other tensor must fit.
 
     Raises:
         WeightsError: If the file is missing or damaged, or belongs to another architecture.
     """
     path = weights_file(source)
-    if not path.name.endswith((".weights.h5", ".keras")):
+    if not path.name.endswith((".weights.h5", ".keras", ".hdf5")):
         raise WeightsError(f"{path} is not a run folder, a .weights.h5 file or a .keras file")
     try:
         if skip:

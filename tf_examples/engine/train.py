@@ -41,8 +41,13 @@ from tf_examples.registry import LOGGERS
 from tf_examples.train_result import TrainResult
 
 
-def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime) -> TrainResult:
-    """Train, evaluate and save. If the run folder has a checkpoint, the run goes on from it."""
+def train(
+    recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Runtime, recorders: Sequence[Callback] = ()
+) -> TrainResult:
+    """Train, evaluate and save. If the run folder has a checkpoint, the run goes on from it.
+
+    `recorders` are callbacks of every rank that never change the run, so the ranks need not confer after each call.
+    """
     with runtime.watched(), advice_on_memory(runtime), contextlib.ExitStack() as cleanup:
         runtime.expect("start-up", slow=True)
         named_folder = _named_folder(recipe, settings, runtime)
@@ -62,7 +67,7 @@ def train(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: Run
         if best.needs_trial_evaluation():
             best.choose_metric(evaluators.during_training.run("before training").metrics)
         history = History()
-        callbacks = runtime.together(lambda: [history, *_create_callbacks(trainer, user, settings)])
+        callbacks = runtime.together(lambda: [history, *_create_callbacks(trainer, user, settings), *recorders])
         has_users_callbacks = runtime.strategy.any(bool(user.callbacks))
 
         folder = named_folder or RunFolder(Path(runtime.from_chief(lambda: str(new_run_path(recipe.model.name)))))

@@ -21,14 +21,14 @@ class TensorBoardLogger(Logger):
 
     def open(self, run: Run) -> None:
         folder = run.folder / EVENTS_FOLDER
-        self._files = {split: _EventFile(folder / split, run.first_step) for split in ("train", "eval")}
+        self._files = {split: EventFile(folder / split, run.first_step) for split in ("train", "eval")}
 
     def log(self, step: int, split: str, values: Logs) -> None:
         summary = Summary(value=[Summary.Value(tag=name, simple_value=value) for name, value in values.items()])
         self._files[split].add(Event(step=step, summary=summary))
 
 
-class _EventFile:
+class EventFile:
     """Written in line, unlike TensorFlow's writers, so that a full disk is an error here and not on another thread."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
