@@ -14,12 +14,14 @@ class Schema:
         features: The number of columns of an element. The first six are the same everywhere; see `columns`.
         element_types: The number of element types, including 0, which marks padding.
         classes: The names of the particle classes. Class 0 means that the element gives no particle.
+        used_types: The element types that the attention network has weights for, in the order of those weights.
     """
 
     name: str
     features: int
     element_types: int
     classes: tuple[str, ...]
+    used_types: tuple[int, ...] = (1, 2)
 
 
 _CLIC_CLASSES = ("none", "charged_hadron", "neutral_hadron", "photon", "electron", "muon")
@@ -33,12 +35,20 @@ _CMS_CLASSES = (
     "electron",
     "muon",
 )
+_CMS_USED_TYPES = (1, 4, 5, 6, 8, 9, 10, 11)
 
 SCHEMAS = {
     "clic": Schema("clic", features=17, element_types=3, classes=_CLIC_CLASSES),
     "clic_hits": Schema("clic_hits", features=15, element_types=3, classes=_CLIC_CLASSES),
     "delphes": Schema("delphes", features=12, element_types=3, classes=_CLIC_CLASSES),
-    "cms": Schema("cms", features=42, element_types=12, classes=_CMS_CLASSES),
+    "cms": Schema("cms", features=42, element_types=12, classes=_CMS_CLASSES, used_types=_CMS_USED_TYPES),
+    # These came with version 3 of the data sets, which left `clic` as it was.
+    "cld": Schema("cld", features=17, element_types=3, classes=_CLIC_CLASSES),
+    "clic_hits_v3": Schema("clic_hits_v3", features=12, element_types=3, classes=_CLIC_CLASSES),
+    "cld_hits": Schema("cld_hits", features=12, element_types=3, classes=_CLIC_CLASSES),
+    "cms_v3": Schema(
+        "cms_v3", features=55, element_types=12, classes=(*_CMS_CLASSES, "tau"), used_types=_CMS_USED_TYPES
+    ),
 }
 
 

@@ -38,6 +38,7 @@ class Family:
         training_arguments: The model arguments that say how it trains, and not how large it is. Dropout is always one.
         preset_arguments: More of those, which only one preset takes.
         preset_weights: A preset's own checkpoint. It takes the place of a recipe's, which has another size.
+        preset_recipes: For a preset that trains in a way of its own, the recipe that stands in for each of the others.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Family:
     training_arguments: list[str] = field(default_factory=list)
     preset_arguments: dict[str, list[str]] = field(default_factory=dict)
     preset_weights: dict[str, str] = field(default_factory=dict)
+    preset_recipes: dict[str, dict[str, str]] = field(default_factory=dict)
 
     @property
     def is_users_own(self) -> bool:

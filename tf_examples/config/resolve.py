@@ -140,13 +140,14 @@ def _named_base(options: Options) -> _Base:
 
     family = _choose_family(options, own)
     task = options.task if options.task and not is_import_path(options.task) else own.get("task")
+    preset = _chosen_preset(options, own, family)
+    name = family.preset_recipes.get(str(preset), {}).get(name, name)
     named = family.recipe(name, task)
     if file and is_run_record(Path(file).expanduser()):
         named = {"task": named["task"]}  # what the run did not have must not come in from today's `reference`
     elif _model_name(own) == family.name:
         del own["model"]["name"]  # a family's name leaves the size to the recipe
 
-    preset = _chosen_preset(options, own, family)
     fine_tunes = "weights" in named.get("model", {}) or (name == "finetune" and not family.is_users_own)
     if preset:
         named = {**named, "model": family.at_own_size(named.get("model", {}), preset)}

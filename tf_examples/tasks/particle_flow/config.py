@@ -44,14 +44,16 @@ class Term(Section):
 class ParticleLoss(Section):
     """The terms of MLPF's loss, and their weights."""
 
+    presence_weight: NonNegativeFloat = 0.0
+    """The weight of the cross-entropy on whether an element gives a particle. Only `mlpf_attention` has that head."""
     class_weight: NonNegativeFloat = 200.0
     """The weight of the focal loss on the particle's class."""
     focal_gamma: NonNegativeFloat = 2.0
     """How strongly the focal loss discounts the classes that are already right."""
     focal_alpha: float = Field(default=0.25, gt=0, lt=1)
-    """The focal loss's weight on the true class, where each other class has 1 minus this."""
+    """The focal loss's weight on the true class, where the others have 1 minus this. Not for `mlpf_attention`."""
     charge_weight: NonNegativeFloat = 1.0
-    """The weight of the cross-entropy on the particle's charge."""
+    """The weight of the cross-entropy on the particle's charge, which `mlpf_attention` does not predict."""
     pt: Term = Field(default_factory=Term)
     """The term for the transverse momentum."""
     eta: Term = Field(default_factory=Term)
