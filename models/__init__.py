@@ -29,7 +29,7 @@ from .generative import CycleGAN
 from .language import GPT2, T5, Albert, Bart, Bert, DistilBert, Electra, Roberta, Transformer
 from .layers.experts import MixtureOfExperts
 from .lora import add_lora, merge_lora
-from .physics import GnnDense, ParticleTransformer
+from .physics import GnnDense, ParticleAttention, ParticleTransformer
 from .recommendation import WideDeep
 from .registry import create_model, list_models
 from .segmentation import SegNet, UNet2D, UNet3D, UNetIndustrial
@@ -109,6 +109,7 @@ __all__ = [
     "MaskRCNN",
     "MixtureOfExperts",
     "MobileNetV2",
+    "ParticleAttention",
     "ParticleTransformer",
     "ResNeXt",
     "ResNeXt11",

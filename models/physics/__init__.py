@@ -1,5 +1,6 @@
 """Particle-flow reconstruction."""
 
 from .mlpf import GnnDense, ParticleTransformer
+from .mlpf_attention import ParticleAttention
 
-__all__ = ["GnnDense", "ParticleTransformer"]
+__all__ = ["GnnDense", "ParticleAttention", "ParticleTransformer"]

@@ -1,7 +1,17 @@
-presets: [mlpf_gnn_dense, mlpf_transformer]
+presets: [mlpf_gnn_dense, mlpf_transformer, mlpf_attention]
 tasks: {particle_flow: particle_flow}
 training_arguments: [schema, heads.momentum]
-preset_arguments: {mlpf_gnn_dense: [scale_inputs, geometry]}
+preset_arguments: {mlpf_gnn_dense: [scale_inputs, geometry], mlpf_attention: [scale_inputs, geometry]}
+preset_recipes:
+  mlpf_attention:
+    reference: attention_clic
+    clic: attention_clic
+    cld: attention_cld
+    cms: attention_cms
+    clic_hits: attention_clic_hits
+    cld_hits: attention_cld_hits
+    quick: attention_quick
+    tiny: attention_tiny
 
 recipes:
   # particleflow's v1.6 settings for each detector.
@@ -118,3 +128,61 @@ recipes:
     batch_size: 6
     steps: 5
     optimizer: {name: adam, base_rate: 1.0e-3, clip_norm: 1}
+
+  # The attention network, with the settings of particleflow's version 3. A batch is what one of its cards takes.
+  attention_clic:
+    model: {name: mlpf_attention, schema: clic}
+    loss: &attention_loss
+      presence_weight: 10
+      class_weight: 1
+      charge_weight: 0
+      pt: &log_ratio {weight: 1, kind: squared}
+      energy: *log_ratio
+      eta: &direction {weight: 0.01, kind: squared}
+      sin_phi: *direction
+      cos_phi: *direction
+    batch_size: 1024
+    steps: 100000
+    eval_steps: 10000
+    checkpoint_steps: 10000
+    optimizer: {name: adamw, base_rate: 5.0e-4, weight_decay: 0.01, decay_vectors: true}
+    schedule: {name: cosine, end_rate: 5.0e-5}
+  attention_cld:
+    extends: attention_clic
+    model: {schema: cld}
+  attention_clic_hits:
+    extends: attention_clic
+    model: {schema: clic_hits_v3}
+    batch_size: 16
+    optimizer: {base_rate: 1.0e-4}
+    schedule: {end_rate: 1.0e-5}
+  attention_cld_hits:
+    extends: attention_clic_hits
+    model: {schema: cld_hits}
+    batch_size: 12
+  attention_cms:
+    extends: attention_clic
+    model: {schema: cms_v3}
+    # Upstream takes 64 events without pileup, or 4 with it. Those have about 6,400 elements at most.
+    data: {max_batch_elements: 25600}
+    batch_size: 64
+    optimizer: {base_rate: 4.0e-4}
+    schedule: {end_rate: 4.0e-5}
+
+  attention_quick:
+    model: {name: mlpf_attention, width: 64, blocks: 2, scale_inputs: true, geometry: true}
+    data: {train_events: 20000, eval_events: 2000, max_batch_elements: 25600}
+    loss: *attention_loss
+    batch_size: 16
+    epochs: 3
+    optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.01, beta_2: 0.99, clip_norm: 10}
+    schedule: {name: polynomial, warmup_fraction: 0.03}
+
+  attention_tiny:
+    model: {name: mlpf_attention, width: 16, blocks: 2, scale_inputs: true}
+    data: {train_events: 48, eval_events: 11, synthetic_elements: 20}
+    loss: *attention_loss
+    physics_events: 0
+    batch_size: 6
+    steps: 5
+    optimizer: {name: adamw, base_rate: 1.0e-3, weight_decay: 0.01, clip_norm: 1}

@@ -13,6 +13,7 @@ from tf_examples.tasks.definition import ClassCounts, TaskDefinition
 from tf_examples.tasks.particle_flow.config import ParticleFlowRecipe
 from tf_examples.tasks.particle_flow.data import EventMetadata, EventPipeline, EventSplits, load_data, load_metadata
 from tf_examples.tasks.particle_flow.events.source import Events
+from tf_examples.tasks.particle_flow.outputs import is_attention_network
 from tf_examples.tasks.particle_flow.predict import ParticlePredictor
 from tf_examples.tasks.particle_flow.task import ParticleFlow
 
@@ -20,8 +21,8 @@ _SCALING_SAMPLE_EVENTS = 500
 
 
 def model_arguments(recipe: ParticleFlowRecipe, metadata: EventMetadata) -> dict[str, Any]:
-    """Return nothing: the model's sizes follow from `model.schema`, which is in the recipe."""
-    return {}
+    """Return the detector, so that the model is built for the events even if its weights are another detector's."""
+    return {"schema": metadata.schema.name}
 
 
 def adapt_model(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> None:
@@ -45,7 +46,7 @@ def create_pipeline(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.
 
 def create_task(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> ParticleFlow:
     """Return the losses and the metrics."""
-    return ParticleFlow(recipe, data.metadata.schema)
+    return ParticleFlow(recipe, data.metadata.schema, is_attention_network(model))
 
 
 def count_classes(data: EventSplits, split: Source | Stream) -> ClassCounts:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from tf_examples.errors import UsageError
 from tf_examples.models.physics.columns import OUTPUT_CHARGE_LOGITS, OUTPUT_CLASS_LOGITS, OUTPUT_MOMENTUM
 from tf_examples.tasks.particle_flow.config import ParticleLoss, Term
 from tf_examples.tasks.particle_flow.events.columns import (
@@ -18,9 +20,7 @@ from tf_examples.tasks.particle_flow.events.columns import (
     Momentum,
     Particle,
 )
-
-# These terms are divided by the number of real elements. The others, `event` and `met`, by the number of events.
-ELEMENT_TERMS = ("cls", "charge", "pt", "eta", "sin_phi", "cos_phi", "energy")
+from tf_examples.tasks.particle_flow.outputs import Outputs, momenta_in_gev
 
 _SIN_COS_PHI = slice(Momentum.sin_phi, Momentum.cos_phi + 1)
 _CHARGES = 3
@@ -45,8 +45,31 @@ class _Particles(NamedTuple):
     weights: tf.Tensor
 
 
+def check_loss(settings: ParticleLoss, is_attention: bool) -> None:
+    """Refuse a setting for a head or a term that the model does not have."""
+    if settings.presence_weight and not is_attention:
+        raise UsageError("loss.presence_weight is for mlpf_attention; this model has no such head")
+    if settings.charge_weight and is_attention:
+        raise UsageError("mlpf_attention predicts no charge, so loss.charge_weight must be 0; use an attention_ recipe")
+    if settings.focal_alpha != ParticleLoss().focal_alpha and is_attention:
+        raise UsageError("loss.focal_alpha is not for mlpf_attention, whose focal loss weights all classes alike")
+
+
+def loss_counts(elements: tf.Tensor, targets: tf.Tensor, is_attention: bool) -> dict[str, tf.Tensor]:
+    """Return each event's share, [events], of what the terms of single elements are divided by.
+
+    That is the number of real elements. For the attention network's momentum it is the number of true particles.
+    """
+    is_real, has_particle = _real_and_with_particle(elements, targets)
+    real_elements = tf.reduce_sum(is_real, axis=1)
+    if not is_attention:
+        return dict.fromkeys(("cls", "charge", *Momentum.__members__), real_elements)
+    particles = tf.reduce_sum(has_particle, axis=1)
+    return {"presence": real_elements, "cls": real_elements, **dict.fromkeys(Momentum.__members__, particles)}
+
+
 def event_losses(
-    settings: ParticleLoss, elements: tf.Tensor, targets: tf.Tensor, outputs: tf.Tensor
+    settings: ParticleLoss, elements: tf.Tensor, targets: tf.Tensor, outputs: Outputs
 ) -> dict[str, tf.Tensor]:
     """Compute each term of the loss for each event.
 
@@ -59,28 +82,28 @@ def event_losses(
     Returns:
         Each term in use, weighted and summed over the event's elements, [events].
     """
-    is_real = tf.cast(elements[..., Element.elemtype] != PADDING, tf.float32)
-    has_particle = is_real * tf.cast(targets[..., Particle.PDG] > NO_PARTICLE, tf.float32)
+    is_real, has_particle = _real_and_with_particle(elements, targets)
     measured_pt = elements[..., Element.pt]
     class_weights = is_real * measured_pt if settings.class_by_pt else is_real
     momentum_weights = has_particle * measured_pt if settings.regression_by_pt else has_particle
 
-    class_logits = outputs[..., OUTPUT_CLASS_LOGITS]
-    true = _Particles(targets[..., PARTICLE_MOMENTUM], has_particle)
-    predicted = _Particles(outputs[..., OUTPUT_MOMENTUM], is_real * _existence(settings.existence, class_logits))
+    if isinstance(outputs, Mapping):
+        errors = _attention_errors(settings, elements, targets, outputs)
+        momenta = momenta_in_gev(elements, outputs["momentum"])
+        existence = _existence(settings.existence, outputs["bid"])
+    else:
+        errors = _graph_errors(settings, targets, outputs)
+        momenta = outputs[..., OUTPUT_MOMENTUM]
+        existence = _existence(settings.existence, outputs[..., OUTPUT_CLASS_LOGITS])
 
     losses = {}
-    if settings.class_weight:
-        errors = _focal_loss(targets[..., Particle.PDG], class_logits, settings.focal_alpha, settings.focal_gamma)
-        losses["cls"] = settings.class_weight * tf.reduce_sum(errors * class_weights, axis=1)
-    if settings.charge_weight:
-        errors = _charge_loss(targets[..., Particle.charge], outputs[..., OUTPUT_CHARGE_LOGITS])
-        losses["charge"] = settings.charge_weight * tf.reduce_sum(errors * class_weights, axis=1)
-    for column, term in _momentum_terms(settings).items():
-        if term.weight:
-            errors = _regression_loss(term, true.momenta[..., column], predicted.momenta[..., column])
-            losses[column.name] = term.weight * tf.reduce_sum(errors * momentum_weights, axis=1)
+    for name, weight in _term_weights(settings).items():
+        if weight:
+            element_weights = momentum_weights if name in Momentum.__members__ else class_weights
+            losses[name] = weight * tf.reduce_sum(errors[name] * element_weights, axis=1)
 
+    true = _Particles(targets[..., PARTICLE_MOMENTUM], has_particle)
+    predicted = _Particles(momenta, is_real * existence)
     if settings.event != "none":
         losses["event"] = settings.event_weight * _event_loss(settings.event, true, predicted, targets, is_real)
     if settings.met:
@@ -88,7 +111,72 @@ def event_losses(
     return losses
 
 
-# The terms of single elements.
+def _real_and_with_particle(elements: tf.Tensor, targets: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return 1 or 0 for whether each element is real, and for whether it also has a true particle."""
+    is_real = tf.cast(elements[..., Element.elemtype] != PADDING, tf.float32)
+    return is_real, is_real * tf.cast(targets[..., Particle.PDG] > NO_PARTICLE, tf.float32)
+
+
+def _term_weights(settings: ParticleLoss) -> dict[str, float]:
+    weights = {"presence": settings.presence_weight, "cls": settings.class_weight, "charge": settings.charge_weight}
+    return weights | {column.name: term.weight for column, term in _momentum_terms(settings).items()}
+
+
+# The terms of single elements. Each error is [events, elements].
+
+
+def _graph_errors(settings: ParticleLoss, targets: tf.Tensor, outputs: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The terms of the graph network and the transformer, whose momenta are in GeV."""
+    class_logits = outputs[..., OUTPUT_CLASS_LOGITS]
+    return {
+        "cls": _focal_loss(targets[..., Particle.PDG], class_logits, settings.focal_alpha, settings.focal_gamma),
+        "charge": _charge_loss(targets[..., Particle.charge], outputs[..., OUTPUT_CHARGE_LOGITS]),
+        **_momentum_errors(settings, targets[..., PARTICLE_MOMENTUM], outputs[..., OUTPUT_MOMENTUM]),
+    }
+
+
+def _attention_errors(
+    settings: ParticleLoss, elements: tf.Tensor, targets: tf.Tensor, outputs: Mapping[str, tf.Tensor]
+) -> dict[str, tf.Tensor]:
+    """The terms of the attention network, which learns pt and energy as logarithms of a ratio to the element's."""
+    classes = tf.cast(targets[..., Particle.PDG], tf.int32)
+    has_particle = classes > NO_PARTICLE
+    class_error = _cross_entropy(classes, outputs["id"])
+    # The floor keeps the gradient finite where the class is certain and gamma is under 1.
+    chance_of_error = tf.maximum(1 - tf.exp(-class_error), 1e-12)
+
+    pt, eta, sin_phi, cos_phi, energy = tf.unstack(targets[..., PARTICLE_MOMENTUM], axis=-1)
+    log_pt_ratio = _log_ratio(pt, elements[..., Element.pt])
+    log_energy_ratio = _log_ratio(energy, elements[..., Element.energy])
+    wanted = tf.stack([log_pt_ratio, eta, sin_phi, cos_phi, log_energy_ratio], axis=-1)
+    errors = _momentum_errors(settings, wanted, outputs["momentum"])
+    # Where the ratio does not exist, upstream takes the element's own pt for the target's.
+    importance = tf.sqrt(tf.nn.relu(tf.exp(log_pt_ratio) * elements[..., Element.pt]))
+    return {
+        **errors,
+        "pt": errors["pt"] * importance,
+        "energy": errors["energy"] * importance,
+        "presence": _cross_entropy(tf.cast(has_particle, tf.int32), outputs["bid"]),
+        "cls": tf.where(has_particle, chance_of_error**settings.focal_gamma * class_error, 0.0),
+    }
+
+
+def _log_ratio(true: tf.Tensor, measured: tf.Tensor) -> tf.Tensor:
+    log_ratio = tf.math.log(true / measured)
+    return tf.where(tf.math.is_finite(log_ratio), log_ratio, 0.0)
+
+
+def _cross_entropy(labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+    return tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(labels, logits.shape[-1]), logits)
+
+
+def _momentum_errors(settings: ParticleLoss, true: tf.Tensor, predicted: tf.Tensor) -> dict[str, tf.Tensor]:
+    true_columns = tf.unstack(true, axis=-1)
+    predicted_columns = tf.unstack(predicted, axis=-1)
+    return {
+        column.name: _regression_loss(term, true_columns[column], predicted_columns[column])
+        for column, term in _momentum_terms(settings).items()
+    }
 
 
 def _focal_loss(classes: tf.Tensor, logits: tf.Tensor, alpha: float, gamma: float) -> tf.Tensor:
@@ -104,7 +192,7 @@ def _focal_loss(classes: tf.Tensor, logits: tf.Tensor, alpha: float, gamma: floa
 
 def _charge_loss(charges: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
     labels = tf.cast(tf.clip_by_value(charges + 1, 0, _CHARGES - 1), tf.int32)
-    return tf.nn.softmax_cross_entropy_with_logits(tf.one_hot(labels, _CHARGES), logits)
+    return _cross_entropy(labels, logits)
 
 
 def _momentum_terms(settings: ParticleLoss) -> dict[Momentum, Term]:

@@ -25,7 +25,6 @@ from tf_examples.tasks.particle_flow.events.source import (
     count_not_finite,
     pad_events,
 )
-from tf_examples.tasks.particle_flow.events.synthetic import SyntheticEvents, random_lengths
 from tf_examples.tasks.particle_flow.metrics import compare, physics_metrics
 from tf_examples.tasks.particle_flow.outputs import predicted_particles
 from tf_examples.tasks.particle_flow.predictions_file import (
@@ -35,6 +34,7 @@ from tf_examples.tasks.particle_flow.predictions_file import (
     write_predictions,
 )
 from tf_examples.tasks.particle_flow.readers.find import evaluation_shards, find_data_sets, training_shards
+from tf_examples.tasks.particle_flow.serving import guide_of, serving_of
 from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
 
@@ -91,25 +91,14 @@ class ParticlePredictor(Predictor):
         return {"examples": count, "files": [str(path)], "metrics": json_metrics}
 
     def serving(self) -> Serving:
-        """Return the model itself, with the input and output columns of particleflow's exported models."""
-
-        def serve(x: tf.Tensor) -> dict[str, tf.Tensor]:
-            return {"particles": self.model(x, training=False)}
-
-        events = SyntheticEvents(random_lengths(count=2, mean=60, seed=0), self._metadata.schema, seed=0)
-        example = events.fetch(np.arange(len(events)))["X"]
-        return Serving(serve, self._signature, [example], onnx_names={"x": "x:0"})
+        """Return the model itself, with the inputs and the outputs of particleflow's exported models."""
+        return serving_of(self.model, self._metadata.schema)
 
     def guide(self) -> Guide:
-        meanings = {
-            "x": "[events, elements, features], in particleflow's columns. A row whose first column is 0 is padding.",
-            "particles": "[events, elements, columns]: the class logits, three charge logits, and then pt, eta, "
-            "sin phi, cos phi and energy. Class 0 means that the element gives no particle.",
-        }
-        return Guide(meanings)
+        return guide_of(self.model, self._metadata.schema)
 
     def _particles(self, elements: tf.Tensor) -> tf.Tensor:
-        return predicted_particles(self.model(elements, training=False))
+        return predicted_particles(elements, self.model(elements, training=False))
 
     def _elements_of(self, value: Any, position: int) -> np.ndarray:
         """Check and clean one input of `predict`, as is done for the events in files."""

@@ -15,9 +15,9 @@ from tf_examples.models.physics.schemas import Schema
 from tf_examples.tasks.base import KEEP, Batch, Rows, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.particle_flow.config import ParticleFlowRecipe
 from tf_examples.tasks.particle_flow.events.columns import PADDING, Element
-from tf_examples.tasks.particle_flow.losses import ELEMENT_TERMS, event_losses
+from tf_examples.tasks.particle_flow.losses import check_loss, event_losses, loss_counts
 from tf_examples.tasks.particle_flow.metrics import LOWER_IS_BETTER, METHODS, Comparison, compare, physics_metrics
-from tf_examples.tasks.particle_flow.outputs import predicted_particles
+from tf_examples.tasks.particle_flow.outputs import Outputs, predicted_particles
 from tf_examples.tasks.particle_flow.plots import plot_physics
 
 
@@ -29,11 +29,14 @@ class ParticleFlow(Task):
     Args:
         recipe: Gives the loss and how jets are found.
         schema: Gives the names of the classes.
+        is_attention: Whether the model is the attention network, which has other heads and another loss.
     """
 
     lower_is_better = LOWER_IS_BETTER
 
-    def __init__(self, recipe: ParticleFlowRecipe, schema: Schema) -> None:
+    def __init__(self, recipe: ParticleFlowRecipe, schema: Schema, is_attention: bool = False) -> None:
+        check_loss(recipe.loss, is_attention)
+        self._is_attention = is_attention
         self._recipe = recipe
         self._class_names = schema.classes
         # Finding jets is slow, and both `metrics` and `report` need those of the last evaluation.
@@ -44,9 +47,9 @@ class ParticleFlow(Task):
         return self._summed_losses(model(batch["X"], training=training), batch)
 
     def counts(self, batch: Batch) -> dict[str, tf.Tensor]:
-        """Return the number of real elements, which the terms of single elements are divided by."""
-        lengths = tf.math.count_nonzero(batch["X"][..., Element.elemtype], axis=1)
-        return dict.fromkeys(ELEMENT_TERMS, weighted_sum(lengths, batch))
+        """Return what the terms of single elements are divided by. The others are divided by the number of events."""
+        counts = loss_counts(batch["X"], batch[self._recipe.data.target], self._is_attention)
+        return {name: weighted_sum(per_event, batch) for name, per_event in counts.items()}
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Return the losses, and gather the particles of the first `physics_events` events."""
@@ -55,7 +58,7 @@ class ParticleFlow(Task):
             "element_type": batch["X"][..., Element.elemtype],
             "truth": batch["truth"],
             "baseline": batch["baseline"],
-            "model": predicted_particles(outputs),
+            "model": predicted_particles(batch["X"], outputs),
             KEEP: batch["index"] < self._recipe.physics_events,
         }
         return Scores(self._summed_losses(outputs, batch), rows=rows)
@@ -72,7 +75,7 @@ class ParticleFlow(Task):
         if comparisons:
             plot_physics(comparisons, self._class_names, folder / "pictures")
 
-    def _summed_losses(self, outputs: tf.Tensor, batch: Batch) -> dict[str, tf.Tensor]:
+    def _summed_losses(self, outputs: Outputs, batch: Batch) -> dict[str, tf.Tensor]:
         targets = batch[self._recipe.data.target]
         terms = event_losses(self._recipe.loss, batch["X"], targets, outputs)
         return {name: weighted_sum(per_event, batch) for name, per_event in terms.items()}
