@@ -32,6 +32,10 @@ class RunError(Failure, RuntimeError):
     """A run that started and could not go on."""
 
 
+class Diverged(RunError):
+    """A run whose loss or weights are no longer finite."""
+
+
 class Stopped(Failure):
     """A signal asked the run to stop, and its progress is saved."""
 

@@ -25,6 +25,8 @@ TEXT_ENCODINGS = ("utf-8", "windows-1252")
 PRIVATE_FOLDER = 0o700
 
 _MARKED_ENCODINGS = ("utf-16le", "utf-16be", "utf-32le", "utf-32be")
+_FORMULA_STARTS = ("=", "+", "-", "@")
+_SIGNED_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _launched_run_numbers = itertools.count(1)
 
 
@@ -103,6 +105,15 @@ def write_text(path: Path, text: str) -> None:
 def write_json(path: Path, value: Mapping[str, Any]) -> None:
     """Write a JSON object, in the manner of `write_text`."""
     write_text(path, json.dumps(value, indent=1) + "\n")
+
+
+def spreadsheet_text(text: str) -> str:
+    """Return `text` as a CSV cell that no spreadsheet takes for a formula. A number such as `-1` is none."""
+    if _SIGNED_NUMBER.fullmatch(text):
+        return text
+    if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")):
+        return f"'{text}"
+    return text
 
 
 def remove_partial_files(folder: Path, name: str = "*") -> None:

@@ -14,8 +14,8 @@ import tf_examples
 from tf_examples import UsageError
 from tf_examples.data.numbers import parse_number
 from tf_examples.data.tables.settings import TableData
+from tf_examples.files import spreadsheet_text
 from tf_examples.tasks.definition import Context
-from tf_examples.tasks.shared.prediction import spreadsheet_text
 from tf_examples.tasks.shared.tables.config import TableRecipe
 from tf_examples.tasks.shared.tables.data import count_classes, load_tables
 

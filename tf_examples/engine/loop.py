@@ -20,7 +20,7 @@ from tf_examples.engine.runtime import everywhere
 from tf_examples.engine.signals import stop_requests
 from tf_examples.engine.step.trainer import StepResult, Trainer
 from tf_examples.engine.step.update import Votes
-from tf_examples.errors import Failure, RunError, Stopped, UsageError
+from tf_examples.errors import Diverged, Failure, Stopped, UsageError
 from tf_examples.loggers.base import Logger
 from tf_examples.loggers.jsonl import JsonLinesLogger
 from tf_examples.loggers.tensorboard import TensorBoardLogger
@@ -175,12 +175,12 @@ class Loop:
         limit = min(_TOLERATED_STEPS, step) if is_last_step else self._recipe.max_skipped_steps
         if in_a_row >= limit:
             problem = f"the loss or its gradient was not finite for {in_a_row} step(s) in a row, up to step {step}"
-            raise everywhere(RunError(f"{problem}; {self._saver.last_sound(step - in_a_row + 1)}. {_ADVICE}"))
+            raise everywhere(Diverged(f"{problem}; {self._saver.last_sound(step - in_a_row + 1)}. {_ADVICE}"))
         tolerated = max(_TOLERATED_STEPS, self._recipe.max_skipped_share * self._plan.total_steps)
         if progress.non_finite_steps > tolerated and (is_last_step or not in_a_row):
             problem = f"{progress.non_finite_steps} of the first {step} steps were skipped because they were not finite"
             raise everywhere(
-                RunError(f"{problem}, which is over max_skipped_share; {self._saver.last_good()}. {_ADVICE}")
+                Diverged(f"{problem}, which is over max_skipped_share; {self._saver.last_good()}. {_ADVICE}")
             )
 
     def _save_if_due(self, result: StepResult) -> None:
@@ -207,7 +207,7 @@ class Loop:
         if not is_finite:
             problem = f"the evaluation loss is not finite at step {step}"
             if step == self._plan.total_steps:
-                raise everywhere(RunError(f"{problem}. {_ADVICE}"))
+                raise everywhere(Diverged(f"{problem}. {_ADVICE}"))
             warn(problem)
         return evaluation
 

@@ -21,7 +21,7 @@ from tf_examples.distributed.strategies import choose_strategy
 from tf_examples.distributed.strategies.connect import connect
 from tf_examples.distributed.world import World, discover
 from tf_examples.engine.watchdog import Watchdog
-from tf_examples.errors import Failure, RunError, UsageError, listing
+from tf_examples.errors import Diverged, Failure, RunError, UsageError, listing
 
 if TYPE_CHECKING:
     from tf_examples.distributed.strategies.base import Strategy
@@ -30,6 +30,8 @@ T = TypeVar("T")
 
 # Another rank may take this many times as long over the same work.
 _SLOWEST_PEER = 10
+# The kinds of failure that ranks tell each other of, the most particular first.
+_FAILURE_KINDS: dict[str, type[Failure]] = {"usage": UsageError, "diverged": Diverged, "run": RunError}
 
 # A process can join a job only once, so a second `train` in one script gets the same strategy.
 _strategies: dict[tuple[str, tuple[str, ...]], Strategy] = {}
@@ -65,16 +67,16 @@ class Runtime:
         try:
             result = work()
         except Failure as error:
-            failure = {"is_usage": isinstance(error, UsageError), "message": str(error)}
+            kind_name = next((name for name, kind in _FAILURE_KINDS.items() if isinstance(error, kind)), "run")
+            failure = {"kind": kind_name, "message": str(error)}
         # Work such as indexing the data has no time limit of its own, but the wait for the other ranks has.
         limit = max(self.timeouts.compile, _SLOWEST_PEER * (time.monotonic() - started))
         with self.watchdog.limited_to(limit, "compile_timeout"):
             failures = self.strategy.exchange(failure)
         for rank, reported in enumerate(failures):
             if reported:
-                kind = UsageError if reported["is_usage"] else RunError
                 prefix = f"rank {rank}: " if rank else ""
-                raise everywhere(kind(prefix + reported["message"]))
+                raise everywhere(_FAILURE_KINDS[reported["kind"]](prefix + reported["message"]))
         return result
 
     def from_chief(self, work: Callable[[], T]) -> T:

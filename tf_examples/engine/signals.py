@@ -11,6 +11,13 @@ from collections.abc import Callable, Iterator
 # mpirun kills its ranks within seconds of SIGTERM but forwards SIGUSR1 and waits, so launchers send that.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 
+_received: list[signal.Signals] = []
+
+
+def count_stop_requests() -> int:
+    """Return how many stop signals this process has caught. One that comes as a run ends is otherwise forgotten."""
+    return len(_received)
+
 
 @contextlib.contextmanager
 def stop_requests(on_signal: Callable[[signal.Signals], None]) -> Iterator[threading.Event]:
@@ -26,6 +33,7 @@ def stop_requests(on_signal: Callable[[signal.Signals], None]) -> Iterator[threa
         # Python writes each signal's number to the socket. An empty read means that the socket was closed.
         for received in iter(lambda: reader.recv(1), b""):
             if received[0] in STOP_SIGNALS:
+                _received.append(signal.Signals(received[0]))
                 requested.set()
                 on_signal(signal.Signals(received[0]))
 

@@ -16,7 +16,7 @@ from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint, CheckpointFolder, DamagedCheckpoint
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.step.state import assign_strictly
-from tf_examples.errors import RunError
+from tf_examples.errors import Diverged, RunError
 
 
 class Keeper:
@@ -62,7 +62,7 @@ class Keeper:
     def write(self, path: Path, checkpoint: Checkpoint, extras: Arrays | None = None) -> None:
         """Write a checkpoint from this rank, unless its weights are not finite."""
         if not all(np.isfinite(array).all() for array in checkpoint.arrays.values()):
-            raise RunError(f"the weights are not finite at step {checkpoint.step}; {self.last_good()}")
+            raise Diverged(f"the weights are not finite at step {checkpoint.step}; {self.last_good()}")
         with self._write_lock, self.writing(path):
             files.write(path, Checkpoint(checkpoint.arrays | (extras or {}), checkpoint.notes))
             self.checkpoints.keep_last(self._keep)

@@ -123,6 +123,7 @@ class RunRecord:
         notes = {
             "first_step": trainer.state.progress.step,
             "total_steps": plan.total_steps,
+            "parameters": trainer.model.count_params(),
             "train_examples": len(trainer.data.train_split),
             "steps_per_epoch": plan.order.steps_per_epoch,
             "peak_rate": plan.peak_rate(trainer.state.parts[0].settings),

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import csv
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tf_examples.files import write_text, written_aside
+from tf_examples.files import spreadsheet_text, write_text, written_aside
 from tf_examples.runs import CONFUSION_FILE
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
-_SIGNED_NUMBER = re.compile(r"[-+](?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 
 
 def top_classes(probabilities: np.ndarray, class_names: Sequence[str], top_k: int) -> dict[str, Any]:
@@ -70,15 +66,6 @@ def write_rows(rows: Iterable[Mapping[str, Any]], folder: Path) -> dict[str, Any
             table.writerow(spreadsheet_text(value) if isinstance(value, str) else value for value in cells.values())
             count += 1
     return {"examples": count, "files": [str(jsonl_path), str(csv_path)]}
-
-
-def spreadsheet_text(text: str) -> str:
-    """Return `text` as a CSV cell that no spreadsheet takes for a formula. A number such as `-1` is none."""
-    if _SIGNED_NUMBER.fullmatch(text):
-        return text
-    if text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r")):
-        return f"'{text}"
-    return text
 
 
 def write_confusion(folder: Path, class_names: Sequence[str], counts: np.ndarray) -> None:
