@@ -13,6 +13,7 @@ from tf_examples.callbacks.history import History
 from tf_examples.callbacks.keras_callbacks import as_callbacks, settle_automatic_modes
 from tf_examples.callbacks.profiler import Profiler
 from tf_examples.callbacks.progress import ProgressBar
+from tf_examples.config.directions import is_minimized
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.config.stored import recipe_as_tree
@@ -22,7 +23,7 @@ from tf_examples.engine.checkpoint.record import RunRecord, recipe_as_run
 from tf_examples.engine.checkpoint.resume import EarlierRun
 from tf_examples.engine.checkpoint.run_folder import RunFolder
 from tf_examples.engine.checkpoint.saver import Saver
-from tf_examples.engine.evaluation.best import BestTracker, is_minimized
+from tf_examples.engine.evaluation.best import BestTracker
 from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.evaluation.splits import create_evaluators
@@ -46,7 +47,8 @@ def train(
 ) -> TrainResult:
     """Train, evaluate and save. If the run folder has a checkpoint, the run goes on from it.
 
-    `recorders` are callbacks of every rank that never change the run, so the ranks need not confer after each call.
+    `recorders` are callbacks of every rank that change the run on all ranks alike or not at all, so the ranks need
+    not confer after each call.
     """
     with runtime.watched(), advice_on_memory(runtime), contextlib.ExitStack() as cleanup:
         runtime.expect("start-up", slow=True)
