@@ -175,6 +175,9 @@ class Recipe(PartSection):
     """Unless you set `accumulation_steps`, it is the fewest that give a replica at most this many examples at once."""
     eval_batch_size: BatchSize | None = None
     """The evaluation batch of each replica. By default it is the size of the replica's training micro-batch."""
+    length_buckets: NonNegativeInt | Annotated[list[PositiveInt], Field(min_length=1)] | None = None
+    """How many lengths batches of text or events are padded to, or a list of their upper limits. 0 pads each batch to
+    about its own length. By default it is 6 under XLA and on HPU, which compile each shape anew, and 0 elsewhere."""
     epochs: PositiveFloat | None = None
     """The length of the run in epochs. Give this or `steps`."""
     steps: PositiveInt | None = None

@@ -193,6 +193,12 @@ class LengthOrder:
         batch = batch_order[step_in_epoch]
         return longest_first[self._boundaries[batch] : self._boundaries[batch + 1]]
 
+    def batch_shapes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the padded length and the number of examples of each batch. They are the same in every epoch."""
+        longest_first = np.sort(self._lengths)[::-1]
+        boundaries = np.minimum(self._boundaries, len(longest_first))
+        return longest_first[boundaries[:-1]], np.diff(boundaries)
+
     def _compute_epoch(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         tie_breakers = mix(self._seed, epoch, _EXAMPLE_SHUFFLE, np.arange(len(self._lengths)))
         longest_first = np.lexsort((tie_breakers, -self._lengths))

@@ -17,6 +17,8 @@ from tf_examples.data.order import Order, seed_pairs
 from tf_examples.data.source import ENGINE_KEYS, Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
+from tf_examples.engine.padding import evaluation_padding, training_padding
+from tf_examples.engine.prefetch import PREFETCHED_BATCHES, batches_on
 from tf_examples.engine.same_batches import same_on_every_rank
 from tf_examples.errors import RunError
 from tf_examples.tasks.base import Batch
@@ -24,7 +26,6 @@ from tf_examples.tasks.pipeline import InputPipeline
 
 # Keeps the seeds of the examples apart from those of dropout.
 _EXAMPLE_SEED_STREAM = 0
-_PREFETCHED_BATCHES = 2
 # tf.data tells a window's size from its key alone, so a key is `batch number * _KEY_BASE + batch size`.
 _KEY_BASE = 1 << 31
 
@@ -67,23 +68,21 @@ class Feed:
         self._reading_error: Exception | None = None
         self._sample = _single_example(source, 0, pipeline, training)
         self._threads = max(1, cores_for_rank(strategy.world) // len(strategy.devices))
-        self._datasets = [
-            self._dataset(replica, share_size(replica), device)
-            for replica, device in zip(strategy.local_replicas, strategy.devices, strict=True)
-        ]
+        self._datasets = [self._dataset(replica, share_size(replica)) for replica in strategy.local_replicas]
+        self._devices = strategy.devices
         self.specs: list[Batch] = [dataset.element_spec for dataset in self._datasets]
         self.has_fixed_shapes = all(spec.shape.is_fully_defined() for spec in tf.nest.flatten(self.specs))
 
     def __iter__(self) -> Iterator[list[Batch]]:
         try:
-            for batches in zip(*self._datasets, strict=True):
+            for batches in zip(*map(batches_on, self._devices, self._datasets), strict=True):
                 yield list(batches)
         except tf.errors.OpError as error:
             if self._reading_error:
                 raise self._reading_error from None
             raise RunError(f"reading the data failed: {_cause(error)}") from error
 
-    def _dataset(self, replica: int, size: int | None, device: str) -> tf.data.Dataset:
+    def _dataset(self, replica: int, size: int | None) -> tf.data.Dataset:
         def generate() -> Iterator[Arrays]:
             try:
                 yield from self._read_shares(replica)
@@ -99,17 +98,14 @@ class Feed:
         if self._pipeline.prepares_examples:
             dataset = self._prepare_each_example(dataset, size)
         dataset = dataset.map(prepare_batch, num_parallel_calls=min(2, self._threads))
-        dataset = dataset.prefetch(_PREFETCHED_BATCHES)
+        dataset = dataset.prefetch(PREFETCHED_BATCHES)
 
         options = tf.data.Options()
         # Tuning would grow the buffers until memory is full, and on CPU take cores from the step.
         options.autotune.enabled = False
         options.threading.private_threadpool_size = self._threads + 1
         options.threading.max_intra_op_parallelism = 1
-        dataset = dataset.with_options(options)
-        if "CPU" in device:
-            return dataset
-        return dataset.apply(tf.data.experimental.prefetch_to_device(device, _PREFETCHED_BATCHES))
+        return dataset.with_options(options)
 
     def _signature(self, size: int | None) -> dict[str, tf.TensorSpec]:
         """The specs of a share, learned from the first example."""
@@ -221,8 +217,10 @@ def training_feed(
 ) -> Feed:
     """Return an endless feed that gives `micro_batches` items for each step, from `first_step` on.
 
-    Shares may differ in size by one, so there is no padding unless a step has fewer examples than shares.
+    Shares may differ in size by one, so no rows are added unless a step has fewer examples than shares, or the
+    pipeline has length buckets.
     """
+    padding = training_padding(source, pipeline, order, micro_batches * strategy.replicas)
 
     def positions_of(replica: int, batch_size: int) -> list[np.ndarray]:
         """For each micro-batch, the positions in the global batch that belong to the replica."""
@@ -239,7 +237,8 @@ def training_feed(
                 rows = pipeline.fetch(source, indices[positions], seeds, True)
             else:
                 rows = _rows_at(streamed_rows, positions)
-            yield _share(rows, indices[positions], positions, seeds, real_rows)
+            share = _share(rows, indices[positions], positions, seeds, real_rows)
+            yield padding.pad(share, indices) if padding else share
 
     def read_shares(replica: int) -> Iterator[Arrays]:
         for step in itertools.count(first_step):
@@ -256,7 +255,7 @@ def training_feed(
 
     def share_size(replica: int) -> int | None:
         if order.batch_size is None:
-            return None
+            return padding.share_size if padding else None
         sizes = {len(positions) for positions in positions_of(replica, order.batch_size)}
         return sizes.pop() if len(sizes) == 1 else None
 
@@ -273,13 +272,15 @@ def _training_batches(source: Stream, order: Order, first_step: int, seed: int) 
     skipped = first_step * batch_size
     if source.length:
         skipped %= source.length
-    return source.dataset.repeat().skip(skipped).batch(batch_size).prefetch(_PREFETCHED_BATCHES).as_numpy_iterator()
+    return source.dataset.repeat().skip(skipped).batch(batch_size).prefetch(PREFETCHED_BATCHES).as_numpy_iterator()
 
 
 def evaluation_feed(source: Source | Stream, batch_size: int, pipeline: InputPipeline, strategy: Strategy) -> Feed:
     """Return a feed of every example once. Rows of weight 0 pad it, so that all replicas get as many batches."""
     total = len(source)
     size = _evaluation_share(source, batch_size, strategy)
+    global_rows = size * strategy.replicas
+    padding = evaluation_padding(source, pipeline, global_rows)
 
     def read_source(replica: int) -> Iterator[Arrays]:
         assert isinstance(source, Source)
@@ -290,11 +291,14 @@ def evaluation_feed(source: Source | Stream, batch_size: int, pipeline: InputPip
             positions = np.minimum(start + np.arange(size), total - 1)
             indices = positions if by_length is None else by_length[positions]
             seeds = seed_pairs(indices)
-            yield _share(pipeline.fetch(source, indices, seeds, False), indices, positions, seeds, total - start)
+            share = _share(pipeline.fetch(source, indices, seeds, False), indices, positions, seeds, total - start)
+            if padding and by_length is not None:
+                share = padding.pad(share, by_length[batch_number * global_rows :][:global_rows])
+            yield share
 
     def read_stream() -> Iterator[_Round]:
         first_index = 0
-        for rows in same_on_every_rank(read_through(source, size * strategy.replicas), strategy):
+        for rows in same_on_every_rank(read_through(source, global_rows), strategy):
             count = count_rows(rows)
             shares = []
             for replica in strategy.local_replicas:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -20,9 +20,14 @@ class InputPipeline:
 
     Attributes:
         prepares_examples: Whether `prepare_example` is used. Splitting a batch into examples takes time.
+        padding_values: What each ragged key is padded with, where that is not 0.
+        length_buckets: The engine sets this to the number of coarse lengths that it pads batches to, or to their upper
+            limits. With 0, batches stay as `fetch` gives them.
     """
 
     prepares_examples: bool = False
+    padding_values: Mapping[str, int] = {}
+    length_buckets: int | Sequence[int] = 0
 
     def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
         """Return which examples of the training split each step gets."""
@@ -51,6 +56,11 @@ class InputPipeline:
     def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
         """Return the keys of `fetch` whose second axis differs from one call to the next."""
         return source.ragged
+
+    def longest(self, source: Source, indices: np.ndarray, training: bool) -> dict[str, int]:
+        """Return, for each ragged key, the greatest length that `fetch` can give any of the examples at `indices`."""
+        assert source.lengths is not None
+        return dict.fromkeys(self.ragged_keys(source, training), int(source.lengths[indices].max()))
 
     def prepare_example(self, example: Batch, training: bool) -> Batch:
         """Do the work that cannot be done on a batch, such as decoding. This is traced, and runs on several threads."""

@@ -38,6 +38,7 @@ Skipped = collections.Counter[str]
 _INDEX_FILE = "index.json"
 _SIZES_SUFFIX = ".sizes"
 _COUNTED_AT_ONCE = 1 << 24
+_ROWS_AT_ONCE = 1 << 15
 
 
 def in_blocks(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
@@ -138,6 +139,15 @@ class TokenRows(Source):
         """Return one row's list under `key`."""
         starts = self._starts[key]
         return self._values[key][starts[index] : starts[index + 1]]
+
+    def most_nonzero(self, key: str) -> int:
+        """Return the most values other than 0 that any row's list under `key` has."""
+        most = 0
+        for first in range(0, len(self), _ROWS_AT_ONCE):
+            starts = self._starts[key][first : first + _ROWS_AT_ONCE + 1]
+            places = starts[0] + np.flatnonzero(self._values[key][starts[0] : starts[-1]])
+            most = max(most, int(np.diff(np.searchsorted(places, starts)).max()))
+        return most
 
     def token_counts(self, key: str, vocab_size: int) -> np.ndarray:
         """Return how often each token occurs in the lists under `key`, [vocab_size]."""

@@ -29,6 +29,7 @@ _MAY_CHANGE = (
     "dtype",
     "loss_scale.*",
     "accumulation_steps",
+    "length_buckets",
     "sync_batch_norm",
     "max_skipped_*",
     "allow_non_finite_data",

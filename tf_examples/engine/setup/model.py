@@ -17,6 +17,7 @@ from tf_examples.config.families import family_named, is_import_path
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import UserObjects
 from tf_examples.engine.feed import one_example
+from tf_examples.engine.padding import wanted_buckets
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.data import LoadedData, weights_errors_as_usage_errors
 from tf_examples.engine.setup.freezing import add_adapters, freeze_for_whole_run
@@ -57,7 +58,7 @@ def build_for_data(
         recipe = loaded.recipe
         definition = loaded.definition
         definition.adapt_model(recipe, loaded.data, model)
-        pipeline = definition.create_pipeline(recipe, loaded.data, model)
+        pipeline = _create_pipeline(loaded, model, runtime)
         if loaded.program.has_own_step:
             from tf_examples.engine.own_step.setup import prepare_model
 
@@ -76,6 +77,14 @@ def build_for_data(
     return loaded, BuiltModel(model, pipeline, task)
 
 
+def _create_pipeline(loaded: LoadedData, model: keras.Model, runtime: Runtime) -> InputPipeline:
+    pipeline = loaded.definition.create_pipeline(loaded.recipe, loaded.data, model)
+    # A device that takes no XLA has a graph compiler of its own.
+    compiles = runtime.jit or not runtime.device.supports_jit
+    pipeline.length_buckets = wanted_buckets(loaded.recipe, loaded.eval_split, compiles)
+    return pipeline
+
+
 def _construct_for(loaded: LoadedData, builder: Builder | None) -> keras.Model:
     offered = loaded.definition.model_arguments(loaded.recipe, loaded.data.metadata)
     if loaded.not_labels and builder and "num_classes" in inspect.signature(builder).parameters:
@@ -86,7 +95,7 @@ def _construct_for(loaded: LoadedData, builder: Builder | None) -> keras.Model:
 def build_for_other_split(loaded: LoadedData, model: keras.Model, runtime: Runtime) -> BuiltModel:
     """Return a pipeline and a task that score a model, which is already built, on the evaluation split of `loaded`."""
     with _model_scope(loaded.recipe, runtime):
-        pipeline = loaded.definition.create_pipeline(loaded.recipe, loaded.data, model)
+        pipeline = _create_pipeline(loaded, model, runtime)
         return BuiltModel(model, pipeline, loaded.definition.create_task(loaded.recipe, loaded.data, model))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tf_examples.data.source import Arrays, Source
-from tf_examples.data.text.rows import padded
+from tf_examples.data.text.rows import padded, stored_rows
 from tf_examples.data.text.tokenizer import Tokenizer
 from tf_examples.models.language import names
 from tf_examples.tasks.pretraining.config import PretrainingRecipe
@@ -40,15 +40,30 @@ class _Masked(NamedTuple):
 class MaskingPipeline(TextPipeline):
     """Pairs and masks each row anew whenever it is read."""
 
+    padding_values = dict.fromkeys(_LABEL_KEYS, NO_LABEL)
+
     def __init__(self, recipe: PretrainingRecipe, tokenizer: Tokenizer) -> None:
         super().__init__(recipe.data)
         self.settings = recipe.data
         self.pairs = recipe.pairs
         self.tokenizer = tokenizer
         self._pair_makers: dict[str, PairMaker] = {}
+        self._stored_labels: dict[tuple[str, str], int] = {}
 
     def ragged_keys(self, source: Source, training: bool) -> Collection[str]:
         return (*ENCODER_INPUTS, *_LABEL_KEYS, names.UNIFORM_DRAWS)
+
+    def longest(self, source: Source, indices: np.ndarray, training: bool) -> dict[str, int]:
+        tokens = super().longest(source, indices, training)[names.MASK]
+        masked = max(self._chosen_count(tokens), self._most_stored(source, STORED_MLM_LABELS))
+        sequences = self._most_stored(source, STORED_PAIR_LABELS)
+        if self.pairs != "none" and not sequences:
+            sequences = self.settings.pack
+        return {
+            **dict.fromkeys(ENCODER_INPUTS, tokens),
+            **dict.fromkeys((names.MASKED_POSITIONS, MLM_LABELS, names.UNIFORM_DRAWS), masked),
+            **dict.fromkeys((names.SEQUENCE_STARTS, PAIR_LABELS), sequences),
+        }
 
     def fetch(self, source: Source, indices: np.ndarray, seeds: np.ndarray, training: bool) -> Arrays:
         rows = source.fetch(indices)
@@ -71,6 +86,16 @@ class MaskingPipeline(TextPipeline):
         draws = [np.random.default_rng([*seed, 1]).random(masked_count, np.float32) for seed in seeds]
         batch[names.UNIFORM_DRAWS] = np.array(draws)
         return batch
+
+    def _most_stored(self, source: Source, key: str) -> int:
+        """The most labels in a row of a corpus that comes masked and paired. Counting them reads it through."""
+        rows, _ = stored_rows(source)
+        if (rows.fingerprint, key) not in self._stored_labels:
+            self._stored_labels[rows.fingerprint, key] = rows.most_nonzero(key) if rows.has(key) else 0
+        return self._stored_labels[rows.fingerprint, key]
+
+    def _chosen_count(self, candidates: int) -> int:
+        return max(1, round(self.settings.chosen_share * candidates))
 
     def _pair_maker(self, source: Source) -> PairMaker:
         if source.fingerprint not in self._pair_makers:
@@ -120,7 +145,7 @@ class MaskingPipeline(TextPipeline):
     def _mask(self, token_ids: np.ndarray, random: np.random.Generator) -> _Masked:
         """Choose the tokens to predict. Each becomes the mask token or a random token, or stays."""
         candidates = np.flatnonzero(self._is_text(token_ids))
-        count = max(1, round(self.settings.chosen_share * len(candidates)))
+        count = self._chosen_count(len(candidates))
         positions = np.sort(random.permutation(candidates)[:count])
         labels = token_ids[positions]
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tf_examples.console import say
 from tf_examples.data import hugging_face
 from tf_examples.data.cache import cached_folder, stamp
@@ -24,7 +26,7 @@ from tf_examples.data.splits import (
     split_word,
     without_evaluation_files,
 )
-from tf_examples.data.text.rows import Row, Skipped, TokenRows
+from tf_examples.data.text.rows import Row, Skipped, TokenRows, stored_rows
 from tf_examples.data.text.synthetic import synthetic_folder
 from tf_examples.data.text.tokenizer import Tokenizer, load_tokenizer, train_tokenizer
 from tf_examples.errors import UsageError
@@ -254,6 +256,11 @@ class TextPipeline(InputPipeline):
     def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
         assert isinstance(source, Source) and source.lengths is not None, "token rows know their lengths"
         return LengthOrder(source.lengths, batch_size, seed, self.max_batch_tokens)
+
+    def longest(self, source: Source, indices: np.ndarray, training: bool) -> dict[str, int]:
+        """Each key has its own length, so that a short summary is not padded to the length of its article."""
+        rows, row_numbers = stored_rows(source)
+        return {key: int(rows.sizes(key)[row_numbers[indices]].max()) for key in rows.ragged}
 
 
 def create_text_pipeline(recipe: Any, data: Any, model: Any) -> InputPipeline:
