@@ -13,7 +13,7 @@ from support import ROOT, run
 from tf_examples.config.families import public_families
 
 PACKAGE = ROOT / "tf_examples"
-BASICS = {"errors", "console", "files", "runs", "registry", "private_apis", "precision"}
+BASICS = {"errors", "console", "files", "runs", "trials", "registry", "private_apis", "precision"}
 ENGINE = {"tasks", "data", "models", "config", "kernels", "distributed", "optimizers", "callbacks", "loggers"}
 MAY_IMPORT = {
     "models": set(),

@@ -11,9 +11,11 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tf_examples.errors import UsageError
+
+T = TypeVar("T")
 
 MAX_SETTINGS_BYTES = 16 << 20
 MAX_JSON_BYTES = 1 << 30
@@ -76,6 +78,17 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise UsageError(f"{path} is damaged: it should hold a JSON object")
     return value
+
+
+def read_json_as(path: Path, kind: type[T]) -> T:
+    """Read a JSON object into a dataclass, and raise a `UsageError` if a field is missing or of another type."""
+    import pydantic
+
+    try:
+        return pydantic.TypeAdapter(kind).validate_python(read_json(path))
+    except pydantic.ValidationError as error:
+        problem = error.errors()[0]
+        raise UsageError(f"{path} is damaged: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
 @contextlib.contextmanager

@@ -20,6 +20,7 @@ COMMANDS = {
     "predict": "Run a trained model on --input files or folders.",
     "export": "Write a trained model as SavedModel or ONNX, and check the result.",
     "prepare": "Check the data and build its index ahead of a job.",
+    "tune": "Search recipe fields for the best score. Run again on the same --model_dir, it resumes.",
     "launch": "Start several ranks of a command, or print the script or manifest that would.",
     "benchmark": "Measure steady-state training throughput, and its scaling over ranks.",
     "report": "Write one HTML page with the curves, differences and pictures of run folders.",
