@@ -1,6 +1,6 @@
 """Tunes the simulation's rule-based particle flow for jet resolution, one rule at a time, on events of its own.
 
-python benchmarks/tune_rule_based.py [--events=1500]
+python benchmarks/tune_rule_based.py [--events=1500] [--version=1]
 """
 
 from __future__ import annotations
@@ -13,10 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tf_examples.tasks.particle_flow.events.columns import exists, four_vectors
-from tf_examples.tasks.particle_flow.events.jets import find_jets
-from tf_examples.tasks.particle_flow.metrics import Pairs, match_jets, median_and_spread
-from tf_examples.tasks.particle_flow.simulation.generate import JET_ALGORITHM, LEAST_JET_PT, simulated_events
+from tf_examples.tasks.particle_flow.events.columns import Jet
+from tf_examples.tasks.particle_flow.events.jets import JetDefinition, jets_of_particles, match_jets, published_jets
+from tf_examples.tasks.particle_flow.simulation.generate import simulated_events
 from tf_examples.tasks.particle_flow.simulation.rule_based import Rules, reconstruct
 
 # Each rule is changed by these shares: first all in coarse steps, and then all in fine ones.
@@ -33,6 +32,7 @@ class Event(NamedTuple):
 
     elements: np.ndarray
     true_jets: np.ndarray
+    definition: JetDefinition
 
 
 class Trial(NamedTuple):
@@ -42,20 +42,23 @@ class Trial(NamedTuple):
     cost: float
 
 
-def jets_of(particles: np.ndarray) -> np.ndarray:
-    """Return the jets of one event's particles."""
-    return find_jets(four_vectors(particles[exists(particles)]), JET_ALGORITHM, LEAST_JET_PT)
+def responses_of(rules: Rules, event: Event) -> np.ndarray:
+    """Return the reconstructed pt over the true one, for each jet of an event that the rules find."""
+    jets = jets_of_particles(reconstruct(event.elements, rules), event.definition)
+    true_rows, rows = match_jets(event.true_jets, jets).T
+    return jets[rows, Jet.pt] / event.true_jets[true_rows, Jet.pt]
 
 
 def try_rules(rules: Rules, events: Sequence[Event]) -> Trial:
     """The cost is the width of the jet response, plus a penalty if its median is off."""
-    pairs = Pairs.join([match_jets(event.true_jets, jets_of(reconstruct(event.elements, rules))) for event in events])
-    median, spread = median_and_spread(pairs)
+    responses = np.concatenate([responses_of(rules, event) for event in events])
+    lower_quartile, median, upper_quartile = np.quantile(responses, [0.25, 0.5, 0.75])
+    spread = (upper_quartile - lower_quartile) / median
     # The mean width of several central ranges is less noisy than the interquartile range alone.
     tails = np.linspace(0.1, 0.4, 13)
-    low, high = np.quantile(pairs.response(), [tails, 1 - tails])
+    low, high = np.quantile(responses, [tails, 1 - tails])
     width = np.mean(high - low) / median
-    print(f"width {width:.4f}, IQR / median {spread:.4f}, median {median:.4f}, {len(pairs)} jets", flush=True)
+    print(f"width {width:.4f}, IQR / median {spread:.4f}, median {median:.4f}, {len(responses)} jets", flush=True)
     return Trial(rules, float(width + max(0, abs(median - 1) - MEDIAN_TOLERANCE)))
 
 
@@ -82,8 +85,11 @@ def main() -> None:
     """Print each trial, and at last the best rules."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1500)
-    simulated = itertools.islice(simulated_events("ttbar", seed=1), parser.parse_args().events)
-    events = [Event(event["X"], jets_of(event["ygen"])) for event in simulated]
+    parser.add_argument("--version", type=int, choices=(1, 3), default=1, help="whose jets: R = 0.7 or 0.4")
+    flags = parser.parse_args()
+    definition = published_jets("CLIC", flags.version)
+    simulated = itertools.islice(simulated_events("ttbar", seed=1), flags.events)
+    events = [Event(event["X"], jets_of_particles(event["ygen"], definition), definition) for event in simulated]
 
     best = try_rules(Rules(), events)
     for step in STEPS:

@@ -23,6 +23,12 @@ class Schema:
     classes: tuple[str, ...]
     used_types: tuple[int, ...] = (1, 2)
 
+    @property
+    def detector(self) -> str:
+        """The detector's name, as physicists write it."""
+        name, _, _ = self.name.partition("_")
+        return "Delphes" if name == "delphes" else name.upper()
+
 
 _CLIC_CLASSES = ("none", "charged_hadron", "neutral_hadron", "photon", "electron", "muon")
 _CMS_CLASSES = (

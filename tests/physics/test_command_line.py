@@ -138,8 +138,8 @@ def test_train_resume_evaluate_plots_and_infer(mlpf):
     assert outputs[0, :, :6].argmax(1).tolist() == row["particles"]["pred"]["cls_id"]
     np.testing.assert_allclose(outputs[0, :, 13], row["particles"]["pred"]["energy"], rtol=1e-3, atol=1e-3)
 
-    pictures = {Path(file).name for file in mlpf(f"plots --train-dir {folder}")["files"]}
-    assert {"losses.png", "jets_response.png", "particles.png"} < pictures
+    pictures = {Path(file).name for file in mlpf(f"plots --train-dir {folder} --only=losses,jet_pt")["files"]}
+    assert {"losses.png", "jet_pt.png", "jet_pt.pdf"} < pictures
 
     Path("timing.json").write_text('{"results": ["earlier"]}')
     timing = mlpf(f"infer --train-dir {folder} --bs 4 -o timing.json")

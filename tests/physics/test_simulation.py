@@ -8,9 +8,11 @@ from event_files import CLIC
 
 from tf_examples.cli.main import dispatch
 from tf_examples.data import tfds
+from tf_examples.tasks.particle_flow.comparison import compare
 from tf_examples.tasks.particle_flow.events.columns import CHARGED_HADRON, NEUTRAL_HADRON, PHOTON, Particle
+from tf_examples.tasks.particle_flow.events.jets import published_jets
 from tf_examples.tasks.particle_flow.events.stored import StoredEvents
-from tf_examples.tasks.particle_flow.metrics import compare, physics_metrics
+from tf_examples.tasks.particle_flow.metrics import physics_metrics
 from tf_examples.tasks.particle_flow.readers.find import find_data_sets
 from tf_examples.tasks.particle_flow.simulation.collisions import Collision
 from tf_examples.tasks.particle_flow.simulation.truth import true_particles
@@ -42,7 +44,7 @@ def test_the_simulation_is_calibrated_repeats_and_opens_in_tensorflow_datasets()
     assert stored("again").fingerprint == stored("data", limit=3).fingerprint != stored("data", "test").fingerprint
 
     events = source.read(np.arange(300))
-    metrics = physics_metrics(compare(events, "ee_genkt", 5.0, ["baseline"]), [])
+    metrics = physics_metrics(compare(events, published_jets("CLIC", 1)), CLIC.classes)
     assert 0.05 < metrics["baseline_jet_iqr"] < 0.08
     assert abs(metrics["baseline_jet_median"] - 1) < 0.02
 

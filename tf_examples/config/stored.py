@@ -31,6 +31,9 @@ def read_recipe_file(path: Path) -> Tree:
     if version not in range(_FIRST_VERSION, FORMAT_VERSION + 1):
         raise UsageError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade it")
     tree.pop("run", None)
+    if not is_hand_written and tree.get("jet_algorithm") and "jet_radius" not in tree:
+        # A run of particle flow from before the radius followed the data. Its scores keep their meaning.
+        tree["jet_radius"] = 0.7 if tree["jet_algorithm"] == "ee_genkt" else 0.4
     if version == _FIRST_VERSION:
         _migrate_from_format_1(tree, path, is_hand_written)
         if not is_hand_written:

@@ -17,6 +17,7 @@ FLAGS = (
     Flag("ntrain", int, 20_000, "Training events."),
     Flag("ntest", int, 2000, "Test events."),
     Flag("seed", int, 0, "Fixes the events."),
+    Flag("version", int, 1, "The layout: 1 for 1.5.0, or 3 for 3.2.0, which has the generator's truth."),
 )
 
 
@@ -28,16 +29,16 @@ def run(flags: FlagValues) -> dict[str, Any]:
         import_tensorflow()
     from tf_examples.data.cache import cached_folder
     from tf_examples.data.tfds import root_folder
-    from tf_examples.tasks.particle_flow.simulation.data_set import VERSION, dataset_name, write_data_set
+    from tf_examples.tasks.particle_flow.simulation.data_set import dataset_name, dataset_path, write_data_set
 
     name = dataset_name(flags.process)
-    parent = root_folder(flags.data_dir) / name
-    if (parent / VERSION).exists():
-        raise UsageError(f"{parent / VERSION} exists; remove it, or choose another --data_dir")
+    target = root_folder(flags.data_dir) / dataset_path(flags.process, flags.version)
+    if target.exists():
+        raise UsageError(f"{target} exists; remove it, or choose another --data_dir")
     counts = {"train": flags.ntrain, "test": flags.ntest}
 
     def simulate(folder: Path) -> None:
-        write_data_set(folder, flags.process, counts, flags.seed, workers=len(allowed_cpus()))
+        write_data_set(folder, flags.process, counts, flags.seed, len(allowed_cpus()), flags.version)
 
     # As in the cache, the folder appears only once it is whole.
-    return {"dataset": name, "folder": str(cached_folder(parent, VERSION, simulate)), **counts}
+    return {"dataset": name, "folder": str(cached_folder(target.parent, target.name, simulate)), **counts}

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Recipe, Section, Seed
+
+# A run that measures fewer events is a trial, whose plots would show nothing and take longer than its training.
+LEAST_EVENTS_TO_DRAW = 100
 
 
 class EventData(DataSection):
@@ -20,6 +23,8 @@ class EventData(DataSection):
     """The collisions that `--dataset=simulated` makes: `ttbar`, `qq`, `ww_fullhad` or `zh_tautau`."""
     simulation_seed: Seed = 0
     """The seed of `--dataset=simulated`."""
+    simulation_version: Literal[1, 3] = 1
+    """The version of the published data that `--dataset=simulated` follows. Version 3 has the generator's truth."""
     synthetic_elements: PositiveInt = 140
     """The mean number of elements in an event of `--dataset=synthetic`."""
     max_batch_elements: PositiveInt | None = None
@@ -81,7 +86,7 @@ class ParticleLoss(Section):
 class ParticleFlowRecipe(Recipe):
     """The recipe of the particle flow task."""
 
-    evaluation_keys = ("data.eval_events", "physics_events", "jet_algorithm", "least_jet_pt")
+    evaluation_keys = ("data.eval_events", "physics_events", "jet_algorithm", "jet_radius", "least_jet_pt")
 
     data: EventData = Field(default_factory=EventData)
     """The events."""
@@ -89,7 +94,9 @@ class ParticleFlowRecipe(Recipe):
     """The loss."""
     physics_events: NonNegativeInt = 10_000
     """In how many of the first evaluated events the physics is measured; with 0, FastJet is not needed."""
-    jet_algorithm: Literal["ee_genkt", "antikt"] = "ee_genkt"
-    """How jets are found: generalised kt for electron-positron collisions (R = 0.7), or anti-kt (R = 0.4)."""
-    least_jet_pt: PositiveFloat = 5.0
-    """Jets with a lower transverse momentum than this, in GeV, are left out."""
+    jet_algorithm: Literal["ee_genkt", "antikt"] | None = None
+    """How jets are found. By default it is generalised kt for CLIC and CLD, and anti-kt for CMS and Delphes."""
+    jet_radius: Annotated[float, Field(gt=0, le=3)] | None = None
+    """The jets' R. By default it is 0.4, but 0.7 for `ee_genkt` on data of version 1."""
+    least_jet_pt: PositiveFloat | None = None
+    """Jets with a lower pt, in GeV, are left out. By default it is 5, but 3 for CMS data of version 3."""

@@ -16,7 +16,7 @@ from tf_examples.data.splits import existing, matching
 from tf_examples.errors import UsageError, import_extra, suggest
 from tf_examples.models.physics.schemas import SCHEMAS, Schema
 from tf_examples.tasks.definition import Context, Metadata, TaskData
-from tf_examples.tasks.particle_flow.config import EventData, ParticleFlowRecipe
+from tf_examples.tasks.particle_flow.config import LEAST_EVENTS_TO_DRAW, EventData, ParticleFlowRecipe
 from tf_examples.tasks.particle_flow.events.records import Shard
 from tf_examples.tasks.particle_flow.events.source import Events
 from tf_examples.tasks.particle_flow.events.stored import StoredEvents
@@ -80,13 +80,17 @@ def load_data(recipe: ParticleFlowRecipe, context: Context) -> EventSplits:
     metadata = load_metadata(recipe, context)
     if context.data is not None:
         raise UsageError("particle flow reads its events from files; pass a path or a data set's name")
+    # A missing package should stop the run now, and not at its first evaluation or at its end.
     if recipe.physics_events:
-        # A missing package should stop the run now, and not at its first evaluation.
         import_extra("fastjet", "jets")
-        import_extra("matplotlib", "plots")
     if recipe.data.dataset == "synthetic":
-        return _synthetic_splits(recipe.data, metadata)
-    return _stored_splits(recipe.data, metadata, context.training)
+        splits = _synthetic_splits(recipe.data, metadata)
+    else:
+        splits = _stored_splits(recipe.data, metadata, context.training)
+    most_measured = min(recipe.physics_events, len(splits.eval or splits.train or ()))
+    if context.training and most_measured >= LEAST_EVENTS_TO_DRAW:
+        import_extra("mplhep", "mlpf")
+    return splits
 
 
 def open_events(
@@ -130,6 +134,8 @@ def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool)
     for events in (train, evaluation):
         if events is not None:
             skipped += events.skipped
+        if events and settings.target == "baseline" and not events.has_baseline:
+            raise UsageError(f"data.target=baseline, but {', '.join(events.sample.names)} has no rule-based particles")
     eval_is_test = not settings.eval and any(map(has_only_a_test_split, data_sets))
     return EventSplits(
         train, evaluation, metadata, scaling_events=train, skipped=dict(skipped), eval_is_test=eval_is_test
@@ -169,11 +175,13 @@ def _simulated_folder(settings: EventData, cache_dir: Path) -> Path:
         "test": settings.eval_events or _SIMULATED_EVAL_EVENTS,
     }
 
+    version = settings.simulation_version
+
     def simulate(folder: Path) -> None:
-        write_data_set(folder, settings.process, counts, settings.simulation_seed, workers=os.cpu_count() or 1)
+        write_data_set(folder, settings.process, counts, settings.simulation_seed, os.cpu_count() or 1, version)
 
     key = digest(str((settings.process, counts, settings.simulation_seed)))
-    return cached_folder(cache_dir, f"simulated-1-{key}", simulate)
+    return cached_folder(cache_dir, f"simulated-{version}-{key}", simulate)
 
 
 class EventPipeline(InputPipeline):

@@ -12,7 +12,7 @@ from tf_examples.models.physics.features import ElementFeatures
 from tf_examples.tasks.definition import ClassCounts, TaskDefinition
 from tf_examples.tasks.particle_flow.config import ParticleFlowRecipe
 from tf_examples.tasks.particle_flow.data import EventMetadata, EventPipeline, EventSplits, load_data, load_metadata
-from tf_examples.tasks.particle_flow.events.source import Events
+from tf_examples.tasks.particle_flow.events.source import Events, sample_of
 from tf_examples.tasks.particle_flow.outputs import is_attention_network
 from tf_examples.tasks.particle_flow.predict import ParticlePredictor
 from tf_examples.tasks.particle_flow.task import ParticleFlow
@@ -46,7 +46,7 @@ def create_pipeline(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.
 
 def create_task(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> ParticleFlow:
     """Return the losses and the metrics."""
-    return ParticleFlow(recipe, data.metadata.schema, is_attention_network(model))
+    return ParticleFlow(recipe, data.metadata.schema, is_attention_network(model), sample_of(data.eval))
 
 
 def count_classes(data: EventSplits, split: Source | Stream) -> ClassCounts:

@@ -1,214 +1,171 @@
-"""Compares the model and the rule-based baseline with the truth: jets, missing momentum and particle classes."""
+"""The physics scores: ours, and particleflow's under its own names and with its own meanings."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
-from tf_examples.data.source import Arrays
-from tf_examples.tasks.particle_flow.events.columns import FourVector, Particle, exists, four_vectors, momenta_of
-from tf_examples.tasks.particle_flow.events.jets import find_jets
+from tf_examples.tasks.particle_flow.comparison import Comparison
+from tf_examples.tasks.particle_flow.events.columns import Particle
+from tf_examples.tasks.particle_flow.events.jets import PAIRINGS
+from tf_examples.tasks.particle_flow.statistics import Measurement, measure_response, resolution_difference
 
-# The reconstructions that are compared with the truth.
-METHODS = ("model", "baseline")
-# Two jets match if they are this near in eta and phi.
-MATCH_DISTANCE = 0.1
-# The response to less missing momentum than this, in GeV, says nothing.
+# The response to less missing momentum than this, in GeV, says nothing. particleflow's metrics have no such cut.
 LEAST_MISSING_PT = 5.0
+# What particleflow calls each set of particles or jets today.
+UPSTREAM_NAMES = {"gen": "gen", "truth": "target", "baseline": "cand", "model": "pred"}
+# The metrics of particleflow v1.6, which compare the model with the target.
+V1_6_NAMES = (
+    "val_jet_med",
+    "val_jet_iqr",
+    "val_jet_wd",
+    "val_jet_matched_frac",
+    "val_met_med",
+    "val_met_iqr",
+    "val_met_wd",
+)
 
-# A median is best at 1. A model that is still learning misses energy, so it comes from below.
-_MODEL_LOWER_IS_BETTER = {
-    "jet_error": True,
-    "jet_iqr": True,
-    "jet_median": False,
-    "jet_matched": False,
-    "met_iqr": True,
-    "met_median": False,
-    "efficiency": False,
-    "fake_rate": True,
-}
-LOWER_IS_BETTER = _MODEL_LOWER_IS_BETTER | {f"baseline_{name}": lower for name, lower in _MODEL_LOWER_IS_BETTER.items()}
-
-_TRANSVERSE = slice(FourVector.px, FourVector.py + 1)
-_SPATIAL = slice(FourVector.px, FourVector.pz + 1)
-
-
-@dataclass(frozen=True)
-class Pairs:
-    """True values of some quantity, and the reconstructed ones that go with them, each [n]."""
-
-    true: np.ndarray
-    reconstructed: np.ndarray
-
-    @staticmethod
-    def join(parts: Sequence[Pairs]) -> Pairs:
-        """Return the pairs of all `parts`."""
-        true = np.concatenate([part.true for part in parts])
-        return Pairs(true, np.concatenate([part.reconstructed for part in parts]))
-
-    def __len__(self) -> int:
-        return len(self.true)
-
-    def where(self, chosen: np.ndarray) -> Pairs:
-        """Return the pairs for which `chosen` is true."""
-        return Pairs(self.true[chosen], self.reconstructed[chosen])
-
-    def above(self, least: float) -> Pairs:
-        """Return the pairs whose true value is above `least`."""
-        return self.where(self.true > least)
-
-    def response(self) -> np.ndarray:
-        """Return each reconstructed value divided by the true one."""
-        return self.reconstructed / self.true
+_PREFIXES = {"model": "", "baseline": "baseline_", "truth": "target_"}
+_RESOLUTION_NAMES = {"truth": "jet_iqr", "gen": "gen_jet_iqr"}
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """One method's reconstruction of some events, beside the truth.
-
-    Attributes:
-        true_jets: The number of true jets.
-        jet_pt: A pair for each true jet that was matched.
-        missing_pt: A pair for each event.
-        summed_momentum: A pair for each event, of the length of its particles' summed momentum.
-        classes: A pair for each element.
-        particle_pt: A pair for each element.
-    """
-
-    true_jets: int
-    jet_pt: Pairs
-    missing_pt: Pairs
-    summed_momentum: Pairs
-    classes: Pairs
-    particle_pt: Pairs
-
-    @staticmethod
-    def join(parts: Sequence[Comparison]) -> Comparison:
-        """Return the comparison of the events of all `parts`."""
-        return Comparison(
-            true_jets=sum(part.true_jets for part in parts),
-            jet_pt=Pairs.join([part.jet_pt for part in parts]),
-            missing_pt=Pairs.join([part.missing_pt for part in parts]),
-            summed_momentum=Pairs.join([part.summed_momentum for part in parts]),
-            classes=Pairs.join([part.classes for part in parts]),
-            particle_pt=Pairs.join([part.particle_pt for part in parts]),
-        )
+def _ratio_name(quantity: str, reference: str, method: str) -> str:
+    name = f"{quantity}_ratio_{UPSTREAM_NAMES[reference]}_to_{UPSTREAM_NAMES[method]}"
+    return f"{name}_pt" if quantity == "jet" else name
 
 
-def compare(
-    events: Iterable[Arrays], jet_algorithm: str, least_jet_pt: float, methods: Sequence[str] = METHODS
-) -> dict[str, Comparison]:
-    """Compare reconstructions with the truth.
+def _directions() -> dict[str, bool]:
+    # A median is best at 1. A model that is still learning misses energy, so it comes from below.
+    lower = ["jet_error", "jet_iqr", "gen_jet_iqr", "met_iqr", "fake_rate"]
+    higher = ["jet_median", "jet_matched", "met_median", "efficiency"]
+    directions = {prefix + name: name in lower for prefix in ("", "baseline_") for name in lower + higher}
+    directions |= {"target_gen_jet_iqr": True, "jet_iqr/gain": False, "gen_jet_iqr/gain": False}
+    directions |= {name: name.endswith(("_iqr", "_wd")) for name in V1_6_NAMES}
+    for pairing in PAIRINGS:
+        jet, met = _ratio_name("jet", *pairing), _ratio_name("met", *pairing)
+        directions |= {f"{jet}/med": False, f"{jet}/iqr": True, f"{jet}/match_frac": False}
+        directions |= {f"{met}/med": False, f"{met}/iqr": True}
+    return directions
+
+
+LOWER_IS_BETTER = _directions()
+
+
+def jet_resolution(comparison: Comparison, method: str = "model", reference: str = "truth") -> Measurement:
+    """Return the jet response's interquartile range divided by its median, with its statistical error.
 
     Args:
-        events: Each has rows in the columns of `Particle`, without padding, under `truth` and each of `methods`.
-        jet_algorithm: `ee_genkt` or `antikt`.
-        least_jet_pt: Jets with a lower pt are left out.
-        methods: The keys of the reconstructions.
+        comparison: The events.
+        method: `model`, `baseline`, or against the generator also `truth`.
+        reference: `truth` for the jets of the target, or `gen` for the generator's.
 
     Returns:
-        A comparison for each method, or nothing if there are no events.
+        The value, and its standard deviation over bootstrap samples of whole events.
+
+    Example:
+        >>> value, error = jet_resolution(compare(events, definition), "baseline", "gen")
     """
-    by_event: dict[str, list[Comparison]] = {}
-    for event in events:
-        truth = event["truth"]
-        true_vectors = four_vectors(truth[exists(truth)])
-        true_jets = find_jets(true_vectors, jet_algorithm, least_jet_pt)
-        for method in methods:
-            particles = event[method]
-            vectors = four_vectors(particles[exists(particles)])
-            comparison = Comparison(
-                true_jets=len(true_jets),
-                jet_pt=match_jets(true_jets, find_jets(vectors, jet_algorithm, least_jet_pt)),
-                missing_pt=Pairs(_length_of_sum(true_vectors, _TRANSVERSE), _length_of_sum(vectors, _TRANSVERSE)),
-                summed_momentum=Pairs(_length_of_sum(true_vectors, _SPATIAL), _length_of_sum(vectors, _SPATIAL)),
-                classes=Pairs(truth[:, Particle.PDG], particles[:, Particle.PDG]),
-                particle_pt=Pairs(truth[:, Particle.pt], particles[:, Particle.pt]),
-            )
-            by_event.setdefault(method, []).append(comparison)
-    return {method: Comparison.join(parts) for method, parts in by_event.items()}
+    _, resolution = measure_response(comparison.jet_pairs(reference, method))
+    return resolution
 
 
-def _length_of_sum(vectors: np.ndarray, components: slice) -> np.ndarray:
-    total = vectors.sum(axis=0, keepdims=True)
-    return np.linalg.norm(total[:, components], axis=-1)
+def resolution_gain(comparison: Comparison, reference: str = "truth") -> Measurement:
+    """Return the baseline's `jet_resolution` less the model's. The error allows for their being the same events."""
+    return resolution_difference(comparison.jet_pairs(reference, "baseline"), comparison.jet_pairs(reference, "model"))
 
 
-def match_jets(true_jets: np.ndarray, jets: np.ndarray) -> Pairs:
-    """Pair the pt of each true jet with that of the nearest of `jets`, if it is near enough. Both are four-vectors."""
-    if len(true_jets) == 0 or len(jets) == 0:
-        return Pairs(np.zeros(0), np.zeros(0))
-    true_pt, true_eta, true_sin, true_cos, _ = momenta_of(true_jets).T
-    pt, eta, sin, cos, _ = momenta_of(jets).T
-    # Dividing the directions as complex numbers gives the difference in phi the short way round.
-    delta_phi = np.angle((true_cos + 1j * true_sin)[:, None] * (cos - 1j * sin))
-    distances = np.hypot(true_eta[:, None] - eta, delta_phi)
-    nearest = Pairs(true_pt, pt[distances.argmin(axis=1)])
-    return nearest.where(distances.min(axis=1) < MATCH_DISTANCE)
-
-
-def median_and_spread(pairs: Pairs) -> tuple[float, float]:
-    """Return the median response, and the response's interquartile range divided by that median."""
-    if len(pairs) == 0:
-        return math.nan, math.nan
-    low, median, high = np.quantile(pairs.response(), [0.25, 0.5, 0.75])
-    spread = (high - low) / median if median else math.nan
-    return float(median), float(spread)
-
-
-def jet_error(comparison: Comparison) -> float:
+def jet_error(comparison: Comparison, method: str) -> float:
     """Return the mean relative error in pt over all true jets. A missed jet counts as 1, and none counts for more.
 
     The spread of the response is over matched jets only, so a model can narrow it by finding fewer. Here it cannot.
     """
-    if not comparison.true_jets:
-        return math.nan
-    errors = np.minimum(np.abs(comparison.jet_pt.response() - 1), 1)
-    missed = comparison.true_jets - len(errors)
-    return float((errors.sum() + missed) / comparison.true_jets)
+    true_jets = len(comparison.jets["truth"])
+    errors = np.minimum(np.abs(comparison.jet_pairs("truth", method).response() - 1), 1)
+    return _share(errors.sum() + true_jets - len(errors), true_jets)
 
 
-def efficiency(classes: Pairs, particle_class: int) -> float:
-    """Return the share of a class's true particles that are reconstructed as that class."""
-    reconstructed = classes.reconstructed[classes.true == particle_class]
-    return float(np.mean(reconstructed == particle_class)) if len(reconstructed) else math.nan
+def confusion_matrix(comparison: Comparison, method: str, class_count: int) -> np.ndarray:
+    """Return how many elements have each true class (the row) and each reconstructed one (the column)."""
+    true = comparison.particles["truth"][:, Particle.PDG].astype(np.int64)
+    reconstructed = comparison.particles[method][:, Particle.PDG].astype(np.int64)
+    counts = np.bincount(true * class_count + reconstructed, minlength=class_count**2)
+    return counts.reshape(class_count, class_count)
 
 
-def fake_rate(classes: Pairs, particle_class: int) -> float:
-    """Return the share of the particles reconstructed as a class that are not of it."""
-    true = classes.true[classes.reconstructed == particle_class]
-    return 1 - float(np.mean(true == particle_class)) if len(true) else math.nan
-
-
-def physics_metrics(comparisons: Mapping[str, Comparison], class_names: Sequence[str]) -> dict[str, float]:
-    """Return each metric of the model, followed at once by the baseline's, as in `jet_iqr` and `baseline_jet_iqr`."""
-    by_name: dict[str, dict[str, float]] = {}
-    for method, comparison in comparisons.items():
-        prefix = "" if method == "model" else f"{method}_"
-        for name, value in _metrics_of(comparison, class_names).items():
-            by_name.setdefault(name, {})[prefix + name] = value
-    metrics: dict[str, float] = {}
-    for side_by_side in by_name.values():
-        metrics.update(side_by_side)
+def physics_metrics(comparison: Comparison, class_names: Sequence[str]) -> dict[str, float]:
+    """Return every score. The first is `jet_error`, and each of the model's is followed at once by the baseline's."""
+    by_method = {method: _against_target(comparison, method, class_names) for method in comparison.methods()}
+    metrics = {}
+    for name in next(iter(by_method.values())):
+        metrics |= {_PREFIXES[method] + name: values[name] for method, values in by_method.items()}
+    for reference in _RESOLUTION_NAMES:
+        metrics |= _resolutions(comparison, reference)
+    if "model" in by_method:
+        metrics |= _version_1_6_metrics(comparison)
+    for reference, method in comparison.matches:
+        metrics |= _ratio_metrics(comparison, reference, method)
     return metrics
 
 
-def _metrics_of(comparison: Comparison, class_names: Sequence[str]) -> dict[str, float]:
-    jet_median, jet_iqr = median_and_spread(comparison.jet_pt)
-    met_median, met_iqr = median_and_spread(comparison.missing_pt.above(LEAST_MISSING_PT))
+def _share(part: float, whole: float) -> float:
+    return float(part / whole) if whole else math.nan
+
+
+def _matched_share(comparison: Comparison, reference: str, method: str) -> float:
+    return _share(len(comparison.matches[reference, method]), len(comparison.jets[reference]))
+
+
+def _against_target(comparison: Comparison, method: str, class_names: Sequence[str]) -> dict[str, float]:
+    jet_median, jet_iqr = comparison.jet_pairs("truth", method).median_and_resolution()
+    missing_pt = comparison.event_pairs(comparison.missing_pt, "truth", method)
+    met_median, met_iqr = missing_pt.above(LEAST_MISSING_PT).median_and_resolution()
     metrics = {
-        "jet_error": jet_error(comparison),  # the first metric chooses the best checkpoint
+        "jet_error": jet_error(comparison, method),  # the first metric chooses the best checkpoint
         "jet_iqr": jet_iqr,
         "jet_median": jet_median,
-        "jet_matched": len(comparison.jet_pt) / comparison.true_jets if comparison.true_jets else math.nan,
+        "jet_matched": _matched_share(comparison, "truth", method),
         "met_iqr": met_iqr,
         "met_median": met_median,
     }
-    for particle_class in range(1, len(class_names)):
-        name = class_names[particle_class]
-        metrics[f"efficiency/{name}"] = efficiency(comparison.classes, particle_class)
-        metrics[f"fake_rate/{name}"] = fake_rate(comparison.classes, particle_class)
+    counts = confusion_matrix(comparison, method, len(class_names))
+    for number in range(1, len(class_names)):
+        right = counts[number, number]
+        metrics[f"efficiency/{class_names[number]}"] = _share(right, counts[number].sum())
+        metrics[f"fake_rate/{class_names[number]}"] = 1 - _share(right, counts[:, number].sum())
+    return metrics
+
+
+def _resolutions(comparison: Comparison, reference: str) -> dict[str, float]:
+    name = _RESOLUTION_NAMES[reference]
+    methods = comparison.methods(reference)
+    metrics = {}
+    for method in methods:
+        key = _PREFIXES[method] + name
+        metrics[key], metrics[f"{key}/uncertainty"] = jet_resolution(comparison, method, reference)
+    if "model" in methods and "baseline" in methods:
+        metrics[f"{name}/gain"], metrics[f"{name}/gain_uncertainty"] = resolution_gain(comparison, reference)
+    return metrics
+
+
+def _version_1_6_metrics(comparison: Comparison) -> dict[str, float]:
+    metrics = {"val_jet_matched_frac": _matched_share(comparison, "truth", "model")}
+    jets = comparison.jet_pairs("truth", "model")
+    missing_pt = comparison.event_pairs(comparison.missing_pt, "truth", "model")
+    for name, pairs in (("val_jet", jets), ("val_met", missing_pt)):
+        metrics[f"{name}_med"], metrics[f"{name}_iqr"] = pairs.median_and_iqr()
+        metrics[f"{name}_wd"] = pairs.wasserstein_distance()
+    return {name: metrics[name] for name in V1_6_NAMES}
+
+
+def _ratio_metrics(comparison: Comparison, reference: str, method: str) -> dict[str, float]:
+    metrics = {}
+    jet = _ratio_name("jet", reference, method)
+    metrics[f"{jet}/med"], metrics[f"{jet}/iqr"] = comparison.jet_pairs(reference, method).median_and_iqr()
+    metrics[f"{jet}/match_frac"] = _matched_share(comparison, reference, method)
+    if reference == "gen":
+        met = _ratio_name("met", reference, method)
+        missing_pt = comparison.event_pairs(comparison.missing_pt, reference, method)
+        metrics[f"{met}/med"], metrics[f"{met}/iqr"] = missing_pt.median_and_iqr()
     return metrics

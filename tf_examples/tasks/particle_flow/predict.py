@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -25,15 +23,10 @@ from tf_examples.tasks.particle_flow.events.source import (
     count_not_finite,
     pad_events,
 )
-from tf_examples.tasks.particle_flow.metrics import compare, physics_metrics
-from tf_examples.tasks.particle_flow.outputs import predicted_particles
-from tf_examples.tasks.particle_flow.predictions_file import (
-    PREDICTIONS_FILE,
-    prediction_row,
-    read_predictions,
-    write_predictions,
-)
+from tf_examples.tasks.particle_flow.outputs import class_probabilities, predicted_particles
+from tf_examples.tasks.particle_flow.predictions_file import prediction_row
 from tf_examples.tasks.particle_flow.readers.find import evaluation_shards, find_data_sets, training_shards
+from tf_examples.tasks.particle_flow.scoring import PhysicsScorer
 from tf_examples.tasks.particle_flow.serving import guide_of, serving_of
 from tf_examples.tasks.predictor import Guide, Predictor, Serving
 from tf_examples.tasks.shared.inputs import require_list
@@ -62,9 +55,10 @@ class ParticlePredictor(Predictor):
             inputs: An array [elements, features] for each event, in the detector's columns. Lengths may differ.
 
         Returns:
-            For each event, its row of the `predict` command's file, without the truth and the baseline. `inputs` has
-            the elements as the model read them. `particles["pred"]` has the lists `cls_id`, `charge`, `pt`, `eta`,
-            `sin_phi`, `cos_phi` and `energy`, with a value for each element. A `cls_id` of 0 means no particle.
+            For each event, its row of the `predict` command's file, without the truth, the baseline and the jets.
+            `inputs` has the elements as the model read them. `particles["pred"]` has the lists `cls_id`, `charge`,
+            `pt`, `eta`, `phi`, `sin_phi`, `cos_phi` and `energy`, with a value for each element. A `cls_id` of 0 means
+            no particle. `cls` has each class's probability, and `ispu` is 0.
 
         Example:
             >>> (event,) = tf_examples.load("run").predict([elements])
@@ -81,14 +75,8 @@ class ParticlePredictor(Predictor):
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
         """Reconstruct a data set's test split, or all of a parquet file, and also return the physics `metrics`."""
         events = self._open(paths)
-        path = output / PREDICTIONS_FILE
-        count = write_predictions(self._reconstruct_all(events), path)
-
-        measured = itertools.islice(read_predictions(path), self._recipe.physics_events)
-        comparisons = compare(measured, self._recipe.jet_algorithm, self._recipe.least_jet_pt)
-        metrics = physics_metrics(comparisons, self._metadata.schema.classes)
-        json_metrics = {name: None if math.isnan(value) else value for name, value in metrics.items()}
-        return {"examples": count, "files": [str(path)], "metrics": json_metrics}
+        scorer = PhysicsScorer(self._recipe, self._metadata.schema, events.sample)
+        return scorer.write_and_score(self._reconstruct_all(events), output)
 
     def serving(self) -> Serving:
         """Return the model itself, with the inputs and the outputs of particleflow's exported models."""
@@ -97,8 +85,9 @@ class ParticlePredictor(Predictor):
     def guide(self) -> Guide:
         return guide_of(self.model, self._metadata.schema)
 
-    def _particles(self, elements: tf.Tensor) -> tf.Tensor:
-        return predicted_particles(elements, self.model(elements, training=False))
+    def _particles(self, elements: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        outputs = self.model(elements, training=False)
+        return predicted_particles(elements, outputs), class_probabilities(outputs)
 
     def _elements_of(self, value: Any, position: int) -> np.ndarray:
         """Check and clean one input of `predict`, as is done for the events in files."""
@@ -117,7 +106,7 @@ class ParticlePredictor(Predictor):
         not_finite = count_not_finite(elements)
         if not_finite:
             warn(f"{not_finite:,} values of {where} are NaN or infinite, and are read as 0")
-        return clean_elements(elements)
+        return clean_elements(elements, schema)
 
     def _open(self, paths: Sequence[Path]) -> Events:
         data_sets = find_data_sets(paths, self._metadata.cache_dir)
@@ -146,11 +135,14 @@ class ParticlePredictor(Predictor):
                 bar.update(len(indices))
 
     def _reconstruct(self, events: Sequence[Arrays], indices: np.ndarray) -> list[Arrays]:
-        """Return one batch of events, each with its particles added as `model`. `indices` name them in messages."""
-        padded_particles = self._traced_particles(pad_events(events)["X"]).numpy()
+        """Return one batch of events, each with `model` and `probabilities` added. `indices` name them in messages."""
+        padded_particles, probabilities = map(np.asarray, self._traced_particles(pad_events(events)["X"]))
         reconstructed = []
-        for index, event, particles in zip(indices, events, padded_particles, strict=True):
-            if not np.isfinite(particles).all():
+        for row, (index, event) in enumerate(zip(indices, events, strict=True)):
+            if not np.isfinite(padded_particles[row]).all():
                 raise RunError(f"the model's outputs for event {index} are not finite")
-            reconstructed.append({**event, "model": particles[: len(event["X"])]})
+            real = slice(len(event["X"]))
+            reconstructed.append(
+                {**event, "model": padded_particles[row, real], "probabilities": probabilities[row, real]}
+            )
         return reconstructed

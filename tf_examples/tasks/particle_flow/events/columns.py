@@ -95,6 +95,27 @@ class Particle(IntEnum):
     jet_idx = 7  # its jet, counted from 1, or 0 for none
 
 
+class ParticleV3(IntEnum):
+    """The columns of a particle in the files of version 3, after the seven that every version has."""
+
+    ispu = 7  # the share of its energy that comes from pileup
+    generatorStatus = 8
+    simulatorStatus = 9
+    gp_to_track = 10
+    gp_to_cluster = 11
+    jet_idx = 12  # its jet, counted from 0, or -1 for none
+    particle_number = 13
+
+
+class Jet(IntEnum):
+    """The columns of a jet, as in `genjets` and `targetjets`."""
+
+    pt = 0
+    eta = 1
+    phi = 2
+    energy = 3
+
+
 class Momentum(IntEnum):
     """The columns of `ELEMENT_MOMENTUM`, of `PARTICLE_MOMENTUM`, and of what `momenta_of` returns."""
 
@@ -116,6 +137,10 @@ class FourVector(IntEnum):
 
 # Tracks have one column less than clusters, and are padded to the same width.
 CLIC_WIDTH = len(Cluster)
+V3_PARTICLE_WIDTH = max(ParticleV3) + 1
+
+# What an event of version 3 has besides its elements and particles. It also has `genmet`, a scalar.
+JET_KEYS = ("genjets", "targetjets")
 
 ELEMENT_MOMENTUM = slice(Element.pt, Element.energy + 1)
 PARTICLE_MOMENTUM = slice(Particle.pt, Particle.energy + 1)
@@ -145,3 +170,15 @@ def momenta_of(vectors: np.ndarray) -> np.ndarray:
     pt = np.hypot(px, py)
     nonzero_pt = np.maximum(pt, 1e-12)
     return np.stack([pt, np.arcsinh(pz / nonzero_pt), py / nonzero_pt, px / nonzero_pt, energy], axis=1)
+
+
+def jet_rows(vectors: np.ndarray) -> np.ndarray:
+    """Convert rows in the columns of `FourVector` to rows in those of `Jet`."""
+    pt, eta, sin_phi, cos_phi, energy = momenta_of(vectors).T
+    return np.stack([pt, eta, np.arctan2(sin_phi, cos_phi), energy], axis=1)
+
+
+def jet_vectors(jets: np.ndarray) -> np.ndarray:
+    """Convert rows in the columns of `Jet` to float64 rows in those of `FourVector`."""
+    pt, eta, phi, energy = jets.astype(np.float64).T
+    return np.stack([pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta), energy], axis=1)

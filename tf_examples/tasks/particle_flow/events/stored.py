@@ -16,12 +16,14 @@ from tf_examples.data import array_records
 from tf_examples.data.cache import cached_arrays, stamp
 from tf_examples.data.source import Arrays, digest, identity_of
 from tf_examples.errors import UsageError
-from tf_examples.models.physics.schemas import Schema
-from tf_examples.tasks.particle_flow.events.columns import PARTICLE_WITHOUT_JET, exists
+from tf_examples.models.physics.schemas import SCHEMAS, Schema
+from tf_examples.tasks.particle_flow.events.cms import CMS_V3, relabelled
+from tf_examples.tasks.particle_flow.events.columns import JET_KEYS, PARTICLE_WITHOUT_JET, ParticleV3, exists
 from tf_examples.tasks.particle_flow.events.records import Shard, parse_event
 from tf_examples.tasks.particle_flow.events.source import (
     LARGEST_INPUT,
     Events,
+    Sample,
     check_elements,
     check_particles,
     clean_elements,
@@ -44,6 +46,8 @@ _JET_COLUMNS = {
     13: _JetColumn(position=12, first_jet=0),
     14: _JetColumn(position=12, first_jet=0),
 }
+# Delphes's elements and the hits of version 3 are equally wide, so only the version tells them apart.
+_ONLY_VERSION = {"delphes": 1, "clic_hits_v3": 3, "cld_hits": 3}
 
 
 class _IndexedShard(NamedTuple):
@@ -65,6 +69,7 @@ class StoredEvents(Events):
 
     Attributes:
         skipped: How many events were left out and how many values were changed, under the reason.
+        has_baseline: Whether any event has a rule-based particle. The hit sets of version 3 have none.
     """
 
     def __init__(
@@ -86,6 +91,13 @@ class StoredEvents(Events):
         self._entries = entries
         self._readers = array_records.Readers([shard.path for shard in self._shards])
         self.skipped = +skipped  # without the zeros
+        self._schema = schema
+
+        names = dict.fromkeys(shard.data_set for shard in self._shards)
+        self.sample = Sample(tuple(names), min((shard.version for shard in self._shards), default=1))
+        self.most_jets = int(entries["jets"].max(initial=1))
+        self.has_baseline = bool(entries["has_baseline"].any())
+        self._has_generator_truth = bool(entries["has_generator_truth"].all())
 
     def identities(self) -> np.ndarray:
         """Return a hash of each event's elements, from the index."""
@@ -101,15 +113,25 @@ class StoredEvents(Events):
         records = self._readers.read(shard_numbers, self._entries["record"][indices])
         events = []
         for shard_number, record in zip(shard_numbers, records, strict=True):
-            event = parse_event(record, self._shards[shard_number])
-            events.append(
-                {
-                    "X": clean_elements(event["X"]),
-                    "truth": _clean_particles(event["truth"]),
-                    "baseline": _clean_particles(event["baseline"]),
-                }
-            )
+            events.append(self._cleaned(parse_event(record, self._shards[shard_number])))
         return events
+
+    def _cleaned(self, stored: Arrays) -> Arrays:
+        """All events get the same keys, so what only some of the data sets have is left out."""
+        event = {
+            "X": clean_elements(stored["X"], self._schema),
+            "truth": _clean_particles(_targets(stored, self._schema)),
+            "baseline": _clean_particles(stored["baseline"]),
+        }
+        if self.sample.version == 3:
+            event["pileup"] = finite_or_zero(stored["truth"][:, ParticleV3.ispu]) * exists(event["truth"])
+        if self._has_generator_truth:
+            event |= {key: finite_or_zero(stored[key]) for key in (*JET_KEYS, "genmet")}
+        return event
+
+
+def _targets(stored: Arrays, schema: Schema) -> np.ndarray:
+    return relabelled(stored["truth"], stored["X"]) if schema == CMS_V3 else stored["truth"]
 
 
 def _clean_particles(stored: np.ndarray) -> np.ndarray:
@@ -125,8 +147,9 @@ def _clean_particles(stored: np.ndarray) -> np.ndarray:
 
 def _index_entry(schema: Schema) -> np.dtype:
     """A shard's index has one of these for each event that is not empty."""
-    numbers = [(name, "i8") for name in ("record", "length", "not_finite", "clipped", "checksum")]
-    return np.dtype([*numbers, ("identity", "u8"), ("classes", "i4", (len(schema.classes),))])
+    numbers = [(name, "i8") for name in ("record", "length", "not_finite", "clipped", "checksum", "jets")]
+    flags = [("has_baseline", "?"), ("has_generator_truth", "?")]
+    return np.dtype([*numbers, *flags, ("identity", "u8"), ("classes", "i4", (len(schema.classes),))])
 
 
 def _index_first_events(
@@ -141,7 +164,7 @@ def _index_first_events(
             skipped[past_the_limit] += array_records.count(shard.path)
             continue
         key = digest(stamp([shard.path]), schema_key(schema), shard.element_width, shard.particle_width)
-        cached = cached_arrays(cache_dir, f"event-index-3-{key}", functools.partial(_build_index, shard, schema))
+        cached = cached_arrays(cache_dir, f"event-index-4-{key}", functools.partial(_build_index, shard, schema))
         index = cached["entries"][:remaining]
         indexed.append(_IndexedShard(shard, index))
         skipped["events without elements"] += len(cached["empty_records"])
@@ -164,17 +187,30 @@ def _build_index(shard: Shard, schema: Schema) -> Arrays:
         not_finite = sum(count_not_finite(rows) for rows in event.values())
         clipped = np.sum(np.abs(finite_or_zero(elements)) > LARGEST_INPUT)
         checksum = zlib.crc32(elements.tobytes() + event["truth"].tobytes())
-        identity = identity_of(clean_elements(elements))
-        classes = count_by_class(event["truth"], len(schema.classes))
-        entries.append((number, len(elements), not_finite, clipped, checksum, identity, classes))
+        identity = identity_of(clean_elements(elements, schema))
+        classes = count_by_class(_targets(event, schema), len(schema.classes))
+        jets = max(len(event.get(key, ())) for key in JET_KEYS)
+        flags = (exists(event["baseline"]).any(), "genjets" in event)
+        entries.append((number, len(elements), not_finite, clipped, checksum, jets, *flags, identity, classes))
     return {"entries": np.array(entries, _index_entry(schema)), "empty_records": np.array(empty_records, np.int64)}
 
 
+def _fits(shard: Shard, schema: Schema) -> bool:
+    return shard.element_width == schema.features and _ONLY_VERSION.get(schema.name, shard.version) == shard.version
+
+
 def _check_widths(shard: Shard, schema: Schema) -> None:
+    fitting = [name for name, other in SCHEMAS.items() if _fits(shard, other)]
+    advice = f"set model.schema to {' or '.join(fitting)}" if fitting else "no model.schema fits it"
     if shard.element_width != schema.features:
         raise UsageError(
             f"{shard.origin}: X is {shard.element_width} wide, and the {schema.name} schema expects "
-            f"{schema.features}; see model.schema"
+            f"{schema.features}; {advice}"
+        )
+    if not _fits(shard, schema):
+        raise UsageError(
+            f"{shard.origin} has the layout of version {shard.version}, whose columns are not those of the "
+            f"{schema.name} schema, although they are as many; {advice}"
         )
     if shard.particle_width not in _JET_COLUMNS:
         raise UsageError(

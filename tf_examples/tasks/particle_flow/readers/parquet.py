@@ -17,13 +17,15 @@ from tf_examples.data.readers import Reader
 from tf_examples.data.source import Arrays
 from tf_examples.data.splits import is_clutter
 from tf_examples.errors import UsageError, import_extra
-from tf_examples.tasks.particle_flow.events.columns import CLASS_CODES, CLIC_WIDTH, Cluster, Particle, Track
+from tf_examples.tasks.particle_flow.events.columns import CLASS_CODES, CLIC_WIDTH, Cluster, Jet, Particle, Track
 from tf_examples.tasks.particle_flow.events.records import Shard, write_events
 from tf_examples.tasks.particle_flow.readers.find import DataSet, add_splits
 
 # Each array of an event is stored in two columns, as in `X_track` and `X_cluster`.
 _ELEMENT_KINDS = ("track", "cluster")
 _ELEMENT_WIDTHS = {"X_track": len(Track), "X_cluster": len(Cluster)}
+# The columns of the generator's truth in version 3, under the keys that the published data sets give them.
+_GENERATOR_COLUMNS = {"genjets": "genjet", "targetjets": "targetjet", "genmet": "genmet"}
 
 
 def _files(path: Path) -> list[Path]:
@@ -51,8 +53,8 @@ def _cached_copy(file: Path, cache_dir: Path) -> Shard:
         particle_width = events[0]["ycand"].shape[1] if events else len(Particle)
         (folder / "width").write_text(str(particle_width))
 
-    folder = cached_folder(cache_dir, f"events-1-{stamp([file])}", convert)
-    return Shard(folder / "events", file, CLIC_WIDTH, int((folder / "width").read_text()))
+    folder = cached_folder(cache_dir, f"events-2-{stamp([file])}", convert)
+    return Shard(folder / "events", file, CLIC_WIDTH, int((folder / "width").read_text()), file.resolve().parent.name)
 
 
 def _read_events(file: Path) -> list[Arrays]:
@@ -61,7 +63,7 @@ def _read_events(file: Path) -> list[Arrays]:
         return list(_events_in(file))
     except UsageError:
         raise
-    except (arrow.ArrowException, OSError, ValueError, TypeError, IndexError) as error:
+    except (arrow.ArrowException, OSError, ValueError, TypeError, LookupError) as error:
         raise UsageError(f"{file} is not a parquet file of events, elements and features: {error}") from error
 
 
@@ -74,16 +76,20 @@ def _events_in(file: Path) -> Iterator[Arrays]:
     if not set(wanted) <= set(present):
         raise UsageError(f"{file} has the columns {', '.join(present)}; expected {', '.join(wanted)}")
 
-    table = parquet.read_table(file, columns=wanted).to_pydict()
+    generator = _GENERATOR_COLUMNS if set(_GENERATOR_COLUMNS.values()) <= set(present) else {}
+    table = parquet.read_table(file, columns=[*wanted, *generator.values()]).to_pydict()
     columns = {name: list(itertools.chain.from_iterable(rows)) for name, rows in table.items()}
     for number in range(len(columns["X_track"])):
-        parts = {name: np.array(events[number], np.float32) for name, events in columns.items() if events[number]}
+        parts = {name: np.array(columns[name][number], np.float32) for name in wanted if columns[name][number]}
         if not parts:
             continue
         _pad_elements(parts, file)
         event = {key: _join_kinds(parts, key) for key in keys}
         for key in (truth_key, "ycand"):
             event[key][:, Particle.PDG] = _classes(event[key][:, Particle.PDG], f"{file}: event {number}")
+        for key, name in generator.items():
+            values = np.array(columns[name][number], np.float32)
+            event[key] = values.reshape(()) if key == "genmet" else values.reshape(len(values), len(Jet))
         yield event
 
 

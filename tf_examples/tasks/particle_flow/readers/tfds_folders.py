@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,32 @@ def shard_name(name: str, split: str, number: int, count: int) -> str:
 
 
 def folders_named(name: str, data_dir: str | None) -> list[Path]:
-    """Return the folders of the data set `name[/config][:version]`, in `data_dir` or else `TFDS_DATA_DIR`."""
+    """Return the folders of the data set `name[/config][:version]`, in `data_dir` or else `TFDS_DATA_DIR`.
+
+    The config may be a range, as in `clic_edm_qq_pf/1-5:3.2.0`.
+    """
     root = root_folder(data_dir)
     relative_path, _, version = name.partition(":")
+    config_range = re.fullmatch(r"(.+)/(\d{1,9})-(\d{1,9})", relative_path)
+    if config_range is None:
+        return _folders_at(root, relative_path, version)
+
+    data_set, first, last = config_range.groups()
+    if int(first) > int(last):
+        raise UsageError(f"the data set {name} names no config; write the lower number first")
+    folders = []
+    for config in range(int(first), int(last) + 1):
+        folders += _folders_at(root, f"{data_set}/{config}", version)
+    return folders
+
+
+def _folders_at(root: Path, relative_path: str, version: str) -> list[Path]:
     folder = root / relative_path
     if not folder.is_dir():
+        if "/" in relative_path and folder.parent.is_dir():
+            configs = [found.parent.name for found in _version_folders(folder.parent) if found.parent != folder.parent]
+            listed = ", ".join(dict.fromkeys(configs)) or "none"
+            raise UsageError(f"{folder.parent} has no config {folder.name}; it has {listed}")
         present = [entry.name for entry in entries(root)] if root.is_dir() else []
         hint = suggest(relative_path, [*present, "simulated", "synthetic"])
         raise UsageError(f"the data set {relative_path} is not in {root} (see --data_dir and TFDS_DATA_DIR); {hint}")
@@ -68,7 +90,11 @@ def _read(path: Path, cache_dir: Path) -> dict[str, DataSet]:
     """Return each data set at or below `path`, with all its configs at their newest version."""
     newest = {folder.parent: folder for folder in _version_folders(path)}
     data_sets: dict[str, DataSet] = {}
+    # Configs came with version 2.5, so a version that lies beside them is an older copy of the same data set.
+    superseded = {config.parent for config in newest if config.name.isdigit()}
     for folder in newest.values():
+        if folder.parent in superseded:
+            continue
         try:
             name, splits = _read_version_folder(folder)
         except UsageError:
@@ -98,7 +124,7 @@ def _read_version_folder(folder: Path) -> tuple[str, DataSet]:
     for split in info["splits"]:
         count = len(split["shardLengths"])
         paths = [folder / shard_name(name, split["name"], number, count) for number in range(count)]
-        splits[split["name"]] = [Shard(path, path, element_width, particle_width) for path in paths]
+        splits[split["name"]] = [Shard(path, path, element_width, particle_width, name) for path in paths]
     return name, splits
 
 
