@@ -4,7 +4,7 @@
 #   launch/mpirun.sh 2 train --model=resnet --recipe=demo
 #
 # Each rank finds its place in mpirun's variables, takes its own card or its share of the cores, and joins the others
-# through Horovod if that is installed, else through multi_worker. For other hosts and restarts: tf-examples launch.
+# through Horovod if that was built for this MPI, else through multi_worker. For other hosts and restarts, use `launch`.
 # The ranks open no port, but a bare mpirun does; `tf-examples launch --via=mpirun` keeps that on loopback too.
 set -euo pipefail
 
@@ -15,11 +15,21 @@ fi
 ranks=$1
 shift
 
-options=(
-  -n "$ranks" --oversubscribe
-  --bind-to none                                          # or Open MPI may confine each rank to one core
-  --mca pml ob1 --mca btl "self,vader" --mca oob_tcp_if_include lo # one host: shared memory and loopback
-)
-if ((EUID == 0)); then options+=(--allow-run-as-root); fi
+# Each MPI has its own options for the same things: no binding of a rank to one core, shared memory, and loopback.
+program=mpirun
+open_mpi=(--oversubscribe --bind-to none --mca pml ob1)
+if ((EUID == 0)); then open_mpi+=(--allow-run-as-root); fi
+case $(mpirun --version) in
+  *Intel*)
+    program=mpiexec.hydra # Intel's mpirun is a script around this, and passes on no signal
+    options=(-bootstrap fork -hosts 127.0.0.1 -iface lo -genv I_MPI_FABRICS shm -genv I_MPI_PIN off)
+    ;;
+  *"(Open MPI) "[1-4].* | *OpenRTE*) options=("${open_mpi[@]}" --mca btl "self,vader" --mca oob_tcp_if_include lo) ;;
+  *"(Open MPI) "*) options=("${open_mpi[@]}" --mca btl "self,sm" --prtemca prte_if_include lo) ;;
+  *)
+    echo "error: this needs the mpirun of Open MPI or Intel MPI; tf-examples launch needs none" >&2
+    exit 2
+    ;;
+esac
 
-exec mpirun "${options[@]}" tf-examples "$@"
+exec "$program" "${options[@]}" -n "$ranks" tf-examples "$@"

@@ -3,6 +3,6 @@
 #
 #   IMAGE=registry.example.com/tf-examples:xpu launch/jobs/xpu-kubernetes.sh --dry_run
 exec tf-examples launch --via=kubernetes --np=4 --image="${IMAGE:?name the image}" \
-  --device_resource=gpu.intel.com/i915 --cpu=32 --memory=128Gi \
+  --cpu=32 --memory=128Gi \
   --volume=imagenet:/data:ro --volume=runs:/runs --workdir=/runs "$@" -- \
   train --model=resnet50 --device=xpu --strategy=horovod --dtype=bf16 --per_device_batch_size=256 --data_dir=/data

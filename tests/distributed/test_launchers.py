@@ -16,6 +16,7 @@ from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 
 AWKWARD = ["a b", 'it\'s "so"', "$(touch ran)", "`touch ran`", "$HOME", "$$", "", ":", "--mca", "\\n\n*", "1e-3", "é"]
+AWKWARD += ["--map-by", "--bind-to", "socket", "--rank-by", "--prtemca"]
 VALUE = "x $(touch ran) 'y'"
 REPORT = """
 import json, os, sys
@@ -41,6 +42,14 @@ POD = [
     *("--memory=64Gi", "--hugepages=4Gi", "--node_selector=pool=1", "--service_account=train", "--pull_secret=pull"),
     *("--volume=data:/data:ro", "--volume=/scratch:/runs", "--workdir=/runs", "--env=RATE=1e-3"),
 ]
+
+# What each asks for, without naming it.
+SAMPLE_JOBS = {
+    "gaudi-two-hosts.sh": "-H a:8,b:8",
+    "gpu-slurm.sh": "#SBATCH --gres=gpu:4",
+    "mlpf-gaudi-sweep.sh": "habana.ai/gaudi: '8'",
+    "xpu-kubernetes.sh": "gpu.intel.com/i915: '4'",
+}
 
 
 @pytest.fixture
@@ -148,7 +157,7 @@ def test_a_sweep_makes_one_valid_job_for_each_size(printed):
         (container,) = job["spec"]["template"]["spec"]["containers"]
         assert job["metadata"]["name"] == f"tf-examples-resnet-np{ranks}"
         assert container["resources"]["limits"]["habana.ai/gaudi"] == str(ranks)
-        assert f"mpirun -n {ranks} " in container["command"][2]
+        assert f"--via=mpirun --np={ranks} " in container["command"][2]
         assert container["args"][-1] == f"--model_dir=/runs/a-np{ranks}"
     shellcheck(expanded(container["command"][2]))
 
@@ -157,7 +166,7 @@ def test_an_mpi_job_has_a_slot_for_each_rank_and_valid_pods(printed):
     spec = yaml.safe_load(printed(*POD, "--np=16", "--nodes=2", "--", "train", "--model=resnet"))["spec"]
     launcher, worker = (spec["mpiReplicaSpecs"][role] for role in ("Launcher", "Worker"))
     containers = [role["template"]["spec"]["containers"][0] for role in (launcher, worker)]
-    assert worker["replicas"] * spec["slotsPerWorker"] == 16 and "mpirun -n 16 " in containers[0]["command"][2]
+    assert worker["replicas"] * spec["slotsPerWorker"] == 16 and "--via=mpirun --np=16 " in containers[0]["command"][2]
     assert "resources" not in containers[0] and "readinessProbe" in containers[1]
     for role, container in zip((launcher, worker), containers, strict=True):
         validate(
@@ -185,7 +194,7 @@ def test_a_variable_passed_by_name_comes_from_a_secret(nodes, monkeypatch, capsy
         validate({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}, "1.30", strict=True)
         reference = {"secretKeyRef": {"name": "tf-examples", "key": "HF_TOKEN"}}
         assert {"name": "HF_TOKEN", "valueFrom": reference} in spec["containers"][0]["env"]
-    assert nodes == 1 or "-x HF_TOKEN" in manifest
+    assert nodes == 1 or "--env=HF_TOKEN" in manifest
 
 
 @pytest.fixture
@@ -194,7 +203,7 @@ def submit(monkeypatch):
     Path("kubectl").write_text("#!/bin/sh\ncat >submitted.yaml\n")
     Path("kubectl").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}:{os.environ['PATH']}")
-    return lambda line: dispatch(["launch", "--via=kubernetes", "--image=suite", "--np=2", *line.split()])
+    return lambda line: dispatch(["launch", "--via=kubernetes", "--image=suite", "--nocheck", "--np=2", *line.split()])
 
 
 @pytest.mark.parametrize(
@@ -260,12 +269,12 @@ def test_a_preview_without_storage_starts_no_pod_when_it_is_piped_to_kubectl(sub
 def test_mpirun_over_hosts_forwards_variables_by_name_only(printed, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     flags = ["--np=4", "--hosts=a,b", "--ssh_port=3022", "--interface=eth1", "--env=TOKEN"]
-    line = printed(*flags, "--mpi=openmpi", "--", "train")
+    line = printed(*flags, "--mpi=openmpi4", "--", "list")
     for words in ("-H a:2,b:2", "--bind-to none", "'-p 3022'", "btl_tcp_if_include eth1", "-x TOKEN"):
         assert words in line
     assert "hunter2" not in line
     assert "-hosts a,b -ppn 2 -bootstrap-exec-args '-p 3022' -iface eth1" in printed(
-        *flags, "--mpi=intel", "--", "train"
+        *flags, "--mpi=intel", "--", "list"
     )
 
 
@@ -274,7 +283,7 @@ def test_mpirun_over_hosts_forwards_variables_by_name_only(printed, monkeypatch)
     [
         (["--np=0"], "--np should be"),
         (["--np=2", "--via=slurn"], "did you mean slurm"),
-        (["--np=2", "--image=a"], "--image is for --via=kubernetes"),
+        (["--np=2", "--image=a"], "--image is for --via=slurm or kubernetes"),
         (["--np=2", "--via=kubernetes"], "needs --image"),
         (["--np=2", *POD, "--memory=lots"], "--memory=lots"),
         (["--np=3", "--via=slurm", "--nodes=2"], "does not divide"),
@@ -302,4 +311,5 @@ def test_the_shipped_scripts_pass_shellcheck():
 @pytest.mark.parametrize("script", sorted((ROOT / "launch/jobs").glob("*.sh")), ids=lambda path: path.name)
 def test_the_sample_jobs_render(script):
     job = run([script, "--dry_run"], {"IMAGE": "example.com/suite:1", "HOSTS": "a:8,b:8"})
-    assert job.wait() == 0 and "tf_examples.distributed.launch.rank" in job.stdout, job.stderr
+    assert job.wait() == 0, job.stderr
+    assert SAMPLE_JOBS[script.name] in job.stdout

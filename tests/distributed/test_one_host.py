@@ -102,8 +102,8 @@ def test_without_a_compiler_mpirun_is_refused_with_the_remedies(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path.cwd()))
     launch = ["launch", "--np=2", "--via=mpirun", "--dry_run"]
     with pytest.raises(UsageError, match=r"--via=local.*TF_EXAMPLES_OPEN_PORTS=1"):
-        dispatch([*launch, "--", "train"])
-    assert dispatch([*launch, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", "train"]) == 0
+        dispatch([*launch, "--", *TRAIN])
+    assert dispatch([*launch, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", *TRAIN]) == 0
 
 
 def test_tensorflows_own_server_is_used_only_on_request(two_hosts):

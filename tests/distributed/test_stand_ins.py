@@ -204,7 +204,7 @@ def test_a_second_job_takes_other_cards_and_a_third_is_warned(machine, capsys):
     for _ in range(3):
         cards._held.clear()  # as in a new process, while the earlier jobs' locks stay
         taken += cards.reserve("gpu", "0123", 1, 2)
-    assert taken == [1, 3, 0]
+    assert taken == [1, 3, 2]
     cards._held.clear()
     cards.reserve("gpu", "0123", count=2)
     assert "shares" in capsys.readouterr().err

@@ -102,6 +102,11 @@ def resolve(options: Options, *, from_run: bool = False) -> Recipe:
     return _with_rates_in_proportion(recipe, flatten(base.users_own), flatten(from_flags))
 
 
+def is_recipe_file(name: str) -> bool:
+    """Return whether `--recipe=name` means a file, and not one of the family's recipes."""
+    return name.lower().endswith((".yaml", ".yml")) or "/" in name
+
+
 def _stored_base(options: Options, from_run: bool) -> _Base:
     path = Path(str(options.model_dir)).expanduser() / CONFIG_FILE
     if not path.is_file():
@@ -133,7 +138,7 @@ def _without_training_needs(tree: Tree) -> Tree:
 def _named_base(options: Options) -> _Base:
     """A named recipe of the family, with the user's recipe file, if any, laid over it."""
     name = options.recipe or "reference"
-    file = name if name.lower().endswith((".yaml", ".yml")) or "/" in name else None
+    file = name if is_recipe_file(name) else None
     own = _read_users_recipe(file) if file else {}
     if file:
         name = str(own.pop("extends", "reference"))

@@ -129,7 +129,7 @@ def start_for(settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | Non
         raise UsageError(f"--world_size={settings.world_size}, but the launcher started {world.size} process(es)")
     device = choose_device(settings.device)
     strategy_name = choose_strategy(settings.strategy, world, device.name, device.strategies, settings.num_devices)
-    jit = _uses_jit(settings.jit, device, sync_batch_norm)
+    jit = uses_jit(settings.jit, device, sync_batch_norm)
 
     watchdog = _watchdog(world)
     request = Request(world, strategy_name, dtype, settings.num_devices, settings.cache_dir, settings.deterministic)
@@ -188,7 +188,8 @@ def import_tensorflow_early(settings: RuntimeSettings) -> None:
         import_tensorflow()
 
 
-def _uses_jit(asked: str, device: Device, sync_batch_norm: bool | None) -> bool:
+def uses_jit(asked: str, device: Device, sync_batch_norm: bool | None) -> bool:
+    """Return whether `--jit=asked` compiles with XLA, or refuse it where XLA cannot run."""
     if asked == "on" and not device.supports_jit:
         raise UsageError(f"--jit=on: XLA does not run on {device.name}, which compiles graphs itself; use --jit=auto")
     if asked == "on" and sync_batch_norm:

@@ -9,6 +9,7 @@ from tf_examples import private_apis
 from tf_examples.console import warn
 from tf_examples.distributed.devices import choose_device
 from tf_examples.distributed.leaving import end_job_on_uncaught_exception
+from tf_examples.distributed.mpi import horovod_problem
 from tf_examples.distributed.strategies import has_horovod
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.strategies.horovod import import_horovod, start_horovod
@@ -78,7 +79,8 @@ def _connect(world: World) -> Job:
 
     device = choose_device("auto")
     device.load_plugin()
-    if has_horovod() and world.launcher != "tf_config":
+    # One host can do without a Horovod that was built for another MPI.
+    if has_horovod() and world.launcher != "tf_config" and not (world.on_one_host and horovod_problem(world)):
         # A user's own loop has no watchdog, so Horovod keeps reporting the ranks that it waits for.
         os.environ.setdefault("HOROVOD_STALL_CHECK_DISABLE", "0")
         horovod = start_horovod(world, on_cpu=device.name == "cpu")

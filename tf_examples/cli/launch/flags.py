@@ -29,6 +29,7 @@ _FLAGS: dict[tuple[str, ...], list[_Flag]] = {
             "via", str, None, "local, mpirun, slurm or kubernetes. Default: mpirun for hosts or Horovod, else local."
         ),
         _Flag("dry_run", bool, False, "Print the command, script or manifest, and start nothing."),
+        _Flag("check", bool, True, "Check the command's flags and recipe first. --nocheck leaves that to the ranks."),
         _Flag("max_restarts", int, 0, "Resume this many times after a crash."),
         _Flag("grace_seconds", int, 120, "Time to save between a request to stop and the kill."),
         _Flag("env", list, [], "NAME=VALUE for the ranks, or NAME to pass on its value unseen. Repeatable."),
@@ -41,7 +42,10 @@ _FLAGS: dict[tuple[str, ...], list[_Flag]] = {
         _Flag("hosts", str, None, "HOST[:SLOTS],..."),
         _Flag("hostfile", str, None, "A file with a host on each line."),
         _Flag("interface", str, None, "The network interface between hosts."),
-        _Flag("mpi", str, "auto", "openmpi, intel, or auto to ask mpirun."),
+        _Flag("ssh_option", list, [], "NAME=VALUE for ssh, such as IdentityFile=/keys/cluster. Repeatable."),
+    ],
+    ("mpirun", "slurm", "kubernetes"): [
+        _Flag("mpi", str, "auto", "openmpi4, openmpi5, openmpi (either), intel, or auto to detect it."),
     ],
     ("mpirun", "kubernetes"): [
         _Flag("ssh_port", int, None, "The port of sshd on the other hosts."),
@@ -49,13 +53,19 @@ _FLAGS: dict[tuple[str, ...], list[_Flag]] = {
     ("slurm", "kubernetes"): [
         _Flag("nodes", int, 1, "The number of nodes."),
         _Flag("name", str, None, "The job's name. Default: from the model."),
+        _Flag("exclusive", bool, False, "Reserve whole nodes, as timings need."),
+        _Flag("setup", list, [], "A line of bash to run first, such as 'module load cuda'. Repeatable."),
+        _Flag("device_resource", str, None, "The cluster's name for a card. Default: from the command's --device."),
+        _Flag("image", str, None, "The container image."),
+        _Flag("volume", list, [], "/NODE/PATH:/MOUNT, or a pod's CLAIM:/MOUNT, with :ro for read-only. Repeatable."),
+        _Flag("throwaway", bool, False, "Allow a run folder that is on no volume, and so ends with the container."),
     ],
     ("slurm",): [
-        _Flag("sbatch", list, [], "A further sbatch option, such as partition=gpu or gres=gpu:4. Repeatable."),
+        _Flag("sbatch", list, [], "A further sbatch option, such as partition=gpu or time=24:00:00. Repeatable."),
+        _Flag("max_requeues", int, 0, "Go back into the queue and resume this many times at the time limit."),
+        _Flag("container", str, None, "What runs --image: apptainer or pyxis. Default: from .sif or .sqsh."),
     ],
     ("kubernetes",): [
-        _Flag("image", str, None, "The container image."),
-        _Flag("device_resource", str, None, "habana.ai/gaudi, gpu.intel.com/i915 or nvidia.com/gpu; one a rank."),
         _Flag("cpu", str, None, "CPUs for each pod."),
         _Flag("memory", str, None, "Memory for each pod, such as 64Gi."),
         _Flag("hugepages", str, None, "Memory in 2 MiB pages for each pod, such as 8Gi."),
@@ -64,9 +74,7 @@ _FLAGS: dict[tuple[str, ...], list[_Flag]] = {
         _Flag("service_account", str, None, "The pods' service account."),
         _Flag("pull_secret", str, None, "The secret that pulls the image."),
         _Flag("secret", str, DEFAULT_SECRET, "The Secret that holds the variables of --env=NAME."),
-        _Flag("volume", list, [], "CLAIM:/MOUNT or /NODE/PATH:/MOUNT, with :ro for read-only. Repeatable."),
         _Flag("workdir", str, None, "The working folder in the pod, under which runs/ is made."),
-        _Flag("throwaway", bool, False, "Allow a run folder that is on no volume, and so ends with the pod."),
     ],
 }
 

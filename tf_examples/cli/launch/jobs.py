@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
+import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from tf_examples.cli.flags import FlagValues
 from tf_examples.cli.launch.flags import parse_pairs
 from tf_examples.cli.main import COMMANDS
 from tf_examples.distributed.devices import KINDS
-from tf_examples.distributed.launch import rank
+from tf_examples.distributed.launch import rank, shell
 from tf_examples.distributed.launch.job import PYTHON, Job, flag_value
+from tf_examples.distributed.launch.mpirun import MPI_CHOICES
 from tf_examples.distributed.launch.volumes import named_run_folder
 from tf_examples.errors import UsageError
 from tf_examples.files import RUN_STAMP_VARIABLE, run_stamp
@@ -22,13 +24,16 @@ MAX_RANKS = 65_536
 
 # Kubernetes allows a name 63 characters, and adds its own endings to the names of a job's pods.
 _MAX_NAME_LENGTH = 40
-_LOWEST_VALUES = {"max_restarts": 0, "grace_seconds": 1, "nodes": 1, "ssh_port": 1}
+_LOWEST_VALUES = {"max_restarts": 0, "max_requeues": 0, "grace_seconds": 1, "nodes": 1, "ssh_port": 1}
 
 
 def jobs_from_flags(flags: FlagValues, arguments: Sequence[str]) -> list[Job]:
     """Returns one job for each value of `--np`. `arguments` is what follows `--`."""
     rank_counts = parse_rank_counts(flags.np)
     _check_numbers(flags)
+    _check_setup(flags.setup)
+    if flags.mpi not in MPI_CHOICES:
+        raise UsageError(f"--mpi={flags.mpi} is not one of {', '.join(MPI_CHOICES)}")
     job = Job(
         ranks=rank_counts[0],
         command=program_of(arguments),
@@ -38,6 +43,9 @@ def jobs_from_flags(flags: FlagValues, arguments: Sequence[str]) -> list[Job]:
         max_restarts=flags.max_restarts,
         grace_seconds=flags.grace_seconds,
         nodes=flags.nodes,
+        exclusive=flags.exclusive,
+        setup=flags.setup,
+        mpi=flags.mpi,
     )
     if len(rank_counts) == 1:
         return [job]
@@ -82,6 +90,15 @@ def _check_numbers(flags: FlagValues) -> None:
         raise UsageError(f"--cores={flags.cores} should be a number, {rank.EQUAL_SHARE} or {rank.UNBOUND}")
     if flags.cards and not re.fullmatch(r"\d+(,\d+)*", flags.cards):
         raise UsageError(f"--cards={flags.cards} should be numbers, such as 4,5,6,7")
+
+
+def _check_setup(lines: Sequence[str]) -> None:
+    for number, line in enumerate(lines, 1):
+        # With -n, bash reads the line and runs nothing.
+        reading = subprocess.run(["bash", "-n"], input=shell.setup([line]), capture_output=True, text=True, check=False)
+        if reading.returncode:
+            # Without the line, which may hold a credential.
+            raise UsageError(f"--setup: line {number} is not a complete command of bash")
 
 
 def _job_name(flags: FlagValues, arguments: Sequence[str]) -> str:

@@ -16,8 +16,8 @@ _REMEDY = (
 )
 
 
-def manifests_from_flags(flags: FlagValues, jobs: list[Job]) -> str:
-    """Returns the YAML of all jobs, and tells the user on standard error what else they need."""
+def manifests_from_flags(flags: FlagValues, jobs: list[Job]) -> tuple[str, list[kubernetes.Manifest]]:
+    """Returns the YAML of all jobs and their manifests, and tells the user on standard error what else they need."""
     pod = _pod(flags)
     loss = None if flags.throwaway else _why_a_run_is_lost(jobs, pod)
     if loss:
@@ -37,7 +37,7 @@ def manifests_from_flags(flags: FlagValues, jobs: list[Job]) -> str:
     # A printed manifest is often piped to kubectl, where a warning alone would not keep the model.
     manifests = [kubernetes.manifest(job, pod, flags.ssh_port, suspended=bool(loss)) for job in jobs]
     heading = f"# Suspended, because the run folder is on no volume. {_REMEDY}.\n" if loss else ""
-    return heading + kubernetes.render(manifests)
+    return heading + kubernetes.render(manifests), manifests
 
 
 def _pod(flags: FlagValues) -> kubernetes.Pod:

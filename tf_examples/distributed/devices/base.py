@@ -90,8 +90,7 @@ class Device(abc.ABC):
         problem = self.problem()
         if problem:
             raise UsageError(f"--device={self.name}: {problem}")
-        if request.dtype not in self.dtypes:
-            raise UsageError(f"--dtype={request.dtype} does not run on {self.name}; use {' or '.join(self.dtypes)}")
+        self.check_dtype(request.dtype)
         for name, value in self.environment(request).items():
             if name not in os.environ:
                 os.environ[name] = value
@@ -100,6 +99,11 @@ class Device(abc.ABC):
             tf = import_tensorflow()
             self.load_plugin()
             return self.claim(tf, request)
+
+    def check_dtype(self, dtype: str) -> None:
+        """Refuses a precision that this kind of device does not have."""
+        if dtype not in self.dtypes:
+            raise UsageError(f"--dtype={dtype} does not run on {self.name}; use {' or '.join(self.dtypes)}")
 
     def environment(self, request: Request) -> dict[str, str]:
         """Returns the variables to set before TensorFlow is imported. The user's own values win."""

@@ -7,6 +7,7 @@ import fcntl
 import os
 import re
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,12 @@ from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
 LOCK_FOLDER = Path(tempfile.gettempdir())
+DEVICE_FOLDER = Path("/dev")
+
+# The files of NVIDIA's cards, of Intel's and AMD's, and of Gaudis.
+_DEVICE_FILES = ("nvidia[0-9]*", "dri/renderD*", "accel/accel[0-9]*")
+# Slurm sets these only if it has given cards to the job.
+_SLURM_CARD_VARIABLES = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE")
 
 # The descriptor of each lock file that this process holds. The system frees a lock when its process ends.
 _held: dict[Path, int] = {}
@@ -76,7 +83,7 @@ def reserve(kind: str, cards: Sequence[str], first: int = 0, stride: int = 1, co
     """Locks cards that no other tf-examples process holds. If too few are free, it warns and shares some.
 
     Local rank `first` of `stride` tries its own card, then the same place in each later group of `stride` cards. That
-    keeps a job's cards together.
+    keeps a job's cards together. It never takes the first choice of another rank, so a job's ranks never share a card.
 
     Args:
         kind: The kind of card, such as "gpu".
@@ -89,7 +96,7 @@ def reserve(kind: str, cards: Sequence[str], first: int = 0, stride: int = 1, co
         Positions in `cards`, in rising order.
     """
     preferred = list(range(first, len(cards), stride))
-    order = preferred + [position for position in range(len(cards)) if position not in preferred]
+    order = preferred + [position for position in range(stride, len(cards)) if position not in preferred]
     locked: list[int] = []
     for position in order:
         if len(locked) < count and _lock(kind, cards[position]):
@@ -116,10 +123,26 @@ def _hide_other_cards(tf: Any, kind: str, chosen: list[Any]) -> bool:
     return True
 
 
+def _numbering() -> str:
+    """Returns a text that processes share if a card's number means the same card to them. It is empty on a plain host.
+
+    A scheduler gives each job its own cards, and numbers them from 0 in each. Slurm says so in its variables. Others,
+    such as PBS, show it only by denying a job the device files of the other cards.
+    """
+    files = sorted(file for pattern in _DEVICE_FILES for file in DEVICE_FOLDER.glob(pattern))
+    usable = [file.name for file in files if os.access(file, os.R_OK | os.W_OK)]
+    facts = []
+    if any(name in os.environ for name in _SLURM_CARD_VARIABLES):
+        facts.append(os.environ.get("SLURM_JOB_ID", ""))
+    if len(usable) < len(files):
+        facts += usable
+    return f"{zlib.crc32(' '.join(facts).encode()):08x}-" if facts else ""
+
+
 def _lock(kind: str, card: str) -> bool:
     """Returns False only if another process holds the card."""
     safe_name = re.sub("[^A-Za-z0-9.-]", "_", card)
-    path = LOCK_FOLDER / f"tf-examples-{kind}-{safe_name}.lock"
+    path = LOCK_FOLDER / f"tf-examples-{kind}-{_numbering()}{safe_name}.lock"
     if path in _held:
         return True
     with contextlib.suppress(OSError):

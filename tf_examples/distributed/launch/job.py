@@ -11,6 +11,8 @@ from tf_examples.errors import Stopped, UsageError
 
 # Launchers replace this first word of a command with the Python of the place where it runs.
 PYTHON = "{python}"
+# The Python of a container, or of the environment that a job's set-up activates.
+PYTHON_ON_PATH = "python3"
 
 # After these exit statuses a job is not restarted: it is done, trying again would not help, or it was asked to stop.
 FINAL_STATUSES = (0, UsageError.exit_status, Stopped.exit_status)
@@ -29,6 +31,12 @@ class Job:
         max_restarts: How often to start the ranks again after a crash.
         grace_seconds: The time between a request to stop and the kill.
         nodes: The number of hosts to ask Slurm or Kubernetes for.
+        exclusive: Whether no other job may use those hosts.
+        setup: Lines of bash that Slurm or Kubernetes runs before the ranks.
+        mpi: The value of `--mpi`.
+        device: The kind of device that the command names, or "auto".
+        devices_per_rank: How many of them each rank uses.
+        uses_horovod: Whether the command's flags ask for Horovod in any of their spellings.
     """
 
     ranks: int
@@ -39,6 +47,17 @@ class Job:
     max_restarts: int = 0
     grace_seconds: int = 120
     nodes: int = 1
+    exclusive: bool = False
+    setup: Sequence[str] = ()
+    mpi: str = "auto"
+    device: str = "auto"
+    devices_per_rank: int = 1
+    uses_horovod: bool = False
+
+    def command_for(self, python: str) -> list[str]:
+        """Returns the command, with `python` as the interpreter at the place where it runs."""
+        program, *arguments = self.command
+        return [python if program == PYTHON else program, *arguments]
 
     def rank_command(self, python: str, cores: str | None = None) -> list[str]:
         """Returns what a launcher starts for each rank: `rank.py`, which then becomes the command.
@@ -47,10 +66,7 @@ class Job:
             python: The interpreter at the place where the rank runs.
             cores: Replaces the job's own `cores`.
         """
-        program, *arguments = self.command
-        if program == PYTHON:
-            program = python
-        return rank.wrap(python, self.ranks, cores or self.cores, [program, *arguments])
+        return rank.wrap(python, self.ranks, cores or self.cores, self.command_for(python))
 
     @property
     def env_values(self) -> dict[str, str]:
@@ -70,10 +86,20 @@ class Job:
         return self.ranks // self.nodes
 
     @property
-    def asks_for_horovod(self) -> bool:
-        """Whether the command names Horovod, which needs an MPI launcher."""
+    def needs_cards(self) -> bool:
+        """Whether the command names a kind of accelerator."""
+        return self.device not in ("auto", "cpu")
+
+    @property
+    def cards_per_node(self) -> int:
+        """How many cards the ranks of one node use, if they use any."""
+        return self.ranks_per_node * self.devices_per_rank
+
+    @property
+    def needs_mpi(self) -> bool:
+        """Whether the ranks join through Horovod, which needs an MPI launcher. On XPUs they have no other way."""
         strategy = flag_value(self.command, "strategy") or ""
-        return strategy.lower() == "horovod" or "--use_horovod" in self.command
+        return self.uses_horovod or strategy.lower() == "horovod" or (self.device == "xpu" and self.ranks > 1)
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from typing import Any
 
 import yaml
 
-from tf_examples.distributed.launch import loopback, shell
-from tf_examples.distributed.launch.job import Job
-from tf_examples.distributed.launch.mpirun import ON_LOOPBACK, open_mpi_options
+from tf_examples.distributed.launch import pod_scripts
+from tf_examples.distributed.launch.job import PYTHON_ON_PATH, Job
 from tf_examples.distributed.launch.volumes import DNS_NAME, SHARED_MEMORY, Volume
 from tf_examples.errors import UsageError
 
@@ -19,31 +18,23 @@ Manifest = dict[str, Any]
 
 DEFAULT_SECRET = "tf-examples"
 
-_PYTHON = "python3"
+# What each maker's device plug-in calls a card.
+DEVICE_RESOURCES = {"hpu": "habana.ai/gaudi", "xpu": "gpu.intel.com/i915", "gpu": "nvidia.com/gpu"}
+
 _SSH_PORT = 22
 _QUANTITY = r"\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?"
 # Kubernetes reads more words as numbers and booleans than PyYAML does, such as 1e-3 and y.
 _NUMBER_OR_BOOLEAN = re.compile(r"[-+.]?\d[\w.+-]*|[yYnN]")
 
-_WAIT_FOR_WORKERS = """\
-# Workers' names enter DNS a little after their pods are ready.
-deadline=$((SECONDS + 300))
-while read -r host _; do
-  until getent hosts "$host" >/dev/null; do
-    if ((SECONDS > deadline)); then echo "error: the worker $host did not appear in 300 s" >&2; exit 1; fi
-    sleep 2
-  done
-done </etc/mpi/hostfile
-"""
-
-# In a worker pod the ranks are children of sshd, and would not see the pod's SIGTERM.
-_STOP_RANKS = """\
-for status in /proc/[0-9]*/environ; do
-  if grep -qsz '^OMPI_COMM_WORLD_RANK=' "$status"; then ranks+=("${status//[^0-9]/}"); fi
-done
-for rank in "${ranks[@]}"; do kill -USR1 "$rank"; done
-for rank in "${ranks[@]}"; do while kill -0 "$rank" 2>/dev/null; do sleep 1; done; done
-"""
+# Keeps a pod off every node that runs another, and keeps others off its node. The exceptions are the system's own pods
+# and those of DaemonSets, which run on every node and always have this label.
+_ALONE_ON_THE_NODE = {
+    "topologyKey": "kubernetes.io/hostname",
+    "labelSelector": {"matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]},
+    "namespaceSelector": {
+        "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -51,7 +42,7 @@ class Pod:
     """What each pod of a job runs in, and what it asks the cluster for. The fields are `launch`'s flags.
 
     Attributes:
-        device_resource: The cluster's name for a card, such as `nvidia.com/gpu`. Each rank gets one.
+        device_resource: The cluster's name for a card, where it is not the one in `DEVICE_RESOURCES`.
         secret: The Secret that holds the variables which the job passes by name.
     """
 
@@ -121,10 +112,7 @@ def secret_command(names: Sequence[str], pod: Pod) -> str:
 
 def _job_spec(job: Job, pod: Pod, run_policy: Manifest) -> Manifest:
     """One pod, in which mpirun starts all ranks."""
-    options = open_mpi_options(job.ranks, forwarded=[], as_root=True)
-    mpirun = [_PYTHON, "-m", loopback.__name__, "mpirun", *options, *ON_LOOPBACK]
-    container = _container(job, pod, ranks=job.ranks) | _start_ranks(job, shell.RECORD_HARDWARE, mpirun)
-    template = _pod_template(job, pod, container)
+    template = _pod_template(job, pod, _start_ranks(job, pod_scripts.one_pod(job)), runs_ranks=True)
     template["spec"]["restartPolicy"] = "Never"
     fail_on_bad_input = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [UsageError.exit_status]}}
     return {**run_policy, "podFailurePolicy": {"rules": [fail_on_bad_input]}, "template": template}
@@ -132,45 +120,40 @@ def _job_spec(job: Job, pod: Pod, run_policy: Manifest) -> Manifest:
 
 def _mpi_job_spec(job: Job, pod: Pod, run_policy: Manifest, ssh_port: int) -> Manifest:
     """A worker pod with sshd on each node, and a launcher pod whose mpirun starts the ranks in them."""
-    launcher = _pod_template(job, pod, _launcher_container(job, pod, ssh_port))
-    worker = _pod_template(job, pod, _worker_container(job, pod, ssh_port))
+    launcher = _pod_template(job, pod, _start_ranks(job, pod_scripts.launcher(job, ssh_port)), runs_ranks=False)
+    worker = _pod_template(job, pod, _start_sshd(job, ssh_port), runs_ranks=True)
+    # The operator never replaces a worker that has failed, so for a restart its container must come back by itself.
+    worker_policy = "OnFailure" if job.max_restarts else "Never"
     return {
+        "mpiImplementation": "Intel" if pod_scripts.uses_intel_mpi(job) else "OpenMPI",
         "slotsPerWorker": job.ranks_per_node,
         "launcherCreationPolicy": "WaitForWorkersReady",
         "runPolicy": {"cleanPodPolicy": "Running", **run_policy},
         "mpiReplicaSpecs": {
             "Launcher": {"replicas": 1, "restartPolicy": "Never", "template": launcher},
-            "Worker": {"replicas": job.nodes, "template": worker},
+            "Worker": {"replicas": job.nodes, "restartPolicy": worker_policy, "template": worker},
         },
     }
 
 
-def _launcher_container(job: Job, pod: Pod, ssh_port: int) -> Manifest:
-    ssh_options = f"-p {ssh_port} -o ConnectionAttempts=10 -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null"
-    options = open_mpi_options(job.ranks, forwarded=["PATH", *job.env], as_root=True)
-    mpirun = ["mpirun", *options, "--mca", "plm_rsh_args", ssh_options]
-    return _container(job, pod, ranks=0) | _start_ranks(job, _WAIT_FOR_WORKERS, mpirun)
-
-
-def _worker_container(job: Job, pod: Pod, ssh_port: int) -> Manifest:
-    script = f"{shell.RECORD_HARDWARE}exec /usr/sbin/sshd -De -p {ssh_port} -o StrictModes=no\n"
-    return _container(job, pod, ranks=job.ranks_per_node) | {
-        "command": ["bash", "-c", _literal(script)],
+def _start_sshd(job: Job, ssh_port: int) -> Manifest:
+    """A worker container's command, and how Kubernetes watches and stops it."""
+    return {
+        "command": ["bash", "-c", _literal(pod_scripts.worker(job, ssh_port))],
         "readinessProbe": {"tcpSocket": {"port": ssh_port}, "periodSeconds": 2},
-        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", _STOP_RANKS]}}},
+        "lifecycle": {"preStop": {"exec": {"command": ["bash", "-c", pod_scripts.STOP_RANKS]}}},
     }
 
 
-def _start_ranks(job: Job, preamble: str, mpirun: list[str]) -> Manifest:
+def _start_ranks(job: Job, script: str) -> Manifest:
     """A container's command and arguments. The user's words travel as arguments of the script, never inside it."""
-    script = f'{preamble}{shell.RUN_STOPPABLY}run {shell.join(mpirun)} "$@"\n'
     return {
         "command": ["bash", "-c", _literal(script), job.name],
-        "args": [_literal(word) for word in job.rank_command(_PYTHON)],
+        "args": [_literal(word) for word in job.command_for(PYTHON_ON_PATH)],
     }
 
 
-def _container(job: Job, pod: Pod, ranks: int) -> Manifest:
+def _container(job: Job, pod: Pod, runs_ranks: bool) -> Manifest:
     """What all containers have in common. One that runs no ranks asks for no resources."""
     mounts: list[Manifest] = [{"name": "shm", "mountPath": SHARED_MEMORY}]
     for name, volume in _named_volumes(pod).items():
@@ -181,7 +164,7 @@ def _container(job: Job, pod: Pod, ranks: int) -> Manifest:
         "workingDir": pod.workdir,
         "env": [_variable(name, value, pod) for name, value in job.env.items()],
         "volumeMounts": mounts,
-        "resources": _resources(pod, ranks) if ranks else None,
+        "resources": _resources(job, pod) if runs_ranks else None,
     }
     return _without_blanks(container)
 
@@ -193,14 +176,18 @@ def _variable(name: str, value: str | None, pod: Pod) -> Manifest:
     return {"name": name, "value": _literal(value)}
 
 
-def _resources(pod: Pod, ranks: int) -> Manifest:
+def _resources(job: Job, pod: Pod) -> Manifest:
     amounts = _without_blanks({"cpu": pod.cpu, "memory": pod.memory, "hugepages-2Mi": pod.hugepages})
-    if pod.device_resource:
-        amounts[pod.device_resource] = str(ranks)
+    resource = pod.device_resource or DEVICE_RESOURCES.get(job.device)
+    if job.device != "auto" and resource in DEVICE_RESOURCES.values() and resource != DEVICE_RESOURCES.get(job.device):
+        raise UsageError(f"--device_resource={resource} is not the kind of device that the command names, {job.device}")
+    if resource:
+        amounts[resource] = str(job.cards_per_node)
     return _without_blanks({"requests": amounts, "limits": amounts})
 
 
-def _pod_template(job: Job, pod: Pod, container: Manifest) -> Manifest:
+def _pod_template(job: Job, pod: Pod, start: Manifest, *, runs_ranks: bool) -> Manifest:
+    """`start` holds the fields that say what the pod's container runs."""
     # MPI's ranks talk through this shared memory, of which a container otherwise gets only 64 MB.
     volumes: list[Manifest] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
     for name, volume in _named_volumes(pod).items():
@@ -213,9 +200,11 @@ def _pod_template(job: Job, pod: Pod, container: Manifest) -> Manifest:
         "serviceAccountName": pod.service_account,
         "imagePullSecrets": [{"name": pod.pull_secret}] if pod.pull_secret else None,
         "nodeSelector": dict(pod.node_selector),
-        "containers": [container],
+        "containers": [_container(job, pod, runs_ranks) | start],
         "volumes": volumes,
     }
+    if job.exclusive and runs_ranks:
+        spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_ALONE_ON_THE_NODE]}}
     return {"spec": _without_blanks(spec)}
 
 

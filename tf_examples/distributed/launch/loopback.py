@@ -2,8 +2,6 @@
 
 mpirun listens on every interface whatever its options say: they only choose which addresses it tells others about. So
 it is started with a small library, `csrc/loopback.c`, that changes the address of such a socket before it is bound.
-
-    python -m tf_examples.distributed.launch.loopback mpirun ...
 """
 
 from __future__ import annotations
@@ -14,11 +12,10 @@ import platform
 import re
 import shlex
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from tf_examples.distributed.world import OPEN_PORTS_VARIABLE, open_ports_allowed
+from tf_examples.distributed.world import OPEN_PORTS_VARIABLE
 from tf_examples.errors import UsageError
 from tf_examples.files import default_cache_dir
 
@@ -70,18 +67,3 @@ def _build_library() -> Path:
             subprocess.run(command, capture_output=True, check=True)
             built.replace(library)
     return library
-
-
-def main(command: list[str]) -> None:
-    """Becomes `command`, on loopback."""
-    if not open_ports_allowed():
-        os.environ.update(loopback_environment())
-    os.execvp(command[0], command)
-
-
-if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except UsageError as failure:
-        print(f"error: {failure}", file=sys.stderr)
-        sys.exit(failure.exit_status)

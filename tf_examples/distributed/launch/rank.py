@@ -24,7 +24,7 @@ UNBOUND = "none"
 ALONE_VARIABLE = "TF_EXAMPLES_ALONE"
 
 # mpirun acts on these words wherever they stand on its command line, with or without dashes. So they travel escaped.
-_MPIRUN_WORDS = {"", ":", "mca", "gmca", "am", "tune", "app"}
+_MPIRUN_WORDS = {"", ":", "mca", "gmca", "am", "tune", "app", "map-by", "bind-to", "rank-by"}
 _ESCAPE = "\\"
 
 

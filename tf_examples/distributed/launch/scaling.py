@@ -59,7 +59,7 @@ def measure_scaling(
 
 def run_job(job: Job) -> Result:
     """Runs a job on this host, under mpirun if it needs that, and returns the JSON object that it prints."""
-    processes = [mpirun_process(job, Network())] if job.asks_for_horovod else local_processes(job)
+    processes = [mpirun_process(job, Network())] if job.needs_mpi else local_processes(job)
     (result,) = _printed_results(job, processes)
     return result
 

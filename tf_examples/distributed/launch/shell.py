@@ -16,20 +16,14 @@ RECORD_HARDWARE = """\
 } >&2
 """
 
-# Defines `run COMMAND...`, which turns a signal to stop into a request to save, and waits for it.
-RUN_STOPPABLY = """\
-# mpirun and srun pass SIGUSR1 on and wait, while the ranks save and exit with 143. SIGTERM would not give them time.
-stopping=0
-run() {
-  "$@" &
-  local child=$! status=0
-  trap 'stopping=1; kill -USR1 "$child"' TERM INT USR1
-  while kill -0 "$child" 2>/dev/null; do wait "$child"; done
-  wait "$child" || status=$?
-  if ((stopping && status)); then status=143; fi
-  return "$status"
-}
-"""
+
+def setup(lines: Iterable[str]) -> str:
+    """Returns bash that runs the user's set-up lines in this shell, and ends the job at the first that fails."""
+    script = ""
+    for number, line in enumerate(lines, 1):
+        # Status 2, because a restart would fail in the same way.
+        script += f'{{\n{line}\n}} || {{ echo "error: set-up line {number} failed" >&2; exit 2; }}\n'
+    return script
 
 
 def quote(word: str) -> str:

@@ -1,4 +1,4 @@
-"""A pod's volumes, and the check that what a job writes lands on one of them."""
+"""A container's volumes, and the check that what a job writes lands on one of them."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def why_run_is_lost(command: Sequence[str], workdir: str | None, volumes: Sequen
     if _flagfile_may_name_folder(command):
         return "--flagfile may name the run folder, and launch cannot read it; give --model_dir after it"
     if folder.startswith("~"):
-        return f"the run folder {folder} is in the pod's home folder"
+        return f"the run folder {folder} is in the container's home folder"
     if not posixpath.isabs(folder) and workdir is None:
         return f"the run folder {folder} is relative to the image's working folder, which is on no volume"
 
@@ -74,7 +74,7 @@ def why_run_is_lost(command: Sequence[str], workdir: str | None, volumes: Sequen
 
 def output_folder(command: Sequence[str]) -> str | None:
     """Returns the folder that `command` writes its run into, as the command names it. None if it writes none."""
-    name, *arguments = _own_arguments(command) or [""]
+    name, *arguments = own_arguments(command) or [""]
     if name in _PRINTING_COMMANDS:
         return None
     if name == "mlpf":
@@ -87,13 +87,13 @@ def output_folder(command: Sequence[str]) -> str | None:
 
 def named_run_folder(command: Sequence[str]) -> str | None:
     """Returns the command's `--model_dir`, which Habana's ResNet script also takes as `-md`."""
-    if _own_arguments(command)[:1] == ["resnet"]:
+    if own_arguments(command)[:1] == ["resnet"]:
         return flag_value(command, "model_dir", "md")
     return flag_value(command, "model_dir")
 
 
-def _own_arguments(command: Sequence[str]) -> list[str]:
-    """What follows `tf-examples` or `-m tf_examples`. Empty for any other program."""
+def own_arguments(command: Sequence[str]) -> list[str]:
+    """Returns what follows `tf-examples` or `-m tf_examples`. Empty for any other program."""
     if posixpath.basename(command[0]) == "tf-examples":
         return list(command[1:])
     if list(command[1:3]) == ["-m", "tf_examples"]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Sequence
 
+from tf_examples.distributed.mpi import horovod_problem
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
@@ -39,11 +40,21 @@ def choose_strategy(asked: str, world: World, device: str, supported: Sequence[s
     else:
         name = _for_several_processes(world, supported)
 
+    check_strategy(name, world.size, device, supported, num_devices)
+    if name == "horovod" and not has_horovod():
+        raise UsageError("the horovod strategy needs Horovod; run `tf-examples install horovod`")
+    if name == "horovod" and world.size > 1 and world.launcher == "tf_config":
+        raise UsageError("the horovod strategy needs mpirun; use `tf-examples launch --via=mpirun`")
+    return name
+
+
+def check_strategy(name: str, ranks: int, device: str, supported: Sequence[str], num_devices: int | None) -> None:
+    """Refuses a strategy that cannot run on so many ranks of this kind of device, whatever is installed."""
     if name not in supported:
         raise UsageError(f"the {name} strategy does not run on {device}; use --strategy={' or '.join(supported)}")
-    if world.size > 1 and name in _FOR_ONE_PROCESS:
+    if ranks > 1 and name in _FOR_ONE_PROCESS:
         raise UsageError(
-            f"--strategy={name} is for one process, and this job has {world.size}, which would each train a separate "
+            f"--strategy={name} is for one process, and this job has {ranks}, which would each train a separate "
             "copy; use --strategy=horovod or multi_worker"
         )
     if (num_devices or 1) > 1 and name != "mirrored":
@@ -51,11 +62,6 @@ def choose_strategy(asked: str, world: World, device: str, supported: Sequence[s
             f"--num_devices={num_devices} needs the mirrored strategy in one process; {name} uses one device a "
             f"process: tf-examples launch --np={num_devices} -- train ..."
         )
-    if name == "horovod" and not has_horovod():
-        raise UsageError("the horovod strategy needs Horovod; run `tf-examples install horovod`")
-    if name == "horovod" and world.size > 1 and world.launcher == "tf_config":
-        raise UsageError("the horovod strategy needs mpirun; use `tf-examples launch --via=mpirun`")
-    return name
 
 
 def _for_one_process(device: str, num_devices: int | None) -> str:
@@ -68,7 +74,7 @@ def _for_one_process(device: str, num_devices: int | None) -> str:
 def _for_several_processes(world: World, supported: Sequence[str]) -> str:
     candidates = [name for name in supported if name not in _FOR_ONE_PROCESS]
     for name in candidates:
-        if name != "horovod" or (world.uses_mpirun and has_horovod()):
+        if name != "horovod" or (world.uses_mpirun and has_horovod() and not horovod_problem(world)):
             return name
     # Nothing can run. The caller's checks then say what the preferred strategy lacks.
     return candidates[0]

@@ -10,6 +10,7 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from tf_examples.distributed.mpi import horovod_problem
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
@@ -60,6 +61,9 @@ def sum_as_one(tensors: list[tf.Tensor], allreduce: Callable[[tf.Tensor], tf.Ten
 
 def start_horovod(world: World, *, on_cpu: bool) -> ModuleType:
     """Joins this process to the other ranks, and returns the module `horovod.tensorflow`."""
+    problem = horovod_problem(world)
+    if problem:
+        raise UsageError(problem)
     for name, value in environment(world, on_cpu=on_cpu).items():
         os.environ.setdefault(name, value)
     # Open MPI looks for its helper programs on PATH, and this environment may not be activated.

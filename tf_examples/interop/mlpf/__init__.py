@@ -44,11 +44,21 @@ def main(arguments: Sequence[str]) -> None:
         print(f"usage: tf-examples mlpf COMMAND [FLAGS]\n\n{rows}")
         return
     name, *rest = arguments
-    if name not in _COMMANDS:
-        raise UsageError(f"unknown command mlpf {name}; {suggest(name, _COMMANDS)}")
-    command = _COMMANDS[name]
+    command = _command_named(name)
     if HELP_FLAGS.intersection(rest):
         print_help(f"mlpf {name}", command.summary, command.flags)
         return
     flags = parse_flags(command.flags, rest)
     print_result(lambda: command.run(flags))
+
+
+def parse_command(arguments: Sequence[str]) -> FlagValues:
+    """Return the flags of the command that `arguments` start with, without running it."""
+    name, *rest = arguments or [""]
+    return parse_flags(_command_named(name).flags, rest)
+
+
+def _command_named(name: str) -> _Command:
+    if name not in _COMMANDS:
+        raise UsageError(f"unknown command mlpf {name}; {suggest(name, _COMMANDS)}")
+    return _COMMANDS[name]
