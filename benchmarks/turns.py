@@ -160,10 +160,11 @@ def step_of(trainer: Any) -> Step:
     parameters = trainer.model.count_params()
 
     def step() -> dict[str, float]:
+        waited_before = trainer.input_seconds
         result = trainer.train_step()
         return {
             "examples": result.examples,
-            "input_seconds": trainer.input_seconds,
+            "input_seconds": trainer.input_seconds - waited_before,
             "loss": result.loss,
             "parameters": parameters,
         }

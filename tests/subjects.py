@@ -46,14 +46,33 @@ def train_unreduced(**flags):
     """With the gradients' reduction taken out, as Horovod's own optimizer wrapper does under Keras 3."""
     from tf_examples.engine.step import graphs
 
-    reduce = graphs.reduce_contributions
+    reduce = graphs.sum_over_replicas
 
     def keep_own_gradients(own, *arguments):
-        total, summary = reduce(own, *arguments)
-        return total._replace(dense=own.dense), summary
+        return reduce(own, *arguments)._replace(dense=own.dense)
 
-    with mock.patch.object(graphs, "reduce_contributions", keep_own_gradients):
+    with mock.patch.object(graphs, "sum_over_replicas", keep_own_gradients):
         return tf_examples.train(data=None, **flags)
+
+
+def train_in_small_buckets(**flags):
+    """Every gradient has a collective of its own, and three steps go in a call."""
+    from tf_examples.engine.step import reduction
+
+    with mock.patch.object(reduction, "BUCKET_BYTES", 1):
+        settings = {"optimizer.name": "sgd", "log_steps": 8, "steps_per_execution": 3}
+        return train_tokens(steps=8, set=settings, **flags)
+
+
+def train_counting_slots(**flags):
+    """The result also has the number of values that this process's optimizer holds on each device."""
+
+    class CountSlots(tf_examples.Callback):
+        def on_train_end(self, run, logs):
+            self.count = sum(int(np.prod(slot.shape)) for slot in run.optimizer.variables if slot.shape)
+
+    counter = CountSlots()
+    return {**train_dense(learning_rate=0.02, callbacks=[counter], **flags), "slot_values": counter.count}
 
 
 class Tokens(tf_examples.Task):
@@ -68,13 +87,13 @@ class Tokens(tf_examples.Task):
 
 
 def embedding():
-    return keras.Sequential([keras.Input([100], dtype="int32"), keras.layers.Embedding(50, 3), keras.layers.Dense(1)])
+    return keras.Sequential([keras.Input([None], dtype="int32"), keras.layers.Embedding(50, 3), keras.layers.Dense(1)])
 
 
-def train_tokens(**flags):
+def train_tokens(length=100, **flags):
     lengths = np.tile([10, 100, 1], 8)
-    data = {"tokens": np.random.default_rng(0).integers(0, 50, (24, 100), np.int32)}
-    data["mask"] = (np.arange(100) < lengths[:, None]).astype(np.float32)
+    data = {"tokens": np.random.default_rng(0).integers(0, 50, (24, length), np.int32)}
+    data["mask"] = (np.arange(length) < lengths[:, None]).astype(np.float32)
     settings = {"optimizer.name": "sgd", "optimizer.clip_norm": 0.5}
     flags = {"steps": 3, "batch_size": 7, "learning_rate": 0.1, "set": settings, **flags}
     return tf_examples.train(embedding, data=data, eval_data=data, task=Tokens, **flags)

@@ -84,12 +84,6 @@ def test_first_moments():
     assert [float(moment.value) for moment in private_apis.first_moments(optimizer)] == [0.5, 1]
 
 
-def test_second_moments():
-    for optimizer in (keras.optimizers.Adam(beta_2=0.5), keras.optimizers.RMSprop(rho=0.5)):
-        after_one_step(optimizer)
-        assert [float(moment.value) for moment in private_apis.second_moments(optimizer)] == [0.5, 2]
-
-
 def test_has_own_schedule():
     assert private_apis.has_own_schedule(keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.1, 10)))
     assert not private_apis.has_own_schedule(keras.optimizers.SGD(0.1))

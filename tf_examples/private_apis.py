@@ -96,11 +96,6 @@ def first_moments(optimizer: keras.optimizers.Adam | keras.optimizers.RMSprop) -
     return list(optimizer._momentums)
 
 
-def second_moments(optimizer: keras.optimizers.Adam | keras.optimizers.RMSprop) -> list[keras.Variable]:
-    """Return the moving averages of the squared gradients, one for each variable."""
-    return list(optimizer._velocities)
-
-
 def has_own_schedule(optimizer: keras.optimizers.Optimizer) -> bool:
     """Return whether the optimizer computes its learning rate, rather than holding it in a variable."""
     return not isinstance(optimizer._learning_rate, keras.Variable)

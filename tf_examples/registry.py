@@ -111,7 +111,7 @@ OPTIMIZERS.add("adam", "optimizers.adam:Adam", "optimizers.settings:AdamSettings
 OPTIMIZERS.add("adamw", "optimizers.adam:AdamW", "optimizers.settings:AdamSettings")
 OPTIMIZERS.add("rmsprop", "optimizers.rmsprop:RMSprop", "optimizers.settings:RMSpropSettings")
 OPTIMIZERS.add("lars", "optimizers.layerwise:Lars", "optimizers.settings:LarsSettings")
-OPTIMIZERS.add("lamb", "optimizers.layerwise:Lamb", "optimizers.settings:AdamSettings")
+OPTIMIZERS.add("lamb", "optimizers.layerwise:Lamb", "optimizers.settings:LambSettings")
 OPTIMIZERS.add("ftrl", "optimizers.ftrl:Ftrl", "optimizers.settings:FtrlSettings")
 OPTIMIZERS.add("custom", "optimizers.keras_optimizer:missing_optimizer", "optimizers.settings:CustomSettings")
 

@@ -54,8 +54,8 @@ def test_a_killed_rank_ends_a_bare_mpirun_job():
 
 
 @needs_mpirun
-@pytest.mark.parametrize("phase", ["train:3", pytest.param("eval:1", marks=pytest.mark.exhaustive)])
-def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase):
+@pytest.mark.parametrize(("phase", "step"), [("train:3", 3), pytest.param("eval:1", 4, marks=pytest.mark.exhaustive)])
+def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase, step):
     trouble = {"TROUBLE": f"1:{phase}:sleep15"}
     with Job(
         [*LAUNCH, "--via=mpirun", "--", *TRAIN, "--steps=9", "--set=eval_steps=4", "--model_dir=run"], trouble
@@ -63,7 +63,7 @@ def test_sigterm_to_the_launcher_outlasts_a_15_second_step_under_mpirun(phase):
         job.wait_until(Path("asleep").exists)
         job.process.terminate()
         assert job.wait() == 143 and not job.survivors(), job.stderr
-    assert saved_steps() == [4] and "stopped at step 4" in job.stderr and saved_state("run")
+    assert saved_steps() == [step] and f"stopped at step {step}" in job.stderr and saved_state("run")
 
 
 @needs_mpirun
@@ -78,7 +78,7 @@ def test_sigterm_to_a_bare_mpirun_saves_the_last_whole_step(strategy):
 
 def test_sigterm_to_one_rank_stops_them_all():
     job = cli("launch", "--np=2", "--", *TRAIN, "--steps=9", "--model_dir=run", env={"TROUBLE": "1:train:2:SIGTERM"})
-    assert (job.wait(), saved_steps(), job.stdout) == (143, [3], "")
+    assert (job.wait(), saved_steps(), job.stdout) == (143, [2], "")
 
 
 def test_a_killed_launcher_takes_its_ranks_along():

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.slow, shares_fixtures("same_answer")]
 CIFAR = {"model": "cifar_cnn", "recipe": "tiny", "dataset": "synthetic", "set": {"data.synthetic_examples": 824}}
 CLIPPED = {**CIFAR, "set": {**CIFAR["set"], "optimizer.clip_norm": 0.1}}
 RESNET = {"model": "resnet", "recipe": "tiny", "dataset": "synthetic", "steps": 1, "batch_size": 13}
+COUNTED = {"call": "subjects:train_counting_slots"}
 # Name -> the call on one process, what the job adds to it, and the tolerance.
 CASES = {
     "plain": (CIFAR, {}, 1e-5),
@@ -23,6 +24,9 @@ CASES = {
     "batch_norm": (RESNET, {}, 1e-4),
     "uneven_lengths_and_sparse": ({"call": "subjects:train_tokens"}, {"accumulation_steps": 2}, 1e-6),
     "regulariser": ({"call": "subjects:train_regularised"}, {}, 1e-6),
+    "buckets_and_several_steps_a_call": ({"call": "subjects:train_in_small_buckets"}, {}, 1e-6),
+    "sharded_adam": ({**COUNTED, "set": {"optimizer.name": "adam"}}, {"shard_optimizer": True}, 1e-5),
+    "sharded_lamb": ({**COUNTED, "set": {"optimizer.name": "lamb"}}, {"shard_optimizer": True}, 1e-5),
 }
 # Across processes, CI runs one rank count for each strategy.
 JOBS = [
@@ -69,6 +73,14 @@ def test_weights_agree(job, alone):
     for name, result in results.items():
         assert (result.get("strategy"), result.get("world_size")) == (strategy, replicas), result
         assert distance(alone[name][0], folder / name) < CASES[name][2], name
+
+
+def test_each_replica_holds_its_share_of_the_optimizer_and_a_checkpoint_all_of_it(job, alone):
+    _, replicas, folder, results = job
+    for name in results.keys() & {"sharded_adam", "sharded_lamb"}:
+        whole = alone[name][1]["slot_values"]
+        assert results[name]["slot_values"] == pytest.approx(whole / replicas, rel=0.1)
+        assert distance(alone[name][0], folder / name, prefix="optimizer/") < 1e-6
 
 
 def test_103_examples_count_once_and_score_the_same(job, alone):

@@ -24,6 +24,8 @@ def weights_of(model_dir, prefix="model/"):
     [
         ({"name": "sgd", "nesterov": True, "clip_norm": 0.2}, ("SGD", {"momentum": 0.9, "nesterov": True})),
         ({"name": "adam"}, ("Adam", {"epsilon": 1e-8})),
+        ({"name": "adam", "amsgrad": True, "beta_2": 0.3}, ("Adam", {"epsilon": 1e-8, "amsgrad": True, "beta_2": 0.3})),
+        ({"name": "rmsprop", "centered": True}, ("RMSprop", {"momentum": 0.9, "epsilon": 1e-8, "centered": True})),
         ({"name": "adamw", "weight_decay": 0.3, "decay_vectors": True}, ("AdamW", {"epsilon": 1e-8})),
         ({"name": "rmsprop"}, ("RMSprop", {"momentum": 0.9, "epsilon": 1e-8})),
     ],
@@ -39,6 +41,21 @@ def test_gives_the_weights_of_keras_fit(settings, peer):
     model.fit(*points(), batch_size=48, epochs=4, verbose=0)
     for ours, theirs in zip(weights_of("run"), model.get_weights(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_the_one_cycle_schedule_moves_the_momentum_against_the_rate():
+    schedule = {"name": "one_cycle", "warmup_steps": 2, "warmup_start_rate": 1.0, "end_rate": 1.0}
+    settings = {"optimizer.name": "sgd", "schedule": {**schedule, "momentum": [0.5, 0.9]}}
+    data = {"x": np.zeros(4, np.int32)}
+    flags = {"steps": 4, "batch_size": 4, "learning_rate": 1.0, "set": settings, "model_dir": "run"}
+    tf_examples.train(subjects.tally, data=data, eval_data=data, task=subjects.Tally, **flags)
+    weight = velocity = 0
+    for momentum in (0.9, 0.7, 0.5, 0.7):
+        velocity = momentum * velocity - 1
+        weight += velocity
+    assert weights_of("run")[0][0] == pytest.approx(weight)
+    with pytest.raises(tf_examples.UsageError, match="this ftrl has none"):
+        train_dense(set={**settings, "optimizer.name": "ftrl"})
 
 
 def lars(weight, gradients, decay, rate):

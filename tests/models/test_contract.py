@@ -60,7 +60,8 @@ def test_memorises_one_batch_in_bf16(family, task):
         trainer.learning_rates = lambda: [3e-3] * len(trainer.state.parts)
         batches, losses = trainer.next_batches(), []
         while len(losses) < 300 and (not losses or losses[-1] > losses[0] / 2):
-            losses.append(trainer.train_on(batches, trainer.examples_in(0)).loss)
+            trainer.send(batches, trainer.examples_in(0))
+            losses.append(trainer.results.count_next().loss)
         assert losses[-1] <= losses[0] / 2
         assert "bfloat16" in {layer.compute_dtype for layer in trainer.model.layers}
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -79,6 +80,11 @@ class Callback:
 
     chief_only: bool = False
 
+    @property
+    def watches_steps(self) -> bool:
+        """Whether it has `on_step_begin` or `on_step_end`. The host then waits for the device after every step."""
+        return overrides_any(self, Callback, ("on_step_begin", "on_step_end"))
+
     def on_train_begin(self, run: Run) -> None:
         """Called once, after a checkpoint has been restored."""
 
@@ -108,3 +114,8 @@ class Callback:
 
     def close(self, succeeded: bool) -> None:
         """Called last of all, even if the run failed or was stopped by a signal."""
+
+
+def overrides_any(callback: object, base: type, methods: Sequence[str]) -> bool:
+    """Return whether a callback or its class has replaced any of these methods of `base`."""
+    return any(inspect.getattr_static(callback, name) is not vars(base)[name] for name in methods)

@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from tf_examples.callbacks.base import Callback, Logs, Run
+from tf_examples.callbacks.base import Callback, Logs, Run, overrides_any
 from tf_examples.errors import UsageError
 from tf_examples.private_apis import has_own_schedule
 
@@ -24,6 +24,7 @@ _WRITERS = (
 )
 # These watch one of the logs, and need to know which way is better.
 _MONITORS = (keras.callbacks.EarlyStopping, keras.callbacks.ModelCheckpoint, keras.callbacks.ReduceLROnPlateau)
+_BATCH_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
 def runs_on_chief_alone(callback: keras.callbacks.Callback) -> bool:
@@ -62,6 +63,10 @@ class KerasCallbacks(Callback):
         self._callbacks = list(callbacks)
         self._undo = contextlib.ExitStack()
         self._batch = 0
+
+    @property
+    def watches_steps(self) -> bool:
+        return any(overrides_any(callback, keras.callbacks.Callback, _BATCH_HOOKS) for callback in self._callbacks)
 
     def on_train_begin(self, run: Run) -> None:
         if not run.is_chief:

@@ -22,9 +22,10 @@ class ProgressBar(Callback):
         if shows_bars():
             self._bar = progress_bar(run.total_steps, "training", "step", run.first_step)
 
-    def on_step_end(self, run: Run, logs: Logs) -> None:
+    def advance(self, steps: int) -> None:
+        """Count steps as they are sent to the device, which needs no wait for their results."""
         if self._bar is not None:
-            self._bar.update()
+            self._bar.update(steps)
 
     def on_log(self, run: Run, logs: Logs) -> None:
         loss = logs.get("loss", math.nan)

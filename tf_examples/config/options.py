@@ -78,6 +78,9 @@ class Options:
     seed: int | None = _option(None, "Fixes initial weights, example order and augmentation.", recipe_key="seed")
     checkpoint_steps: int | None = _option(None, "Steps between checkpoints.", recipe_key="checkpoint_steps")
     sync_batch_norm: bool | None = _option(None, "Batch norm over all replicas.", recipe_key="sync_batch_norm")
+    shard_optimizer: bool | None = _option(
+        None, "Each replica keeps 1/N of the optimizer's state.", recipe_key="shard_optimizer"
+    )
     loggers: str | Sequence[str] | None = _option(
         None, "Any of tensorboard (the default), wandb and mlflow, with commas between.", recipe_key="loggers"
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import resource
 import statistics
 import sys
@@ -13,14 +14,17 @@ import psutil
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.settings import RunSettings, UserObjects
 from tf_examples.console import say
+from tf_examples.engine.pacing import Pacer
 from tf_examples.engine.result import make_result
 from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.job import create_trainer, show_plan
 from tf_examples.engine.setup.memory import advice_on_memory
-from tf_examples.engine.step.update import Votes
+from tf_examples.engine.step.results import StepResult
 
-# Without a number of steps, at least this many are timed, for at least this long.
-_FEWEST_STEPS = 5
+# Short steps are timed several at a time, so that the device is not waited for after each.
+_SECONDS_PER_SAMPLE = 0.5
+# Without a number of steps, at least this many samples are taken, for at least this long.
+_FEWEST_SAMPLES = 5
 _FEWEST_SECONDS = 5.0
 
 
@@ -38,29 +42,36 @@ def benchmark(
         # The step that is timed is the recipe's own, however little data or how few steps there are.
         trainer = create_trainer(recipe.with_changes({"as_written": True}), user, settings, runtime)
         show_plan(trainer, {"steps": ""})
+        pacer = Pacer(trainer, step_by_step=False)
         speeds: list[float] = []
         total_seconds = 0.0
-        input_seconds = 0.0
         with trainer:
-            trainer.train_step()
+            _timed(pacer, 1)
             seconds_to_first_step = time.time() - psutil.Process().create_time()
-            for _ in range(warmup_steps - 1):
-                trainer.train_step()
+            if warmup_steps > 1:
+                _timed(pacer, warmup_steps - 1)
+            if timed_steps is None and pacer.steps_per_call > 1:
+                _timed(pacer, pacer.steps_per_call)  # the call that takes several steps is traced now
+            first_step = trainer.steps_sent
+            input_seconds_before = trainer.input_seconds
 
             is_done = False
             while not is_done:
-                # The ranks' clocks differ, so they vote on when it is enough.
-                has_enough = len(speeds) + 1 >= _FEWEST_STEPS and total_seconds >= _FEWEST_SECONDS
-                started = time.perf_counter()
-                result = trainer.train_step(Votes(stop=has_enough))
-                seconds = time.perf_counter() - started
-                speeds.append(result.examples / seconds)
+                remaining = timed_steps - (trainer.steps_sent - first_step) if timed_steps else math.inf
+                results, seconds = _timed(pacer, int(min(remaining, pacer.steps_in(_SECONDS_PER_SAMPLE))))
+                speeds.append(sum(result.examples for result in results) / seconds)
                 total_seconds += seconds
-                input_seconds += trainer.input_seconds
-                is_done = result.votes.stop if timed_steps is None else len(speeds) == timed_steps
+                if timed_steps:
+                    is_done = len(results) == remaining
+                else:
+                    # The ranks' clocks differ, so they vote on when it is enough.
+                    is_done = runtime.strategy.any(len(speeds) >= _FEWEST_SAMPLES and total_seconds >= _FEWEST_SECONDS)
 
         speed = statistics.median(speeds)
-        say(f"{speed:,.2f} examples/s: the median of {len(speeds)} steps ({min(speeds):,.2f} to {max(speeds):,.2f})")
+        steps = trainer.steps_sent - first_step
+        say(f"{speed:,.2f} examples/s: the median over {steps} steps ({min(speeds):,.2f} to {max(speeds):,.2f})")
+        result = results[-1]
+        input_seconds = trainer.input_seconds - input_seconds_before
         return {
             **make_result(runtime, recipe.dtype, {"loss": result.loss}, 0, trainer.state.progress.step, speed),
             "batch_size": trainer.recipe.batch_size,
@@ -68,6 +79,13 @@ def benchmark(
             "input_wait_share": round(input_seconds / total_seconds, 4),
             "peak_memory_mb": peak_memory_mb(),
         }
+
+
+def _timed(pacer: Pacer, steps: int) -> tuple[list[StepResult], float]:
+    """Take some steps as the training loop does between two log lines. Return their results and their seconds."""
+    started = time.perf_counter()
+    results = [pacer.next_result(steps - taken) for taken in range(steps)]
+    return results, time.perf_counter() - started
 
 
 def peak_memory_mb() -> int:

@@ -1,14 +1,19 @@
-"""The training loop. Every decision in it comes from reduced values, so all ranks take it together."""
+"""The training loop. Every decision in it comes from reduced values, so all ranks take it together.
+
+It reads as if it took one step at a time. In fact the device runs ahead to the next step at which something is due
+(pacing.py), and the loop then goes through those steps' results.
+"""
 
 from __future__ import annotations
 
+import bisect
 import math
 import signal
 import time
 from collections.abc import Callable, Sequence
 
 from tf_examples.callbacks.base import Callback, Logs, Run
-from tf_examples.callbacks.progress import describe_metrics
+from tf_examples.callbacks.progress import ProgressBar, describe_metrics
 from tf_examples.console import say, warn
 from tf_examples.engine.checkpoint.files import weights_checksum
 from tf_examples.engine.checkpoint.saver import Saver
@@ -16,10 +21,11 @@ from tf_examples.engine.evaluation.best import BestTracker
 from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.evaluation.splits import Evaluators
 from tf_examples.engine.meters import Means, Throughput
+from tf_examples.engine.pacing import Pacer, Votes
 from tf_examples.engine.runtime import everywhere
 from tf_examples.engine.signals import stop_requests
-from tf_examples.engine.step.trainer import StepResult, Trainer
-from tf_examples.engine.step.update import Votes
+from tf_examples.engine.step.results import StepResult
+from tf_examples.engine.step.trainer import Trainer
 from tf_examples.errors import Diverged, Failure, Stopped, UsageError
 from tf_examples.loggers.base import Logger
 from tf_examples.loggers.jsonl import JsonLinesLogger
@@ -69,6 +75,8 @@ class Loop:
         self._recipe = trainer.recipe
         self._runtime = trainer.runtime
         self._progress = trainer.state.progress
+        self._watches_steps = self._runtime.strategy.any(any(callback.watches_steps for callback in callbacks))
+        self._pacer = Pacer(trainer, self._watches_steps, self._votes, self._show_steps)
         self._since_log = Means()
         self._saved_at = time.monotonic()
         # The evaluation of the present weights, if there has been one.
@@ -115,7 +123,7 @@ class Loop:
         while not epoch_is_over:
             result = self._train_step()
             epoch_means.add(_losses_of(result))
-            self._save_if_due(result)
+            self._save_if_due()
             epoch_is_over = self._is_finished() or self._plan.epoch_of(self._progress.step) > epoch
             ends_on_evaluation = epoch_is_over and self._has_users_callbacks
             if self._is_due(self._plan.eval_steps) or ends_on_evaluation or self._is_finished():
@@ -134,28 +142,47 @@ class Loop:
             raise UsageError("a callback changed which layers train; use the recipe's `freeze` and `unfreeze`")
 
     def _train_step(self) -> StepResult:
-        self._notify(lambda callback: callback.on_step_begin(self._run))
-        checkpoint_is_overdue = time.monotonic() - self._saved_at > 60 * self._recipe.checkpoint_minutes
-        votes = Votes(stop=self._stop_signal.is_set(), save=checkpoint_is_overdue and self._run.is_chief)
-
-        started = time.perf_counter()
-        result = self._trainer.train_step(votes)
-        self.throughput.add(result.examples, time.perf_counter() - started)
+        if self._watches_steps:
+            self._notify(lambda callback: callback.on_step_begin(self._run))
+        result = self._pacer.next_result(self._steps_until_due())
+        self.throughput.add(result.examples, self._pacer.step_seconds)
 
         self._evaluation = None
         self._run.step = self._progress.step
-        self._run.learning_rate = self._trainer.learning_rates()[0]
+        if not self._trainer.results:
+            self._run.learning_rate = self._trainer.learning_rate()
         logs = {"loss": result.loss}
         if result.applied:
             logs = _losses_of(result)
             if result.gradient_norm is not None:
                 logs["gradient_norm"] = result.gradient_norm
             self._since_log.add(logs)
-        self._notify(lambda callback: callback.on_step_end(self._run, logs))
+        if self._watches_steps:
+            self._notify(lambda callback: callback.on_step_end(self._run, logs))
         if self._is_due(self._plan.log_steps) or self._is_finished():
             self._log(result)
         self._fail_if_diverged()
         return result
+
+    def _steps_until_due(self) -> int:
+        """The steps up to the next one after which the run logs, evaluates, saves, or calls a user's callback."""
+        step = self._progress.step
+        plan = self._plan
+        intervals = (plan.log_steps, plan.eval_steps, self._recipe.checkpoint_steps)
+        steps = min(plan.total_steps - step, *(interval - step % interval for interval in intervals if interval))
+        if self._has_users_callbacks:
+            epoch = plan.epoch_of(step)
+            steps = 1 + bisect.bisect_right(range(step + 1, step + steps), epoch, key=plan.epoch_of)
+        return steps
+
+    def _votes(self) -> Votes:
+        checkpoint_is_overdue = time.monotonic() - self._saved_at > 60 * self._recipe.checkpoint_minutes
+        return Votes(stop=self._stop_signal.is_set(), save=checkpoint_is_overdue and self._run.is_chief)
+
+    def _show_steps(self, steps: int) -> None:
+        for callback in self._callbacks:
+            if isinstance(callback, ProgressBar):
+                callback.advance(steps)
 
     def _log(self, result: StepResult) -> None:
         logs = {**self._since_log.result(), "learning_rate": result.learning_rate}
@@ -183,12 +210,13 @@ class Loop:
                 Diverged(f"{problem}, which is over max_skipped_share; {self._saver.last_good()}. {_ADVICE}")
             )
 
-    def _save_if_due(self, result: StepResult) -> None:
-        # A process that is alone need not wait for its own vote to come back with the next step.
-        is_alone = self._runtime.strategy.world.size == 1
-        if result.votes.stop or (is_alone and self._stop_signal.is_set()):
+    def _save_if_due(self) -> None:
+        if self._trainer.results:
+            return  # the weights are those of a later step
+        votes = self._pacer.votes
+        if votes.stop:
             raise Stopped()
-        is_due = result.votes.save or self._is_due(self._recipe.checkpoint_steps)
+        is_due = votes.save or self._is_due(self._recipe.checkpoint_steps)
         # While steps fail, saving would only push the good checkpoints out.
         if self._is_finished() or (is_due and not self._progress.consecutive_non_finite_steps):
             self._saver.save()
@@ -276,8 +304,8 @@ class Loop:
         run.stop_training = any(request["stop"] for request in requests)
         run.end_on_best = any(request["best"] for request in requests)
         run.learning_rate = requests[0]["rate"]
-        if run.learning_rate != self._trainer.learning_rates()[0]:
-            if self._trainer.state.parts[0].optimizer.own_rate() is not None:
+        if run.learning_rate != self._trainer.learning_rate():
+            if self._trainer.state.parts[0].optimizer.has_own_schedule:
                 raise everywhere(UsageError("a callback cannot set the rate of an optimizer that has its own schedule"))
             self._progress.learning_rate = run.learning_rate
 
@@ -286,9 +314,9 @@ class Loop:
         watchdog.tell(f"{number.name} arrived during {watchdog.activity}")
         # Under a bare mpirun, SIGKILL follows within seconds, which may be before the step ends.
         kill_follows = number == signal.SIGTERM and self._runtime.strategy.world.uses_mpirun
-        if kill_follows and self._run.is_chief and self._progress.step > self._run.first_step:
+        if kill_follows and self._run.is_chief and self._trainer.steps_sent > self._run.first_step:
             try:
-                watchdog.tell(f"step {self._saver.save_alone(self._trainer.update_lock)} is saved")
+                watchdog.tell(self._saver.save_alone(self._trainer.results))
             except Failure as error:
                 watchdog.tell(str(error))
 

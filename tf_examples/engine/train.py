@@ -197,7 +197,7 @@ def _describe_run(trainer: Trainer, record: RunRecord, best: BestTracker) -> Run
         steps_per_epoch=trainer.plan.epoch_steps,
         step=trainer.state.progress.step,
         best=best.best,
-        learning_rate=trainer.learning_rates()[0],
+        learning_rate=trainer.learning_rate(),
     )
 
 

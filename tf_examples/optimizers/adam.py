@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from tf_examples.optimizers.base import Gradient, GradientPairs, Optimizer, apply_constraint
+from tf_examples.optimizers.base import Gradient, GradientPairs, apply_constraint
 from tf_examples.optimizers.settings import AdamSettings
-from tf_examples.private_apis import first_moments, second_moments
+from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
 
 
 class _Coefficients(NamedTuple):
@@ -23,59 +23,85 @@ class _Coefficients(NamedTuple):
     beta_1_power: tf.Tensor
     beta_2_power: tf.Tensor
 
+    def corrected_rate(self) -> tf.Tensor:
+        """The rate, corrected for the moments' having started at zero."""
+        return self.rate * tf.sqrt(1 - self.beta_2_power) / (1 - self.beta_1_power)
 
-class Adam(Optimizer):
-    """Keras's Adam, in one fused op for each variable where Keras takes a dozen."""
+
+class Adam(ShardableOptimizer):
+    """Keras's Adam. Where it can, it takes one fused op for each variable, where Keras takes a dozen."""
 
     decays_through_l2 = True
 
-    def __init__(self, settings: AdamSettings, variables: Sequence[keras.Variable]) -> None:
-        adam = keras.optimizers.Adam(beta_1=settings.beta_1, beta_2=settings.beta_2, epsilon=settings.epsilon)
-        super().__init__(settings, adam, variables)
-        self._first_moments = first_moments(adam)
-        self._second_moments = second_moments(adam)
+    def __init__(self, settings: AdamSettings, variables: Sequence[keras.Variable], shards: Shards = UNSHARDED) -> None:
+        adam = keras.optimizers.Adam(
+            beta_1=settings.beta_1, beta_2=settings.beta_2, epsilon=settings.epsilon, amsgrad=settings.amsgrad
+        )
+        super().__init__(settings, adam, variables, shards)
+        self.momentum = settings.beta_1
+        self._has_fused_op = shards.count == 1 and not settings.amsgrad
         self._native_ops: Any = None
 
+    def direction(
+        self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor
+    ) -> tf.Tensor:
+        coefficients = self._coefficients(rate, momentum)
+        gradient = self.shards.own(gradient)
+        mean = self.moving_average("momentum", variable, gradient, coefficients.beta_1)
+        mean_square = self.moving_average("velocity", variable, gradient**2, coefficients.beta_2)
+        if self.settings.amsgrad:
+            largest = self.slot("hat", variable)  # Keras calls it `velocity_hat`
+            mean_square = tf.maximum(largest, mean_square)
+            largest.value.assign(mean_square)
+        return coefficients.corrected_rate() * mean / (tf.sqrt(mean_square) + coefficients.epsilon)
+
+    def move(self, variable: keras.Variable, direction: tf.Tensor, rate: tf.Tensor) -> None:
+        self._decay(variable, rate)
+        variable.value.assign_sub(direction)
+
     def use_native_ops(self, load_ops: Callable[[], Any]) -> str | None:
-        self._native_ops = load_ops()
+        self._native_ops = load_ops() if self._has_fused_op else None
         return "native Adam" if self._native_ops else None
 
-    def apply(self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor) -> None:
-        coefficients = self._coefficients(rate)
-        decay_factor = 1 - rate * self.settings.weight_decay
-        with_decay = _native_arguments(coefficients, clip_factor, decay_factor)
+    def apply(
+        self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor | None = None
+    ) -> None:
+        momentum = self.momentum_or(momentum)
+        coefficients = self._coefficients(rate, momentum)
+        with_decay = _native_arguments(coefficients, clip_factor, 1 - rate * self.settings.weight_decay)
         without_decay = _native_arguments(coefficients, clip_factor, 1.0)
 
         for variable, gradient in gradients:
-            decays = not self.decays_through_l2 and self.settings.decay_for(variable) > 0
-            if self._native_ops and variable.dtype == "float32":
-                arguments = with_decay if decays else without_decay
+            if not self._has_fused_op or variable.dtype != "float32":
+                self.update_whole(variable, self.clipped(gradient, clip_factor), rate, momentum)
+            elif self._native_ops:
+                arguments = with_decay if self._decays(variable) else without_decay
                 self._native_ops.examples_adam(*self._handles(variable), tf.convert_to_tensor(gradient), arguments)
             else:
-                if decays:
-                    variable.value.assign(variable.value * decay_factor)
+                self._decay(variable, rate)
                 self._fused_update(variable, self.clipped(gradient, clip_factor), coefficients)
             apply_constraint(variable)
 
-    def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
-        self.keras_optimizer.update_step(gradient, variable, rate)
+    def _decays(self, variable: keras.Variable) -> bool:
+        return not self.decays_through_l2 and self.settings.decay_for(variable) > 0
 
-    def _coefficients(self, rate: tf.Tensor) -> _Coefficients:
-        beta_1 = tf.constant(self.settings.beta_1, tf.float32)
-        beta_2 = tf.constant(self.settings.beta_2, tf.float32)
-        epsilon = tf.constant(self.settings.epsilon, tf.float32)
-        step = tf.cast(self.keras_optimizer.iterations + 1, tf.float32)
+    def _decay(self, variable: keras.Variable, rate: tf.Tensor) -> None:
+        if self._decays(variable):
+            variable.value.assign(variable.value * (1 - rate * self.settings.weight_decay))
+
+    def _coefficients(self, rate: tf.Tensor, beta_1: tf.Tensor) -> _Coefficients:
+        beta_2 = tf.constant(self.settings.beta_2, rate.dtype)
+        epsilon = tf.constant(self.settings.epsilon, rate.dtype)
+        step = tf.cast(self.keras_optimizer.iterations + 1, rate.dtype)
         return _Coefficients(rate, beta_1, beta_2, epsilon, beta_1**step, beta_2**step)
 
     def _handles(self, variable: keras.Variable) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Of the variable, its first moment and its second moment."""
-        index = self.index_of(variable)
-        return variable.value.handle, self._first_moments[index].value.handle, self._second_moments[index].value.handle
+        first_moment = self.slot("momentum", variable)
+        second_moment = self.slot("velocity", variable)
+        return variable.value.handle, first_moment.value.handle, second_moment.value.handle
 
     def _fused_update(self, variable: keras.Variable, gradient: Gradient, coefficients: _Coefficients) -> None:
-        if variable.dtype != "float32":
-            self.update(variable, gradient, coefficients.rate)
-            return
         weight, first_moment, second_moment = self._handles(variable)
         tf.raw_ops.ResourceApplyAdam(
             var=weight,
@@ -101,7 +127,5 @@ def _native_arguments(
     coefficients: _Coefficients, clip_factor: tf.Tensor, decay_factor: tf.Tensor | float
 ) -> tf.Tensor:
     """The native op clips and decays too. It takes its scalars as one vector, in this order (kernels/csrc/dense.cc)."""
-    corrected_rate = coefficients.rate * tf.sqrt(1 - coefficients.beta_2_power) / (1 - coefficients.beta_1_power)
-    return tf.stack(
-        [corrected_rate, coefficients.beta_1, coefficients.beta_2, coefficients.epsilon, clip_factor, decay_factor]
-    )
+    rate = coefficients.corrected_rate()
+    return tf.stack([rate, coefficients.beta_1, coefficients.beta_2, coefficients.epsilon, clip_factor, decay_factor])

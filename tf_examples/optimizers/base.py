@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import abc
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import keras
 import tensorflow as tf
@@ -12,15 +11,25 @@ import tensorflow as tf
 from tf_examples.optimizers.settings import OptimizerSettings
 from tf_examples.private_apis import variable_index
 
-Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+
+class TableGradient(NamedTuple):
+    """A sparse gradient in a fixed shape: the whole table's `values`, and which rows were used, [rows] bool."""
+
+    values: tf.Tensor
+    is_used: tf.Tensor
+
+
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | TableGradient
 GradientPairs = Sequence[tuple[keras.Variable, Gradient]]
+# Every Keras optimizer has one variable of each of these kinds. Those of any other kind are slots.
+COUNTER_KINDS = ("iteration", "rate")
 
 
-class Optimizer(abc.ABC):
+class Optimizer:
     """Applies gradients that are already reduced over all replicas.
 
-    The built-in optimizers write `update`, which each replica runs on its own copy of the variables. They never call a
-    Keras optimizer's `apply` there, because it would reduce the gradients a second time.
+    A subclass writes `update`, which each replica runs on its own copy of the variables, or else all of `apply`. It
+    never calls a Keras optimizer's `apply` on a replica, because that would reduce the gradients a second time.
 
     Attributes:
         settings: The recipe's `optimizer` section.
@@ -28,10 +37,17 @@ class Optimizer(abc.ABC):
         decays_through_l2: Whether `weight_decay` is an L2 term, which the engine adds to the gradient before it clips.
             If not, `update` applies the decay.
         runs_on_each_replica: Whether `apply` is called on each replica, or once for all replicas of a process.
+        has_own_schedule: Whether the optimizer computes its rate, and takes none from the recipe.
+        momentum: The momentum that a schedule may replace, or None if there is no such thing.
+        skips_unused_rows: Whether a row that a batch did not use differs from one with a zero gradient. Where
+            shapes must be fixed, such an optimizer gets a `TableGradient`, and any other a plain tensor.
     """
 
     decays_through_l2: ClassVar[bool] = False
     runs_on_each_replica: ClassVar[bool] = True
+    has_own_schedule = False
+    momentum: float | None = None
+    skips_unused_rows = False
 
     def __init__(
         self,
@@ -44,40 +60,44 @@ class Optimizer(abc.ABC):
         if not keras_optimizer.built:
             keras_optimizer.build(list(variables))
 
-    def apply(self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor) -> None:
+    def apply(
+        self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor | None = None
+    ) -> None:
         """Update the variables by one step.
 
         Args:
             gradients: Each variable with its gradient.
             rate: The learning rate, a scalar.
             clip_factor: What to multiply the gradients by in order to keep to `clip_norm`, a scalar.
+            momentum: What the schedule puts in the place of `self.momentum`, if anything.
         """
         for variable, gradient in gradients:
             self.update(variable, self.clipped(gradient, clip_factor), rate)
             apply_constraint(variable)
 
-    @abc.abstractmethod
     def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
         """Update one variable and its slots."""
+        raise NotImplementedError(f"{type(self).__name__} needs an `update` method")
 
-    def count_step(self) -> None:
-        """Advance the step count. This is called once in each process, after `apply`."""
-        self.keras_optimizer.iterations.assign_add(1)
+    def count_step(self, is_applied: tf.Tensor | bool = True) -> None:
+        """Advance the step count, unless the step was skipped. This is called once in each process, after `apply`."""
+        iterations = self.keras_optimizer.iterations
+        iterations.assign_add(tf.cast(is_applied, iterations.dtype))
 
     def use_native_ops(self, load_ops: Callable[[], Any]) -> str | None:
         """Switch to a compiled CPU op, if there is one and `load_ops` does not return None. Return its name."""
         return None
 
-    def own_rate(self) -> float | None:
-        """Return the rate of the next step, if the optimizer follows a schedule of its own."""
-        return None
-
-    def finalize(self) -> None:  # noqa: B027
+    def finalize(self) -> None:
         """Give the variables their final values, after the last step."""
 
     def clipped(self, gradient: Gradient, clip_factor: tf.Tensor) -> Gradient:
         """Return the gradient scaled to keep to `clip_norm`."""
-        return tf.math.scalar_mul(clip_factor, gradient) if self.settings.clip_norm else gradient
+        if not self.settings.clip_norm:
+            return gradient
+        if isinstance(gradient, TableGradient):
+            return TableGradient(self.clipped(gradient.values, clip_factor), gradient.is_used)
+        return tf.math.scalar_mul(tf.cast(clip_factor, gradient.dtype), gradient)
 
     def index_of(self, variable: keras.Variable) -> int:
         """Return the position of a variable in the lists of slots."""
@@ -96,6 +116,18 @@ class Slots(keras.optimizers.Optimizer):
         self.slots = {}
         for name in self._slot_names:
             self.slots[name] = [self.add_variable_from_reference(variable, name) for variable in variables]
+
+
+def variables_by_kind(optimizer: keras.optimizers.Optimizer) -> dict[str, list[keras.Variable]]:
+    """Return an optimizer's own variables under the last word of their names, such as `momentum` or `iteration`."""
+    # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
+    by_kind: dict[str, list[keras.Variable]] = {}
+    for variable in optimizer.variables:
+        kind = variable.name.rpartition("_")[2]
+        if kind.isdecimal():
+            kind = "variable"  # Keras numbers the unnamed variables of the whole process
+        by_kind.setdefault(kind, []).append(variable)
+    return by_kind
 
 
 def apply_constraint(variable: keras.Variable) -> None:

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tf_examples.errors import UsageError
-from tf_examples.optimizers.base import Gradient, GradientPairs, Optimizer
+from tf_examples.optimizers.base import GradientPairs, Optimizer
 from tf_examples.optimizers.settings import CustomSettings, OptimizerSettings
 from tf_examples.private_apis import bind_to_current_strategy, has_own_schedule, optimized_variables
 
@@ -34,8 +34,8 @@ class KerasOptimizer(Optimizer):
             raise UsageError(
                 f"this {type(keras_optimizer).__name__} already belongs to other variables; compile the model again"
             )
-        self._has_own_schedule = has_own_schedule(keras_optimizer)
-        if self._has_own_schedule and not isinstance(settings, CustomSettings):
+        self.has_own_schedule = has_own_schedule(keras_optimizer)
+        if self.has_own_schedule and not isinstance(settings, CustomSettings):
             raise UsageError(f"the optimizer {settings.name} must leave its rate to the recipe's `schedule`")
         if settings.layer_decay != 1:
             raise UsageError(f"the optimizer {settings.name} has one rate for all layers; set optimizer.layer_decay=1")
@@ -49,22 +49,18 @@ class KerasOptimizer(Optimizer):
         super().__init__(settings, keras_optimizer, variables)
         self._variables = list(variables)
 
-    def apply(self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor) -> None:
-        if not self._has_own_schedule:
+    def apply(
+        self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor | None = None
+    ) -> None:
+        if not self.has_own_schedule:
             self.keras_optimizer.learning_rate = rate
         self.keras_optimizer.apply(
             [self.clipped(gradient, clip_factor) for _, gradient in gradients],
             [variable for variable, _ in gradients],
         )
 
-    def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
-        self.keras_optimizer.update_step(gradient, variable, rate)
-
-    def count_step(self) -> None:
+    def count_step(self, is_applied: tf.Tensor | bool = True) -> None:
         """Keras's `apply` has counted it."""
-
-    def own_rate(self) -> float | None:
-        return rate_of(self.keras_optimizer) if self._has_own_schedule else None
 
     def finalize(self) -> None:
         self.keras_optimizer.finalize_variable_values(self._variables)

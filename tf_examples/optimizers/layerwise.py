@@ -7,17 +7,22 @@ from collections.abc import Sequence
 import keras
 import tensorflow as tf
 
-from tf_examples.optimizers.base import Gradient, Optimizer, Slots
-from tf_examples.optimizers.settings import AdamSettings, LarsSettings, is_vector
+from tf_examples.optimizers.base import Gradient, Slots
+from tf_examples.optimizers.settings import LambSettings, LarsSettings, is_vector
+from tf_examples.optimizers.sgd import with_momentum
+from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
 
 
-class Lars(Optimizer):
+class Lars(ShardableOptimizer):
     """You, Gitman and Ginsburg, 2017, with the rate inside the momentum, as MLPerf has it."""
 
-    def __init__(self, settings: LarsSettings, variables: Sequence[keras.Variable]) -> None:
-        super().__init__(settings, Slots("momentum"), variables)
+    def __init__(self, settings: LarsSettings, variables: Sequence[keras.Variable], shards: Shards = UNSHARDED) -> None:
+        super().__init__(settings, Slots("momentum"), variables, shards)
+        self.momentum = settings.momentum
 
-    def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
+    def direction(
+        self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor
+    ) -> tf.Tensor:
         settings = self.settings
         decay = settings.decay_for(variable)
         gradient = tf.convert_to_tensor(gradient)
@@ -28,39 +33,35 @@ class Lars(Optimizer):
             denominator = (gradient_norm + decay * weight_norm + settings.epsilon) / settings.trust_coefficient
             rate *= _trust_ratio(weight_norm, gradient_norm, denominator)
 
-        slot = self.keras_optimizer.slots["momentum"][self.index_of(variable)]
-        step = rate * (gradient + decay * weight)
-        velocity = settings.momentum * tf.convert_to_tensor(slot) - step
-        self.keras_optimizer.assign(slot, velocity)
-        change = settings.momentum * velocity - step if settings.nesterov else velocity
-        self.keras_optimizer.assign_add(variable, change)
+        step = rate * (self.shards.own(gradient) + decay * self.shards.own(weight))
+        return with_momentum(self.slot("momentum", variable), step, momentum, settings.nesterov)
 
 
-class Lamb(Optimizer):
+class Lamb(ShardableOptimizer):
     """You et al., 2019. Keras's own Lamb leaves the weight decay out of the trust ratio."""
 
-    def __init__(self, settings: AdamSettings, variables: Sequence[keras.Variable]) -> None:
-        super().__init__(settings, Slots("momentum", "velocity"), variables)
+    def __init__(self, settings: LambSettings, variables: Sequence[keras.Variable], shards: Shards = UNSHARDED) -> None:
+        super().__init__(settings, Slots("momentum", "velocity"), variables, shards)
+        self.momentum = settings.beta_1
 
-    def update(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor) -> None:
+    def direction(
+        self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor
+    ) -> tf.Tensor:
         settings = self.settings
-        gradient = tf.convert_to_tensor(gradient)
-        weight = tf.convert_to_tensor(variable)
-        mean = self._moving_average("momentum", variable, gradient, settings.beta_1)
-        mean_square = self._moving_average("velocity", variable, gradient**2, settings.beta_2)
-        direction = mean / (tf.sqrt(mean_square) + settings.epsilon) + settings.decay_for(variable) * weight
+        gradient = self.shards.own(gradient)
+        beta_2 = tf.constant(settings.beta_2, variable.dtype)
+        step = tf.cast(self.keras_optimizer.iterations + 1, variable.dtype)
+        # Both moments are corrected for having started at zero.
+        mean = self.moving_average("momentum", variable, gradient, momentum) / (1 - momentum**step)
+        mean_square = self.moving_average("velocity", variable, gradient**2, beta_2) / (1 - beta_2**step)
+        decay = settings.decay_for(variable) * self.shards.own(variable)
+        return mean / (tf.sqrt(mean_square) + settings.epsilon) + decay
+
+    def move(self, variable: keras.Variable, direction: tf.Tensor, rate: tf.Tensor) -> None:
         if not is_vector(variable):
             direction_norm = tf.norm(direction)
-            rate *= _trust_ratio(tf.norm(weight), direction_norm, direction_norm)
-        self.keras_optimizer.assign_sub(variable, rate * direction)
-
-    def _moving_average(self, slot_name: str, variable: keras.Variable, value: tf.Tensor, beta: float) -> tf.Tensor:
-        """Update one of Adam's two moments, and return it corrected for having started at zero."""
-        slot = self.keras_optimizer.slots[slot_name][self.index_of(variable)]
-        average = beta * tf.convert_to_tensor(slot) + (1 - beta) * value
-        self.keras_optimizer.assign(slot, average)
-        step = tf.cast(self.keras_optimizer.iterations + 1, average.dtype)
-        return average / (1 - beta**step)
+            rate *= _trust_ratio(tf.norm(variable.value), direction_norm, direction_norm)
+        variable.value.assign_sub(rate * direction)
 
 
 def _trust_ratio(weight_norm: tf.Tensor, update_norm: tf.Tensor, denominator: tf.Tensor) -> tf.Tensor:

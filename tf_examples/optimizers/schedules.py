@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
@@ -84,6 +84,15 @@ class Schedule(Section):
             length: The run's `total_steps` and `steps_per_epoch`.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a `decay` method")
+
+    @property
+    def sets_momentum(self) -> bool:
+        """Whether `momentum_at` takes the place of the optimizer's own momentum."""
+        return False
+
+    def momentum_at(self, step: int, length: RunLength) -> float:
+        """Return the optimizer's momentum at a step, which is counted from 0."""
+        raise NotImplementedError(f"{type(self).__name__} needs a `momentum_at` method")
 
 
 class Constant(Schedule):
@@ -188,8 +197,23 @@ class Cosine(_Annealing):
 class OneCycle(Cosine):
     """The rate rises along half a cosine during the warm-up, and falls along another."""
 
+    momentum: Annotated[list[Fraction], Field(min_length=2, max_length=2)] | None = None
+    """`[low, high]`: the momentum, or Adam's `beta_1`, falls to `low` while the rate rises, and then rises again."""
+
     def warmup_share(self, step: int, warmup: int) -> float:
         return (1 - math.cos(math.pi * step / warmup)) / 2
+
+    @property
+    def sets_momentum(self) -> bool:
+        return self.momentum is not None
+
+    def momentum_at(self, step: int, length: RunLength) -> float:
+        assert self.momentum is not None
+        low, high = self.momentum
+        warmup = self.warmup_length(length)
+        if step < warmup:
+            return high + (low - high) * self.warmup_share(step, warmup)
+        return high + (low - high) * (1 + math.cos(math.pi * self.progress(step, length))) / 2
 
 
 class Polynomial(_Annealing):

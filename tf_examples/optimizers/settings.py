@@ -69,8 +69,8 @@ class SGDSettings(OptimizerSettings):
     """Whether Nesterov's momentum is used."""
 
 
-class AdamSettings(OptimizerSettings):
-    """Adam, and AdamW and LAMB, which build on it."""
+class LambSettings(OptimizerSettings):
+    """LAMB: Adam in which each layer's rate follows the ratio of its weights' norm to its update's."""
 
     beta_1: Fraction = 0.9
     """The decay of the moving average of the gradients."""
@@ -78,6 +78,13 @@ class AdamSettings(OptimizerSettings):
     """The decay of the moving average of the squared gradients."""
     epsilon: NonNegativeFloat = 1e-8
     """What is added to the denominator."""
+
+
+class AdamSettings(LambSettings):
+    """Adam and AdamW."""
+
+    amsgrad: bool = False
+    """Whether the denominator keeps the largest value that it has had (Reddi et al., 2018)."""
 
 
 class RMSpropSettings(OptimizerSettings):

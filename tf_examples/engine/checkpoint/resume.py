@@ -31,6 +31,8 @@ _MAY_CHANGE = (
     "accumulation_steps",
     "length_buckets",
     "sync_batch_norm",
+    "shard_optimizer",
+    "steps_per_execution",
     "max_skipped_*",
     "allow_non_finite_data",
     # Where its files are. The fingerprint of the training examples shows whether they are the same.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from tf_examples.engine.checkpoint import files
 from tf_examples.engine.checkpoint.files import Checkpoint, CheckpointFolder, DamagedCheckpoint
 from tf_examples.engine.checkpoint.keeper import Keeper, adopt_chiefs_values
 from tf_examples.engine.runtime import Runtime
+from tf_examples.engine.step.results import Results
 from tf_examples.engine.step.state import Progress, State, assign_strictly, model_variables, weights_to_use
 from tf_examples.errors import UsageError
 from tf_examples.models.weights import WeightsError, load_weights
@@ -32,7 +32,7 @@ class Saver(Keeper):
             self.adopt_chiefs_state()
             return
         path = self.checkpoints.path(newest.step)
-        self._runtime.together(lambda: assign_strictly(self._state.variables(), newest.arrays, path))
+        self._runtime.together(lambda: self._state.assign(newest.arrays, path))
         progress = Progress(**newest.notes["progress"])
         if newest.notes["scaled"] != self._state.scales_loss:  # the precision has changed
             progress.loss_scale = self._state.progress.loss_scale
@@ -46,12 +46,14 @@ class Saver(Keeper):
         """Write a checkpoint of this step, unless there is one."""
         step = self._state.progress.step
         if step != self.saved_step:
-            self.write_together(self.checkpoints.path(step), Checkpoint(self._state.read(), self._notes()))
+            self.write_together(
+                self.checkpoints.path(step), Checkpoint(self._state.read(), self._notes(self._state.progress))
+            )
             self.saved_step = step
 
     def save_best(self, best: Best) -> None:
         """Write this step as the best checkpoint."""
-        notes = {**self._notes(), "metric": best.metric, "value": best.value}
+        notes = {**self._notes(self._state.progress), "metric": best.metric, "value": best.value}
         self.write_together(self.checkpoints.best, Checkpoint(self._state.read(), notes))
 
     def stored_best(self) -> Best | None:
@@ -108,14 +110,21 @@ class Saver(Keeper):
 
         return self._runtime.from_chief(find)
 
-    def save_alone(self, update_lock: threading.Lock) -> int:
-        """Save the last finished step from rank 0, without waiting for ranks that are about to be killed."""
-        with update_lock:
-            snapshot = Checkpoint(self._state.read(), self._notes())
+    def save_alone(self, results: Results) -> str:
+        """Save the last finished step from rank 0, without waiting for ranks that are about to be killed.
+
+        Returns:
+            The words that say what was saved.
+        """
+        values = results.snapshot()
+        if values is None:
+            return f"rank 0 cannot save alone; {self.last_good()}"
+        arrays, progress = values
+        snapshot = Checkpoint(arrays, self._notes(progress))
         path = self.checkpoints.path(snapshot.step)
         if snapshot.step and not path.exists():
             self.write(path, snapshot)
-        return snapshot.step
+        return f"step {snapshot.step} is saved"
 
-    def _notes(self) -> dict[str, Any]:
-        return {"progress": dataclasses.asdict(self._state.progress), "scaled": self._state.scales_loss}
+    def _notes(self, progress: Progress) -> dict[str, Any]:
+        return {"progress": dataclasses.asdict(progress), "scaled": self._state.scales_loss}

@@ -25,6 +25,8 @@ from tf_examples.tasks.regression.program import Program
 # The recipe fields that act inside the engine's own step, with the values that leave it alone.
 _FIELDS_OF_OUR_STEP: dict[str, Any] = {
     "accumulation_steps": 1,
+    "shard_optimizer": False,
+    "steps_per_execution": None,
     "ema_decay": 0,
     "class_weight": None,
     "lora": None,

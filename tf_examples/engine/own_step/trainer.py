@@ -21,8 +21,8 @@ from tf_examples.engine.setup.optimizer import use_compiled_optimizer
 from tf_examples.engine.setup.plan import Plan
 from tf_examples.engine.step.gradients import generator_states
 from tf_examples.engine.step.graphs import MicroBatches
-from tf_examples.engine.step.trainer import NO_VOTES, StepResult, Trainer
-from tf_examples.engine.step.update import Votes
+from tf_examples.engine.step.results import StepResult
+from tf_examples.engine.step.trainer import Trainer
 from tf_examples.errors import UsageError
 from tf_examples.optimizers.distributed import without_loss_scale
 from tf_examples.private_apis import global_seed_generator, optimized_variables
@@ -71,6 +71,8 @@ class OwnStepTrainer(Trainer):
         optimizers: Those that the step calls. The run's rate is that of the first.
     """
 
+    runs_ahead = False
+
     def __init__(self, data: LoadedData, built: BuiltModel, plan: Plan, runtime: Runtime) -> None:
         example = runtime.together(lambda: one_example(data.train_split, 0, built.pipeline, runtime.strategy))
         self._step = create_step(built.model, True, example, runtime)
@@ -88,39 +90,23 @@ class OwnStepTrainer(Trainer):
         if self.synchronizes_batch_norm:
             self._step.turn_off_jit("synchronised batch norm")
 
-    def train_on(self, micro_batches: MicroBatches, examples: int, votes: Votes = NO_VOTES) -> StepResult:
-        strategy = self.runtime.strategy
-        progress = self.state.progress
+    def send(self, micro_batches: MicroBatches, examples: int) -> None:
         main = self.state.parts[0].optimizer
-        rate = self.learning_rates()[0]
-        if main.own_rate() is None:
+        rate = self.learning_rate()
+        if not main.has_own_schedule:
             main.keras_optimizer.learning_rate = rate
 
         shares = [leaves_of(batch) for batch in micro_batches[0]]
-        batch = _Shares(shares[0], None, examples, dict(zip(strategy.local_replicas, shares, strict=True)))
+        by_replica = dict(zip(self.runtime.strategy.local_replicas, shares, strict=True))
+        batch = _Shares(shares[0], None, examples, by_replica)
         self.model.reset_metrics()  # the loop takes the means
-        with self.update_lock:
-            logs = with_loss_first(numbers_in(self._step(batch, progress.step)))
+        with self.results.writing():
+            logs = with_loss_first(numbers_in(self._step(batch, self.steps_sent)))
             loss = logs.pop("loss")
-            if math.isfinite(loss):
-                progress.count_applied_step(None)
-            else:
-                progress.count_skipped_step(loss_was_finite=False)
-
-        everyones = [Votes(*theirs) for theirs in strategy.exchange(votes)]
-        return StepResult(
-            losses={"loss": loss},
-            gradient_norm=None,
-            learning_rate=rate,
-            examples=examples,
-            applied=math.isfinite(loss),
-            votes=Votes(stop=any(vote.stop for vote in everyones), save=any(vote.save for vote in everyones)),
-            metrics=logs,
-        )
+            self.results.add(StepResult({"loss": loss}, None, rate, examples, math.isfinite(loss), metrics=logs))
 
     def _trace_step(self) -> None:
         """`Step` traces itself, for each new shape."""
-        self._traced_step = self.state.progress.step
 
     def _recorded_in(self, recipe: Recipe) -> Recipe:
         own_keys = [key for key in recipe.user_keys if key.startswith(("optimizer.", "schedule."))]

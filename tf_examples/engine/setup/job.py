@@ -121,6 +121,8 @@ def show_plan(trainer: Trainer, more_rows: Mapping[str, str]) -> None:
         rows["ranks"] += f" over {strategy.replicas} devices"
     if trainer.synchronizes_batch_norm:
         rows["ranks"] += ", synchronised batch norm"
+    if trainer.state.is_sharded:
+        rows["ranks"] += ", sharded optimizer"
     if plan.accumulation_steps > 1:
         rows["global batch"] += f", in {plan.accumulation_steps} micro-batches"
     if recipe.optimizer.name == "custom":

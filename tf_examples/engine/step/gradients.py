@@ -13,6 +13,7 @@ from tf_examples.engine.sync_batch_norm import contributing
 from tf_examples.errors import UsageError, suggest
 from tf_examples.kernels.overrides import only_weight_gradients
 from tf_examples.models.layers.additive_state import AdditiveStateLayer
+from tf_examples.precision import keep_float32
 from tf_examples.private_apis import all_layers, set_global_seed_generator
 from tf_examples.tasks.base import Batch, Objective, Part
 
@@ -33,6 +34,14 @@ class SparseGradient(NamedTuple):
         distinct, positions = tf.unique(self.indices)
         return SparseGradient(distinct, tf.math.unsorted_segment_sum(self.rows, positions, tf.size(distinct)))
 
+    def as_table(self, row_count: int) -> tf.Tensor:
+        """Return the gradient of the whole variable, [row_count, ...]."""
+        return tf.math.unsorted_segment_sum(self.rows, self.indices, row_count)
+
+    def row_uses(self, row_count: int) -> tf.Tensor:
+        """Return how often each row of the variable occurs, [row_count] float32."""
+        return tf.math.unsorted_segment_sum(tf.ones_like(self.indices, tf.float32), self.indices, row_count)
+
 
 class Contribution(NamedTuple):
     """What some examples add to a step. Micro-batches and replicas combine by adding.
@@ -40,6 +49,7 @@ class Contribution(NamedTuple):
     Attributes:
         dense: Gradients, under the variable's position in `model.weights`.
         sparse: Sparse gradients, likewise.
+        row_uses: For each sparse gradient that is among the dense ones, how often each row was used.
         state_changes: What the forward pass would have added to non-trainable weights, such as batch norm's moving
             statistics.
         losses: The loss terms, already divided by the whole step's counts.
@@ -47,6 +57,7 @@ class Contribution(NamedTuple):
 
     dense: dict[int, tf.Tensor]
     sparse: dict[int, SparseGradient]
+    row_uses: dict[int, tf.Tensor]
     state_changes: dict[int, tf.Tensor]
     losses: dict[str, tf.Tensor]
 
@@ -59,9 +70,18 @@ class Divisors(NamedTuple):
 
 
 class GradientFunction:
-    """Computes the `Contribution` of a batch."""
+    """Computes the `Contribution` of a batch.
 
-    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part]) -> None:
+    Args:
+        model: The built model.
+        objective: Supplies the losses.
+        parts: The variables that train.
+        keeps_sparse: Whether an embedding's gradient holds only the rows that were used. Their number differs from
+            step to step, so a compiler would compile again each time, and a card would wait for the host to learn it.
+    """
+
+    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part], keeps_sparse: bool) -> None:
+        self._keeps_sparse = keeps_sparse
         self._model = model
         self._objective = objective
         self._positions = weight_positions(model)
@@ -84,9 +104,10 @@ class GradientFunction:
             divisors: The totals over all replicas and micro-batches.
             loss_scale: What the gradients are multiplied by, a scalar.
         """
-        real_rows = tf.reduce_sum(batch["weight"])
-        share_of_step = real_rows / divisors.examples
-        has_real_rows = tf.minimum(real_rows, 1.0)
+        with keep_float32():
+            real_rows = tf.reduce_sum(batch["weight"])
+            share_of_step = real_rows / divisors.examples
+            has_real_rows = tf.minimum(real_rows, 1.0)
         seeded_states = self._seeded_states(seed)
 
         set_global_seed_generator(self._shared_generator)
@@ -96,13 +117,14 @@ class GradientFunction:
                 with keras.StatelessScope(seeded_states, collect_losses=True) as scope, contributing(has_real_rows):
                     loss_sums = self._objective.losses(self._model, batch, True)
                 self._check_terms(loss_sums, divisors)
-                losses = _divided(loss_sums, divisors)
-                if scope.losses:
-                    losses[ADDED_LOSS] = share_of_step * sum_of_added_losses(scope.losses)
-                scaled_losses = {
-                    terms: loss_scale * tf.add_n([losses[name] for name in terms or losses])
-                    for terms in self._variables_by_terms
-                }
+                with keep_float32():
+                    losses = _divided(loss_sums, divisors)
+                    if scope.losses:
+                        losses[ADDED_LOSS] = share_of_step * sum_of_added_losses(scope.losses)
+                    scaled_losses = {
+                        terms: loss_scale * tf.add_n([losses[name] for name in terms or losses])
+                        for terms in self._variables_by_terms
+                    }
         finally:
             set_global_seed_generator(None)
 
@@ -116,7 +138,19 @@ class GradientFunction:
                     sparse[position] = SparseGradient(gradient.indices, gradient.values)
                 elif gradient is not None:
                     dense[position] = gradient
-        return Contribution(dense, sparse, self._state_changes(scope, share_of_step, has_real_rows), losses)
+        with keep_float32():
+            state_changes = self._state_changes(scope, share_of_step, has_real_rows)
+            contribution = Contribution(dense, sparse, {}, state_changes, losses)
+            return contribution if self._keeps_sparse else self._with_whole_tables(contribution)
+
+    def _with_whole_tables(self, contribution: Contribution) -> Contribution:
+        weights = self._model.weights
+        tables = {}
+        row_uses = {}
+        for position, gradient in contribution.sparse.items():
+            tables[position] = gradient.as_table(weights[position].shape[0])
+            row_uses[position] = gradient.row_uses(weights[position].shape[0])
+        return contribution._replace(dense=contribution.dense | tables, sparse={}, row_uses=row_uses)
 
     def _check_terms(self, loss_sums: Any, divisors: Divisors) -> None:
         """Name the usual mistakes in a task, which would otherwise give a wrong loss or an error from deep inside."""
@@ -186,12 +220,14 @@ def weight_positions(model: keras.Model) -> dict[int, int]:
 
 def add_contributions(first: Contribution, second: Contribution) -> Contribution:
     """Combine two micro-batches. Sparse gradients are joined, and the rest is added."""
-    return Contribution(
-        dense=tf.nest.map_structure(tf.add, first.dense, second.dense),
-        sparse=tf.nest.map_structure(lambda *tensors: tf.concat(tensors, 0), first.sparse, second.sparse),
-        state_changes=tf.nest.map_structure(tf.add, first.state_changes, second.state_changes),
-        losses=tf.nest.map_structure(tf.add, first.losses, second.losses),
-    )
+    with keep_float32():
+        return Contribution(
+            dense=tf.nest.map_structure(tf.add, first.dense, second.dense),
+            sparse=tf.nest.map_structure(lambda *tensors: tf.concat(tensors, 0), first.sparse, second.sparse),
+            row_uses=tf.nest.map_structure(tf.add, first.row_uses, second.row_uses),
+            state_changes=tf.nest.map_structure(tf.add, first.state_changes, second.state_changes),
+            losses=tf.nest.map_structure(tf.add, first.losses, second.losses),
+        )
 
 
 def _divided(loss_sums: Mapping[str, tf.Tensor], divisors: Divisors) -> dict[str, tf.Tensor]:

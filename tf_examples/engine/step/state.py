@@ -1,8 +1,7 @@
-"""Everything that a checkpoint holds. It is the same on every replica."""
+"""Everything that a checkpoint holds. It is the same on every replica, except for sharded slots."""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,11 +11,13 @@ import tensorflow as tf
 
 from tf_examples.config.recipe import PartSection, Recipe
 from tf_examples.distributed.strategies.base import Strategy
+from tf_examples.engine.step.sharding import ShardedSlot, gather_slots
 from tf_examples.errors import UsageError, listing, suggest
-from tf_examples.optimizers.base import Optimizer
+from tf_examples.optimizers.base import COUNTER_KINDS, Optimizer, variables_by_kind
 from tf_examples.optimizers.keras_optimizer import KerasOptimizer
 from tf_examples.optimizers.layer_decay import rate_factors
 from tf_examples.optimizers.settings import CustomSettings
+from tf_examples.optimizers.shardable import ShardableOptimizer, Shards
 from tf_examples.registry import OPTIMIZERS
 from tf_examples.tasks.base import MAIN_PART, Part
 
@@ -24,8 +25,6 @@ OptimizerBuilder = Callable[[], keras.optimizers.Optimizer]
 
 MODEL_PREFIX = "model/"
 AVERAGE_PREFIX = "average/"
-_LOWEST_LOSS_SCALE = 1.0
-_HIGHEST_LOSS_SCALE = 2.0**24
 
 
 @dataclass
@@ -52,26 +51,6 @@ class Progress:
     learning_rate: float | None = None
     unfrozen: bool = False
 
-    def count_applied_step(self, growth_steps: int | None) -> None:
-        """Count a step that updated the weights. With `growth_steps`, the loss scale doubles after so many."""
-        self.step += 1
-        self.steady_steps += 1
-        self.consecutive_non_finite_steps = 0
-        if growth_steps and self.steady_steps >= growth_steps:
-            self.loss_scale = min(_HIGHEST_LOSS_SCALE, self.loss_scale * 2)
-            self.steady_steps = 0
-
-    def count_skipped_step(self, loss_was_finite: bool) -> None:
-        """Count a step that was not finite. If only the scaled gradient overflowed, the loss scale is halved."""
-        self.step += 1
-        self.skipped_steps += 1
-        self.steady_steps = 0
-        if loss_was_finite and self.loss_scale > _LOWEST_LOSS_SCALE:
-            self.loss_scale = max(_LOWEST_LOSS_SCALE, self.loss_scale / 2)
-        else:
-            self.non_finite_steps += 1
-            self.consecutive_non_finite_steps += 1
-
 
 @dataclass(frozen=True)
 class OptimizedPart:
@@ -94,6 +73,24 @@ class OptimizedPart:
         """What checkpoints call it."""
         return f"{self.part.name}.unfrozen" if self.thaws else self.part.name
 
+    @property
+    def slots(self) -> list[keras.Variable]:
+        """The optimizer's variables that each replica writes. Its step count is written once for all."""
+        keras_optimizer = self.optimizer.keras_optimizer
+        if not self.optimizer.runs_on_each_replica:
+            return list(keras_optimizer.variables)
+        by_kind = variables_by_kind(keras_optimizer)
+        return [slot for kind, slots in by_kind.items() if kind not in COUNTER_KINDS for slot in slots]
+
+    @property
+    def written_variables(self) -> list[keras.Variable]:
+        """What the optimizer's `apply` writes."""
+        return [*self.part.variables, *self.slots]
+
+    def rate_factor(self, variable: keras.Variable) -> float:
+        """Return the share of the part's rate that a variable has."""
+        return self.rate_factors.get(id(variable), 1.0)
+
 
 class State:
     """The model, its optimizers, the moving averages of its weights, and the counters.
@@ -109,6 +106,7 @@ class State:
     Attributes:
         all_parts: Every part with its optimizer, in the order of `parts`. Those that thaw come last.
         generators: The states of the random generators, for a step that does not derive them from its number.
+        is_sharded: Whether each replica keeps only its shard of the optimizers' slots.
     """
 
     def __init__(
@@ -123,16 +121,21 @@ class State:
         _check_parts(parts, recipe)
         self.model = model
         self.scales_loss = recipe.dtype == "fp16"
+        self.growth_steps = recipe.loss_scale.growth_steps
+        self.is_sharded = recipe.shard_optimizer and strategy.replicas > 1
         self.progress = Progress(loss_scale=recipe.loss_scale.initial if self.scales_loss else 1.0)
         self.all_parts: list[OptimizedPart] = []
         self.generators: list[keras.Variable] = []
+        self._strategy = strategy
         # From a position in `model.weights` to that weight's moving average.
         self._averages: dict[int, keras.Variable] = {}
 
+        shards = Shards(strategy.replicas, strategy.replica_id) if recipe.shard_optimizer else None
         with strategy.scope(), tf.device(strategy.devices[0]):
             for part, thaws in _split_parts(parts, thawing):
                 settings = recipe if part.name == MAIN_PART else recipe.parts.get(part.name, recipe)
-                optimizer = _create_optimizer(settings, part, build_optimizer)
+                optimizer = _create_optimizer(settings, part, build_optimizer, shards)
+                _check_momentum(settings, optimizer)
                 factors = rate_factors(model, settings.optimizer.layer_decay)
                 self.all_parts.append(OptimizedPart(part, settings, optimizer, factors, thaws))
             if recipe.ema_decay:
@@ -144,18 +147,38 @@ class State:
         return [optimized for optimized in self.all_parts if self.progress.unfrozen or not optimized.thaws]
 
     def variables(self) -> dict[str, keras.Variable]:
-        """Return every variable, named by position, since Keras's own names depend on what else was built."""
+        """Return the variables that are the same on every replica.
+
+        They are named by position, since Keras's own names depend on what else was built.
+        """
         named = model_variables(self.model)
         named |= {f"{AVERAGE_PREFIX}{index}": average for index, average in self._averages.items()}
         named |= {f"generator/{index}": state for index, state in enumerate(self.generators)}
         for optimized in self.all_parts:
             slots = optimizer_variables(optimized.optimizer.keras_optimizer, f"optimizer/{optimized.stored_name}")
             named |= {name: slot for name, slot in slots.items() if "/rate/" not in name}  # it follows from the step
-        return named
+        sharded = self._sharded_slots()
+        return {name: variable for name, variable in named.items() if name not in sharded}
 
     def read(self) -> dict[str, np.ndarray]:
-        """Return the values of `variables`."""
-        return {name: np.asarray(variable.numpy()) for name, variable in self.variables().items()}
+        """Return the arrays of a checkpoint. With sharded slots this is a collective."""
+        arrays = {name: np.asarray(variable.numpy()) for name, variable in self.variables().items()}
+        return arrays | gather_slots(self._sharded_slots(), self._strategy)
+
+    def assign(self, arrays: Mapping[str, np.ndarray], origin: object) -> None:
+        """Take the arrays of a checkpoint, from however many replicas. `origin` is for the message if they differ."""
+        assign_strictly(self.variables() | self._sharded_slots(), arrays, origin)
+
+    def _sharded_slots(self) -> dict[str, ShardedSlot]:
+        named = {}
+        for optimized in self.all_parts if self.is_sharded else ():
+            for kind, slots in variables_by_kind(optimized.optimizer.keras_optimizer).items():
+                if kind in COUNTER_KINDS:
+                    continue
+                for index, (slot, weight) in enumerate(zip(slots, optimized.part.variables, strict=True)):
+                    name = f"optimizer/{optimized.stored_name}/{kind}/{index}"
+                    named[name] = ShardedSlot(slot, tuple(weight.shape), self._strategy)
+        return named
 
     def averaged_weights(self) -> list[tuple[keras.Variable, keras.Variable]]:
         """Return each weight that has a moving average, with that average."""
@@ -171,14 +194,8 @@ def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
 def optimizer_variables(optimizer: keras.optimizers.Optimizer, prefix: str) -> dict[str, keras.Variable]:
     """Return an optimizer's variables under the names that a checkpoint gives them, which start with `prefix`."""
     named = {}
-    # Keras's versions interleave the kinds of slot differently, but keep the order within a kind.
-    seen: collections.Counter[str] = collections.Counter()
-    for variable in optimizer.variables:
-        kind = variable.name.rpartition("_")[2]
-        if kind.isdecimal():
-            kind = "variable"  # Keras numbers the unnamed variables of the whole process
-        named[f"{prefix}/{kind}/{seen[kind]}"] = variable
-        seen[kind] += 1
+    for kind, variables in variables_by_kind(optimizer).items():
+        named |= {f"{prefix}/{kind}/{index}": variable for index, variable in enumerate(variables)}
     return named
 
 
@@ -191,7 +208,9 @@ def weights_to_use(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return weights
 
 
-def assign_strictly(variables: Mapping[str, keras.Variable], arrays: Mapping[str, np.ndarray], origin: object) -> None:
+def assign_strictly(
+    variables: Mapping[str, keras.Variable | ShardedSlot], arrays: Mapping[str, np.ndarray], origin: object
+) -> None:
     """Assign stored values. Nothing is assigned unless the names and shapes all match. `origin` is for the message."""
     problems = [
         f"{variable.path} was {arrays[name].shape} and is {tuple(variable.shape)}"
@@ -230,15 +249,31 @@ def _split_parts(parts: list[Part], thawing: Collection[int]) -> list[tuple[Part
     return pieces
 
 
-def _create_optimizer(section: PartSection, part: Part, build_optimizer: OptimizerBuilder | None) -> Optimizer:
+def _create_optimizer(
+    section: PartSection, part: Part, build_optimizer: OptimizerBuilder | None, shards: Shards | None
+) -> Optimizer:
     settings = section.optimizer
-    if build_optimizer and isinstance(settings, CustomSettings):
-        return KerasOptimizer(settings, build_optimizer(), part.variables)
     # The registry holds a subclass of `Optimizer`, or a function that returns a Keras optimizer.
     implementation = OPTIMIZERS[settings.name].implementation
+    if shards:
+        if not (isinstance(implementation, type) and issubclass(implementation, ShardableOptimizer)):
+            raise UsageError(
+                "--shard_optimizer needs a built-in optimizer, since another's state may not split by element; "
+                "choose one with --set optimizer.name"
+            )
+        return implementation(settings, part.variables, shards)  # type: ignore[call-arg]
+    if build_optimizer and isinstance(settings, CustomSettings):
+        return KerasOptimizer(settings, build_optimizer(), part.variables)
     if isinstance(implementation, type) and issubclass(implementation, Optimizer):
         return implementation(settings, part.variables)  # type: ignore[call-arg]
     return KerasOptimizer(settings, implementation(settings), part.variables)
+
+
+def _check_momentum(section: PartSection, optimizer: Optimizer) -> None:
+    if section.schedule.sets_momentum and optimizer.momentum is None:
+        raise UsageError(
+            f"schedule.momentum needs a built-in optimizer with momentum, and this {section.optimizer.name} has none"
+        )
 
 
 def _copies_of_float_weights(model: keras.Model) -> dict[int, keras.Variable]:

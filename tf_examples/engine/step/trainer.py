@@ -1,13 +1,10 @@
-"""Takes one training step after another. `Trainer.train_on` is the step, from top to bottom."""
+"""Gives the device one training step after another, without waiting for it."""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-import threading
 import time
 from collections.abc import Generator
-from dataclasses import dataclass
 from typing import Any, cast
 
 import keras
@@ -21,48 +18,22 @@ from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.data import LoadedData
 from tf_examples.engine.setup.model import BuiltModel, kernel_target, use_fast_paths
 from tf_examples.engine.setup.plan import Plan
-from tf_examples.engine.step.graphs import MicroBatches, StepGraphs
+from tf_examples.engine.step.decision import LossScale
+from tf_examples.engine.step.graphs import MicroBatches, StepGraphs, StepInputs
+from tf_examples.engine.step.results import Results, StepResult
 from tf_examples.engine.step.state import OptimizerBuilder, State
 from tf_examples.engine.step.unfreezing import Unfreezing
-from tf_examples.engine.step.update import Controls, Summary, Votes
+from tf_examples.engine.step.update import Controls
 from tf_examples.engine.sync_batch_norm import has_few_examples, synchronise
 from tf_examples.errors import UsageError
 from tf_examples.kernels import native
+from tf_examples.optimizers.keras_optimizer import rate_of
 from tf_examples.tasks.base import Batch
 
 # Keeps the seeds of dropout apart from those of the examples.
 _DROPOUT_SEED_STREAM = 1
 # For a smaller model, a native optimizer is not worth compiling.
 _FEWEST_WEIGHTS_FOR_NATIVE_OPS = 50_000
-NO_VOTES = Votes()
-
-
-@dataclass(frozen=True)
-class StepResult:
-    """What a step did. It is the same on every rank.
-
-    Attributes:
-        losses: Each term of the loss, over the global batch.
-        gradient_norm: The norm of the gradient, before clipping. A model's own step does not tell it.
-        learning_rate: The rate of the model's main part.
-        examples: The size of the global batch.
-        applied: False if the step was skipped because something was not finite.
-        votes: What any rank asked for.
-        metrics: What a model's own step logs besides its loss.
-    """
-
-    losses: dict[str, float]
-    gradient_norm: float | None
-    learning_rate: float
-    examples: int
-    applied: bool
-    votes: Votes
-    metrics: dict[str, float] = dataclasses.field(default_factory=dict)
-
-    @property
-    def loss(self) -> float:
-        """The sum of the terms."""
-        return sum(self.losses.values())
 
 
 class Trainer:
@@ -72,14 +43,17 @@ class Trainer:
         state: What a checkpoint holds.
         synchronizes_batch_norm: Whether any batch-norm layer takes its statistics over all replicas.
         fast_paths: The names of the fast paths in use.
-        update_lock: Held while variables are written. Outside it, the state can be saved at any moment.
-        input_seconds: How long the latest step waited for its batches.
+        results: The steps that have been sent to the device, and are not yet counted in `state.progress`.
+        input_seconds: How long all steps so far have waited for their batches.
+        runs_ahead: Whether a step can be sent before the result of the last one is known.
         unfreezing: The layers that are frozen for the first part of the run, if there are any.
 
     Example:
         >>> with trainer:
         ...     print(trainer.train_step().loss)
     """
+
+    runs_ahead = True
 
     def __init__(
         self,
@@ -96,8 +70,9 @@ class Trainer:
         self.task = built.task
         self.plan = plan
         self.runtime = runtime
-        self.update_lock = threading.Lock()
         self.input_seconds = 0.0
+        # The first call with each number of steps compiles.
+        self._counts_sent: set[int] = set()
 
         self.synchronizes_batch_norm = self._synchronize_batch_norm()
         if self.synchronizes_batch_norm:
@@ -109,6 +84,7 @@ class Trainer:
         self.state = runtime.together(
             lambda: State(self.model, parts, self.recipe, runtime.strategy, build_optimizer, thawing)
         )
+        self.results = Results(self.state)
         if self.unfreezing:
             self._refuse_own_schedules()
             self.unfreezing.freeze()
@@ -130,6 +106,8 @@ class Trainer:
         self._feed = feed
         self._batch_specs = feed.specs
         self._trace_step()
+        progress = self.state.progress
+        self._loss_scale = LossScale(tf.constant(float(progress.loss_scale)), tf.constant(float(progress.steady_steps)))
         self._batches = cast(Generator[list[Batch], None, None], iter(feed))
         # Under XLA any step may meet a new shape, here or on another rank, and compile again.
         self._any_step_may_compile = runtime.jit and not feed.has_fixed_shapes
@@ -138,78 +116,72 @@ class Trainer:
     def __exit__(self, *exception: object) -> None:
         self._batches.close()  # the input's threads must not outlive the interpreter
 
-    def train_step(self, votes: Votes = NO_VOTES) -> StepResult:
-        """Read the next batch, and train on it."""
-        step = self.state.progress.step
-        if self.unfreezing and step == self.unfreezing.step and not self.state.progress.unfrozen:
+    @property
+    def steps_sent(self) -> int:
+        """The steps of the run that the device has been given."""
+        return self.state.progress.step + len(self.results)
+
+    def train_step(self) -> StepResult:
+        """Read the next batch, train on it, and wait for the result."""
+        self.send_steps(1)
+        return self.results.count_next()
+
+    def send_steps(self, count: int) -> None:
+        """Read the batches of the next `count` steps, and give them to the device in one call."""
+        first = self.steps_sent
+        if self.thaws_at(first):
             self._trace_step()
-        self.runtime.expect(f"step {step + 1}", slow=step == self._traced_step or self._any_step_may_compile)
-        return self.train_on(self.next_batches(), self.examples_in(step), votes)
+        compiles = self._any_step_may_compile or count not in self._counts_sent
+        self._counts_sent.add(count)
+        self.runtime.expect(f"step {first + 1}" if count == 1 else f"steps {first + 1}-{first + count}", slow=compiles)
+        if count == 1:
+            self.send(self.next_batches(), self.examples_in(first))
+            return
+
+        inputs = []
+        controls = []
+        for step in range(first, first + count):
+            micro_batches = self.next_batches()
+            controls.append(self._controls(step, self.examples_in(step)))
+            inputs.append(self._inputs(step, micro_batches, controls[-1]))
+        group = self._graphs.group(count)
+        with self.results.writing():
+            reports, self._loss_scale = group(inputs, self._loss_scale)
+            self.results.add_reports(reports, controls, self._graphs.read_report)
+
+    def send(self, micro_batches: MicroBatches, examples: int) -> None:
+        """Give the device one optimizer step. One that fails or is skipped changes no weight.
+
+        Args:
+            micro_batches: This process's batches, indexed by micro-batch and then by local replica.
+            examples: The number of examples over all replicas and micro-batches.
+        """
+        controls = self._controls(self.steps_sent, examples)
+        inputs = self._inputs(self.steps_sent, micro_batches, controls)
+        reduced = self._graphs.reduced_gradient(inputs, self._loss_scale)
+        with self.results.writing():
+            self._loss_scale = self._graphs.update(inputs, reduced)
+            self.results.add_reports(reduced.report, [controls], self._graphs.read_report)
+
+    def thaws_at(self, step: int) -> bool:
+        """Return whether frozen layers join at a step, counted from 0. All earlier steps must be counted by then."""
+        return self.unfreezing is not None and step == self.unfreezing.step and not self.state.progress.unfrozen
 
     def next_batches(self) -> MicroBatches:
         """Return this process's share of the next step."""
         started = time.perf_counter()
         micro_batches = [next(self._batches) for _ in range(self.plan.accumulation_steps)]
-        self.input_seconds = time.perf_counter() - started
+        self.input_seconds += time.perf_counter() - started
         return micro_batches
 
     def examples_in(self, step: int) -> int:
         """Return the size of a step's global batch. For a stream, that step's batches must have been read."""
         return self.plan.order.batch_size or self._feed.global_rows or len(self.plan.order.examples(step))
 
-    def train_on(self, micro_batches: MicroBatches, examples: int, votes: Votes = NO_VOTES) -> StepResult:
-        """Take one optimizer step. A step that fails or is skipped changes no variable.
-
-        Args:
-            micro_batches: This process's batches, indexed by micro-batch and then by local replica.
-            examples: The number of examples over all replicas and micro-batches.
-            votes: This rank's wishes.
-        """
-        progress = self.state.progress
-        rates = self.learning_rates()
-
-        # 1. Count what the loss sums are divided by, over all replicas and micro-batches.
-        divisors = self._graphs.count(micro_batches, examples)
-
-        # 2. Run the forward and backward passes (gradients.py), and sum over the replicas (update.py).
-        seeds = [self._dropout_seeds(micro_batch) for micro_batch in range(len(micro_batches))]
-        gradients, summary = self._graphs.reduced_gradient(micro_batches, seeds, divisors, progress.loss_scale, votes)
-
-        # 3. Decide from the reduced values, so that every rank decides alike.
-        loss_is_finite = math.isfinite(sum(summary.losses.values()) + summary.state_change_norm)
-        step_is_finite = loss_is_finite and math.isfinite(sum(summary.gradient_norms))
-
-        # 4. Clip, and apply the optimizers (update.py).
-        with self.update_lock:
-            if step_is_finite:
-                self._graphs.update(gradients, Controls(rates, self._clip_factors(summary), self._ema_decay()))
-                progress.count_applied_step(self.recipe.loss_scale.growth_steps if self.state.scales_loss else None)
-            else:
-                progress.count_skipped_step(loss_is_finite)
-
-        return StepResult(
-            losses=summary.losses,
-            gradient_norm=math.hypot(*summary.gradient_norms),
-            learning_rate=rates[0],
-            examples=examples,
-            applied=step_is_finite,
-            votes=Votes(stop=summary.votes.stop > 0, save=summary.votes.save > 0),
-        )
-
-    def learning_rates(self) -> list[float]:
-        """Return each part's rate for the next step. A callback's rate is the first part's, and scales the rest."""
-        progress = self.state.progress
-        rates = []
-        for optimized in self.state.parts:
-            own_rate = optimized.optimizer.own_rate()
-            rate = self.plan.learning_rate(optimized.settings, progress.step) if own_rate is None else own_rate
-            if optimized.thaws and self.recipe.unfreeze:
-                rate *= self.recipe.unfreeze.rate_factor
-            rates.append(rate)
-        if progress.learning_rate is None:
-            return rates
-        factor = progress.learning_rate / rates[0] if rates[0] else 1.0
-        return [progress.learning_rate, *(rate * factor for rate in rates[1:])]
+    def learning_rate(self) -> float:
+        """Return the main part's rate for the next step. Asking an optimizer's own schedule waits for the device."""
+        main = self.state.parts[0].optimizer
+        return rate_of(main.keras_optimizer) if main.has_own_schedule else self._rates(self.steps_sent)[0]
 
     def trainability_changed(self) -> bool:
         """Return whether something else, such as a callback, has frozen or thawed a weight."""
@@ -223,10 +195,16 @@ class Trainer:
             self.unfreezing.thaw()
             progress.unfrozen = True
             self._trainable_ids = _trainable_ids(self.model)
-        self._traced_step = progress.step
+        self._counts_sent.clear()
         runtime.expect(f"tracing step {progress.step + 1}", slow=True)
         self._graphs = StepGraphs(
-            self.state, self.task, runtime.strategy, self._batch_specs, self.plan.accumulation_steps, runtime.jit
+            self.state,
+            self.task,
+            runtime.strategy,
+            self._batch_specs,
+            self.plan.accumulation_steps,
+            self._controls(progress.step, examples=0),
+            runtime.jit,
         )
 
     def _plan_unfreezing(self) -> Unfreezing | None:
@@ -237,32 +215,42 @@ class Trainer:
         return None
 
     def _refuse_own_schedules(self) -> None:
-        if any(optimized.optimizer.own_rate() is not None for optimized in self.state.all_parts):
+        if any(optimized.optimizer.has_own_schedule for optimized in self.state.all_parts):
             message = "unfreeze cannot lower the rate of an optimizer that has its own schedule; give it a plain rate"
             raise everywhere(UsageError(message))
 
-    def _dropout_seeds(self, micro_batch: int) -> tf.Tensor:
+    def _inputs(self, step: int, micro_batches: MicroBatches, controls: Controls) -> StepInputs:
         replicas = np.asarray(self.runtime.strategy.local_replicas)
-        step = self.state.progress.step
-        return tf.constant(seed_pairs(self.recipe.seed, _DROPOUT_SEED_STREAM, step, micro_batch, replicas))
+        seeds = [
+            tf.constant(seed_pairs(self.recipe.seed, _DROPOUT_SEED_STREAM, step, micro_batch, replicas))
+            for micro_batch in range(len(micro_batches))
+        ]
+        return StepInputs(micro_batches, seeds, tf.constant(np.array(tf.nest.flatten(controls), np.float32)))
 
-    def _clip_factors(self, summary: Summary) -> list[float]:
-        # A part's thawed variables are clipped together with its others.
-        parts = self.state.parts
-        norms: dict[str, float] = {}
-        for optimized, norm in zip(parts, summary.gradient_norms, strict=True):
-            norms[optimized.part.name] = math.hypot(norms.get(optimized.part.name, 0.0), norm)
-        factors = []
-        for optimized in parts:
-            norm = norms[optimized.part.name]
-            limit = optimized.settings.optimizer.clip_norm
-            factors.append(limit / norm if limit and norm > limit else 1.0)
-        return factors
+    def _controls(self, step: int, examples: int) -> Controls:
+        schedules = [optimized.settings.schedule for optimized in self.state.parts]
+        momenta = {
+            number: schedule.momentum_at(step, self.plan.length)
+            for number, schedule in enumerate(schedules)
+            if schedule.sets_momentum
+        }
+        # The average follows closely at first, or it would remember the initial weights for a long time.
+        ema_decay = min(self.recipe.ema_decay, (1 + step) / (10 + step))
+        return Controls(examples, self._rates(step), momenta, ema_decay)
 
-    def _ema_decay(self) -> float:
-        """The average follows closely at first, or it would remember the initial weights for a long time."""
-        step = self.state.progress.step
-        return min(self.recipe.ema_decay, (1 + step) / (10 + step))
+    def _rates(self, step: int) -> list[float]:
+        """Each part's rate. A callback's rate is the first part's, and scales the rest."""
+        rates = []
+        for optimized in self.state.parts:
+            rate = self.plan.learning_rate(optimized.settings, step)
+            if optimized.thaws and self.recipe.unfreeze:
+                rate *= self.recipe.unfreeze.rate_factor
+            rates.append(rate)
+        callbacks_rate = self.state.progress.learning_rate
+        if callbacks_rate is None:
+            return rates
+        factor = callbacks_rate / rates[0] if rates[0] else 1.0
+        return [callbacks_rate, *(rate * factor for rate in rates[1:])]
 
     def _synchronize_batch_norm(self) -> bool:
         runtime = self.runtime
