@@ -204,8 +204,8 @@ def _choose_family(options: Options, own: Tree) -> Family:
 def _without_replaced_data(tree: Tree, options: Options) -> Tree:
     """Data that a flag names takes the place of the recipe's, wherever that was."""
     if options.data_dir or options.dataset or options.train_data or options.image_dir:
-        # Only segmentation has these.
-        own_folders = [key for key in IMAGE_AND_MASK_PATHS if key in (tree.get("data") or ())]
+        # Only some tasks have these.
+        own_folders = [key for key in (*IMAGE_AND_MASK_PATHS, "eval_dataset") if key in (tree.get("data") or ())]
         return merge(tree, {"data": dict.fromkeys([*_DATA_LOCATIONS, *own_folders])})
     if options.eval_data:
         return merge(tree, {"data": {"dataset": None}})

@@ -19,6 +19,10 @@ class EventData(DataSection):
     """How many training events are read from the start of each data set, or made by `simulated` and `synthetic`."""
     eval_events: PositiveInt | None = None
     """How many evaluation events are read from the start of each data set, or made by `simulated` and `synthetic`."""
+    eval_dataset: str | None = None
+    """Named data sets in `data.dir` whose test splits are evaluated, in place of those of `data.dataset`."""
+    keep_in_memory: bool = False
+    """Whether an event stays in memory once it is read from its file. That takes about 150 bytes for a CLIC element."""
     process: str = "ttbar"
     """The collisions that `--dataset=simulated` makes: `ttbar`, `qq`, `ww_fullhad` or `zh_tautau`."""
     simulation_seed: Seed = 0
@@ -29,6 +33,8 @@ class EventData(DataSection):
     """The mean number of elements in an event of `--dataset=synthetic`."""
     max_batch_elements: PositiveInt | None = None
     """A batch of long events has fewer of them, so that it holds at most this many elements, or else one event."""
+    batch_shares: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    """For a data set's name, its share of `batch_size`. Data sets with different shares are batched apart."""
     pad_to: PositiveInt = 1
     """Events are padded to at least this many elements, which helps devices that want a single shape."""
     target: Literal["truth", "baseline"] = "truth"
@@ -86,7 +92,14 @@ class ParticleLoss(Section):
 class ParticleFlowRecipe(Recipe):
     """The recipe of the particle flow task."""
 
-    evaluation_keys = ("data.eval_events", "physics_events", "jet_algorithm", "jet_radius", "least_jet_pt")
+    evaluation_keys = (
+        "data.eval_*",
+        "data.keep_in_memory",
+        "physics_events",
+        "jet_algorithm",
+        "jet_radius",
+        "least_jet_pt",
+    )
 
     data: EventData = Field(default_factory=EventData)
     """The events."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from tf_examples.errors import UsageError, import_extra, suggest
 from tf_examples.models.physics.schemas import SCHEMAS, Schema
 from tf_examples.tasks.definition import Context, Metadata, TaskData
 from tf_examples.tasks.particle_flow.config import LEAST_EVENTS_TO_DRAW, EventData, ParticleFlowRecipe
+from tf_examples.tasks.particle_flow.events.groups import GroupedOrder, batch_sizes_of
 from tf_examples.tasks.particle_flow.events.records import Shard
 from tf_examples.tasks.particle_flow.events.source import Events
 from tf_examples.tasks.particle_flow.events.stored import StoredEvents
@@ -83,6 +84,8 @@ def load_data(recipe: ParticleFlowRecipe, context: Context) -> EventSplits:
     # A missing package should stop the run now, and not at its first evaluation or at its end.
     if recipe.physics_events:
         import_extra("fastjet", "jets")
+    if recipe.data.eval_dataset and recipe.data.dataset == "synthetic":
+        raise UsageError("data.eval_dataset does not go with --dataset=synthetic, which has its own evaluation events")
     if recipe.data.dataset == "synthetic":
         splits = _synthetic_splits(recipe.data, metadata)
     else:
@@ -114,7 +117,11 @@ def _synthetic_splits(settings: EventData, metadata: EventMetadata) -> EventSpli
 
 def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool) -> EventSplits:
     data_sets = find_data_sets(_data_paths(settings, metadata.cache_dir), metadata.cache_dir)
-    eval_sets = find_data_sets(matching(settings.eval), metadata.cache_dir) if settings.eval else data_sets
+    eval_sets = data_sets
+    if settings.eval:
+        eval_sets = find_data_sets(matching(settings.eval), metadata.cache_dir)
+    elif settings.eval_dataset:
+        eval_sets = find_data_sets(_named_folders(settings.eval_dataset, settings.dir), metadata.cache_dir)
 
     eval_shards = evaluation_shards(eval_sets)
     evaluation = open_events(eval_shards, settings.eval_events, metadata, settings.pad_to) or None
@@ -134,9 +141,10 @@ def _stored_splits(settings: EventData, metadata: EventMetadata, training: bool)
     for events in (train, evaluation):
         if events is not None:
             skipped += events.skipped
+            events.keeps_events = settings.keep_in_memory
         if events and settings.target == "baseline" and not events.has_baseline:
             raise UsageError(f"data.target=baseline, but {', '.join(events.sample.names)} has no rule-based particles")
-    eval_is_test = not settings.eval and any(map(has_only_a_test_split, data_sets))
+    eval_is_test = not settings.eval and any(map(has_only_a_test_split, eval_sets))
     return EventSplits(
         train, evaluation, metadata, scaling_events=train, skipped=dict(skipped), eval_is_test=eval_is_test
     )
@@ -157,15 +165,16 @@ def _data_paths(settings: EventData, cache_dir: Path) -> list[Path]:
     if settings.dataset == "simulated":
         return [_simulated_folder(settings, cache_dir)]
     if settings.dataset:
-        folders = []
-        for name in settings.dataset.split(","):
-            folders += folders_named(name.strip(), settings.dir)
-        return folders
+        return _named_folders(settings.dataset, settings.dir)
     if settings.train:
         return matching(settings.train)
     if settings.dir:
         return [existing(settings.dir, "--data_dir")]
     return []
+
+
+def _named_folders(names: str, data_dir: str | None) -> list[Path]:
+    return [folder for name in names.split(",") for folder in folders_named(name.strip(), data_dir)]
 
 
 def _simulated_folder(settings: EventData, cache_dir: Path) -> Path:
@@ -189,12 +198,17 @@ class EventPipeline(InputPipeline):
 
     Args:
         max_batch_elements: The most elements in a batch, with its padding. None sets no limit.
+        batch_shares: The share of the batch size that some data sets have, under their names.
     """
 
-    def __init__(self, max_batch_elements: int | None) -> None:
+    def __init__(self, max_batch_elements: int | None, batch_shares: Mapping[str, float] | None = None) -> None:
+        self._batch_shares = batch_shares
         self._max_batch_elements = max_batch_elements
 
     def order(self, source: Source | Stream, batch_size: int, seed: int) -> Order:
         """Return which events each step gets."""
         assert isinstance(source, Source) and source.lengths is not None, "`load_data` returns only events"
+        if self._batch_shares:
+            batch_sizes = batch_sizes_of(source, batch_size, self._batch_shares)
+            return GroupedOrder(source.lengths, batch_sizes, seed, self._max_batch_elements)
         return LengthOrder(source.lengths, batch_size, seed, self._max_batch_elements)

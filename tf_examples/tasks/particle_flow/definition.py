@@ -41,7 +41,7 @@ def adapt_model(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Mode
 
 def create_pipeline(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> EventPipeline:
     """Return the pipeline, which batches events by length."""
-    return EventPipeline(recipe.data.max_batch_elements)
+    return EventPipeline(recipe.data.max_batch_elements, recipe.data.batch_shares)
 
 
 def create_task(recipe: ParticleFlowRecipe, data: EventSplits, model: keras.Model) -> ParticleFlow:

@@ -75,6 +75,10 @@ class Events(Source):
         """Return a hash of each event's elements, which does not depend on the padding."""
         return np.array([identity_of(event["X"]) for event in self._each_event()], np.uint64)
 
+    def data_set_numbers(self) -> np.ndarray:
+        """Return the place of each event's data set in `sample.names`, [events]."""
+        return np.zeros(len(self), np.int64)
+
     def class_counts(self, num_classes: int) -> np.ndarray:
         """Return how many elements of each event have a true particle of each class, [events, classes]."""
         return np.stack([count_by_class(event["truth"], num_classes) for event in self._each_event()])

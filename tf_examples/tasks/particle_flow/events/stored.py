@@ -70,6 +70,7 @@ class StoredEvents(Events):
     Attributes:
         skipped: How many events were left out and how many values were changed, under the reason.
         has_baseline: Whether any event has a rule-based particle. The hit sets of version 3 have none.
+        keeps_events: Set this to have each event read from its file only once.
     """
 
     def __init__(
@@ -92,6 +93,8 @@ class StoredEvents(Events):
         self._readers = array_records.Readers([shard.path for shard in self._shards])
         self.skipped = +skipped  # without the zeros
         self._schema = schema
+        self.keeps_events = False
+        self._kept: dict[int, Arrays] = {}
 
         names = dict.fromkeys(shard.data_set for shard in self._shards)
         self.sample = Sample(tuple(names), min((shard.version for shard in self._shards), default=1))
@@ -107,8 +110,20 @@ class StoredEvents(Events):
         """Return how many elements of each event have a true particle of each class, from the index."""
         return self._entries["classes"]
 
+    def data_set_numbers(self) -> np.ndarray:
+        """Return the place of each event's data set in `sample.names`, [events]."""
+        return np.array([self.sample.names.index(shard.data_set) for shard in self._shards])[self._shard_numbers]
+
     def read(self, indices: np.ndarray) -> list[Arrays]:
         """Return the events at `indices`, without padding."""
+        if not self.keeps_events:
+            return self._read_from_files(indices)
+        missing = [index for index in indices if index not in self._kept]
+        if missing:
+            self._kept.update(zip(missing, self._read_from_files(np.array(missing)), strict=True))
+        return [dict(self._kept[index]) for index in indices]
+
+    def _read_from_files(self, indices: np.ndarray) -> list[Arrays]:
         shard_numbers = self._shard_numbers[indices]
         records = self._readers.read(shard_numbers, self._entries["record"][indices])
         events = []
