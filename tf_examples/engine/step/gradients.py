@@ -137,6 +137,8 @@ class GradientFunction:
                 if isinstance(gradient, tf.IndexedSlices):
                     sparse[position] = SparseGradient(gradient.indices, gradient.values)
                 elif gradient is not None:
+                    # Under inputs of any length a gradient may lose its static shape, which the buckets go by.
+                    gradient.set_shape(variable.shape)
                     dense[position] = gradient
         with keep_float32():
             state_changes = self._state_changes(scope, share_of_step, has_real_rows)
