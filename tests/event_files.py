@@ -18,6 +18,7 @@ from tf_examples.tasks.particle_flow.events.columns import (
     Particle,
     Track,
 )
+from tf_examples.tasks.particle_flow.events.jets import jets_of_particles, published_jets
 from tf_examples.tasks.particle_flow.events.records import write_events
 from tf_examples.tasks.particle_flow.events.synthetic import SyntheticEvents
 
@@ -33,6 +34,21 @@ def event(length, seed=0):
     return {"X": made["X"][order], "ygen": made["truth"][order], "ycand": made["baseline"][order]}
 
 
+def event_v3(length, seed=0, schema=CLIC):
+    """A synthetic event in the layout of version 3. Its generator jets are the target's, with 25% more momentum."""
+    (made,) = SyntheticEvents(np.array([length]), schema, seed).read([0])
+
+    def widened(rows):
+        later = np.ones((len(rows), 7))
+        later[:, 0] = np.linspace(0, 1, len(rows))  # the pileup share
+        later[:, 5] = rows[:, Particle.jet_idx] - 1
+        return np.column_stack([rows[:, PARTICLE_WITHOUT_JET], later])
+
+    jets = jets_of_particles(made["truth"], published_jets(schema.detector, 3))
+    generator = {"genjets": jets * [1.25, 1, 1, 1.25], "targetjets": jets, "genmet": np.array(10.0 + seed)}
+    return {"X": made["X"], "ytarget": widened(made["truth"]), "ycand": widened(made["baseline"]), **generator}
+
+
 def published(folder, events, name="set"):
     """Write a TensorFlow Datasets folder with the same events in both splits, and return the training shard."""
     folder = Path(folder)
@@ -46,7 +62,7 @@ def published(folder, events, name="set"):
     (folder / "dataset_info.json").write_text(json.dumps(info))
     features = {}
     for key, rows in events[0].items():
-        features[key] = {"tensor": {"shape": {"dimensions": ["-1", str(rows.shape[1])]}}}
+        features[key] = {"tensor": {"shape": {"dimensions": ["-1", *map(str, rows.shape[1:])]}}}
     (folder / "features.json").write_text(json.dumps({"featuresDict": {"features": features}}))
     return shards["train"]
 

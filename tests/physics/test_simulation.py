@@ -1,11 +1,13 @@
 """The fast simulation."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
 from event_files import CLIC
 
+import tf_examples
 from tf_examples.cli.main import dispatch
 from tf_examples.data import tfds
 from tf_examples.tasks.particle_flow.comparison import compare
@@ -50,3 +52,28 @@ def test_the_simulation_is_calibrated_repeats_and_opens_in_tensorflow_datasets()
 
     builder = tfds.import_tfds().builder_from_directory("data/clic_fastsim_ttbar_pf/1.5.0")
     np.testing.assert_array_equal(builder.as_data_source("train")[7]["X"], events[7]["X"])
+
+
+def test_version_3_has_the_same_collisions_and_the_generators_truth():
+    old, new = (list(itertools.islice(tf_examples.simulated_events("ttbar", 0, version), 8)) for version in (1, 3))
+    for before, event in zip(old, new, strict=True):
+        np.testing.assert_array_equal(event["X"], before["X"])
+        np.testing.assert_array_equal(event["ytarget"][:, :7], before["ygen"][:, :7])
+        assert event["ytarget"][:, 12].max() + 1 == len(event["targetjets"])
+        # The generator also has what the detector missed.
+        assert 0.8 * event["targetjets"][:, 3].sum() < event["genjets"][:, 3].sum() < 380.1
+    assert sum(len(event["targetjets"]) for event in new) > sum(event["ygen"][:, 7].max() for event in old)
+    with pytest.raises(tf_examples.UsageError, match="version 1 or 3, not 2"):
+        next(tf_examples.simulated_events("ttbar", 0, 2))
+
+
+@pytest.mark.exhaustive
+def test_version_3_opens_in_tensorflow_datasets():
+    dispatch(["mlpf", "simulate", "--data_dir=data", "--ntrain=40", "--ntest=3", "--version=3"])
+    events = stored("data").read(np.arange(40))
+    theirs = tfds.import_tfds().builder_from_directory("data/clic_fastsim_ttbar_pf/1/3.2.0").as_data_source("train")[7]
+    for key in ("X", "genjets", "targetjets", "genmet"):
+        np.testing.assert_array_equal(theirs[key], events[7][key])
+    metrics = physics_metrics(compare(events, published_jets("CLIC", 3)), CLIC.classes)
+    assert 0 < metrics["target_gen_jet_iqr"] < 0.02 < metrics["baseline_gen_jet_iqr"]
+    assert metrics["met_ratio_gen_to_target/med"] == pytest.approx(1, abs=0.02)

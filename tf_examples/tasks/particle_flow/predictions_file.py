@@ -78,7 +78,9 @@ def write_predictions(batches: Iterable[tuple[list[Arrays], list[Arrays]]], path
     assert batch is not None, "there is nothing to predict without events"
     notes = {**notes, "has_generator_truth": "genjets" in batch[0][0]}
     schema = _table(arrow, *batch).schema.with_metadata({_NOTES_KEY: json.dumps(notes)})
-    with written_aside(path) as scratch, parquet.ParquetWriter(scratch, schema, compression="zstd") as writer:
+    # Floats seldom repeat, so dictionaries would only make the file larger.
+    options = {"compression": "zstd", "use_dictionary": False}
+    with written_aside(path) as scratch, parquet.ParquetWriter(scratch, schema, **options) as writer:
         while batch is not None:
             table = _table(arrow, *batch)
             writer.write_table(table)
@@ -116,8 +118,10 @@ def _particle_fields(event: Arrays, key: str) -> Arrays:
     particles = event[key][:, PARTICLE_WITHOUT_JET].astype(np.float32)
     fields = dict(zip(_PARTICLE_FIELDS, particles.T, strict=True))
     fields["phi"] = np.arctan2(fields["sin_phi"], fields["cos_phi"])
-    has_pileup = key == "truth" and "pileup" in event
-    fields["ispu"] = event["pileup"].astype(np.float32) if has_pileup else np.zeros(len(particles), np.float32)
+    # A prediction's is two logits, which upstream's network also leaves at 0.
+    fields["ispu"] = np.zeros((len(particles), 2) if key == "model" else len(particles), np.float32)
+    if key == "truth" and "pileup" in event:
+        fields["ispu"] = event["pileup"].astype(np.float32)
     probabilities = event["probabilities"].astype(np.float32)
     one_hot = np.eye(probabilities.shape[1], dtype=np.float32)
     fields["cls"] = probabilities if key == "model" else one_hot[particles[:, Particle.PDG].astype(np.int64)]

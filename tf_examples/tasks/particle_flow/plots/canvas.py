@@ -30,12 +30,14 @@ _STYLE = {
 _DOTS_PER_INCH = 120
 # In inches. Fixed margins line up the plots of a talk, and spare the extra passes of an automatic layout.
 _SINGLE_PANEL = (6.6, 5.2)
-_GRID_PANEL = (4.6, 3.5)
+_GRID_PANEL = (4.6, 3.8)
 _LEFT = 1.2
 _RIGHT = 0.35
 _BOTTOM = 0.95
 _TOP = 0.9
 _TITLE = 0.45
+_STRIP = 1.4
+_GAP = 0.15
 _GRID_COLUMNS = 3
 
 
@@ -68,6 +70,15 @@ class Canvas:
         axes.text(0.04, 0.955, note, transform=axes.transAxes, va="top", fontsize=15, linespacing=1.3)
         self._write_heading(left)
         return axes
+
+    def panel_and_ratio(self, note: str = "") -> tuple[Any, Any]:
+        """Return the axes of a single plot, and those of a strip below it that has the same x."""
+        axes = self.panel(note, bottom=_BOTTOM + _STRIP + _GAP)
+        width, _ = _SINGLE_PANEL
+        strip = self._add_axes(_LEFT, _BOTTOM, width, _STRIP)
+        strip.sharex(axes)
+        axes.tick_params(which="both", labelbottom=False)
+        return axes, strip
 
     def grid(self, titles: Sequence[str]) -> list[Any]:
         """Return the axes of a small plot for each title, row by row."""

@@ -16,6 +16,7 @@ from tf_examples.tasks.particle_flow.plots.caption import ETA, MISSING_PT, PT, C
 from tf_examples.tasks.particle_flow.plots.responses import REFERENCES
 
 _AXES = {Jet.pt: f"jet {PT} [GeV]", Jet.eta: f"jet {ETA}"}
+_EDGES = {"pt": bins.log_edges, "eta": bins.symmetric_edges, "met": bins.linear_edges}
 
 
 def jet_plots(comparison: Comparison, caption: Caption) -> dict[str, Plot]:
@@ -24,9 +25,9 @@ def jet_plots(comparison: Comparison, caption: Caption) -> dict[str, Plot]:
     pt = {name: jets[:, Jet.pt] for name, jets in comparison.jets.items()}
     eta = {name: jets[:, Jet.eta] for name, jets in comparison.jets.items()}
     plots: dict[str, Plot] = {
-        "jet_pt": partial(spectrum, pt, True, f"Jet {PT} [GeV]", "Jets", note),
-        "jet_eta": partial(spectrum, eta, False, f"Jet {ETA}", "Jets", note),
-        "met": partial(spectrum, comparison.missing_pt, True, f"{MISSING_PT} [GeV]", "Events", ""),
+        "jet_pt": partial(spectrum, pt, "pt", f"Jet {PT} [GeV]", "Jets", note),
+        "jet_eta": partial(spectrum, eta, "eta", f"Jet {ETA}", "Jets", note),
+        "met": partial(spectrum, comparison.missing_pt, "met", f"{MISSING_PT} [GeV]", "Events", ""),
     }
     for reference, (prefix, _) in REFERENCES.items():
         if comparison.methods(reference):
@@ -37,16 +38,16 @@ def jet_plots(comparison: Comparison, caption: Caption) -> dict[str, Plot]:
     return plots
 
 
-def spectrum(values: Arrays, log: bool, label: str, counted: str, note: str, canvas: Canvas) -> None:
-    """Draw each method's distribution of a momentum, on a `log` axis, or else of eta."""
-    axes = canvas.panel(note)
+def spectrum(values: Arrays, column: str, label: str, counted: str, note: str, canvas: Canvas) -> None:
+    """Draw each method's distribution of `pt`, `eta` or `met`, above its ratio to the generator's or the target's."""
+    axes, strip = canvas.panel_and_ratio(note)
     everything = bins.pooled(values.values())
-    count = bins.histogram_bins(len(everything) // len(values))
-    axes.set_xscale("log" if log else "linear")
-    marks.histograms(
-        axes, values, bins.log_edges(everything, count) if log else bins.symmetric_edges(everything, count)
-    )
-    axes.set(xlabel=label, ylabel=f"{counted} / bin")
+    edges = _EDGES[column](everything, bins.histogram_bins(len(everything) // len(values)))
+    axes.set_xscale("log" if column == "pt" else "linear")
+    marks.histograms(axes, values, edges)
+    marks.ratios(strip, values, edges, "gen" if "gen" in values else "truth")
+    axes.set_ylabel(f"{counted} / bin")
+    strip.set_xlabel(label)
 
 
 def _matched_share(comparison: Comparison, reference: str, kind: str, column: Jet, note: str, canvas: Canvas) -> None:

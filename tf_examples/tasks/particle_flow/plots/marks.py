@@ -9,7 +9,7 @@ import numpy as np
 
 from tf_examples.data.source import Arrays
 from tf_examples.errors import import_extra
-from tf_examples.tasks.particle_flow.plots.bins import bin_numbers, point_edges, pooled
+from tf_examples.tasks.particle_flow.plots.bins import bin_counts, bin_numbers, point_edges, pooled
 
 
 class Look(NamedTuple):
@@ -19,44 +19,69 @@ class Look(NamedTuple):
     color: str
     marker: str
     line: str
+    is_filled: bool = False
+
+    def marker_style(self) -> dict[str, Any]:
+        """Return the arguments of `errorbar`. Only the model's markers are solid."""
+        inside = self.color if self.line == "-" else "white"
+        return {"fmt": self.marker, "color": self.color, "markerfacecolor": inside, "markersize": 7, "elinewidth": 1.4}
 
 
 # From the back to the front. The colours are Petroff's, which colour-blind readers can tell apart.
 LOOKS = {
-    "gen": Look("Generator", "#717581", "D", ":"),
+    "inputs": Look("Elements", "#717581", "D", "-", is_filled=True),
+    "gen": Look("Generator", "#717581", "D", ":", is_filled=True),
     "truth": Look("Target", "#f89c20", "^", "-."),
     "baseline": Look("PF (rules)", "#5790fc", "s", "--"),
     "model": Look("MLPF", "#e42536", "o", "-"),
 }
-# The share of a panel's height that the data may fill. The notes and the legend have the rest.
-_FILLED = 0.72
+# The inches at the top of a panel that are kept for the notes and the legend.
+_HEADROOM = 1.35
 _ONE_SIGMA_TAIL = 0.158655
 
 
 def histograms(axes: Any, values: Arrays, edges: np.ndarray, log: bool = True, remarks: Mapping[str, str] = {}) -> None:
-    """Draw a histogram for each method, with Poisson errors. `remarks` follow the methods' names in the legend."""
+    """Draw a histogram for each method, with its errors. `remarks` follow the methods' names in the legend."""
     mplhep = import_extra("mplhep", "mlpf")
-    highest = 1
-    for name, look in LOOKS.items():
-        if name not in values:
-            continue
-        counts = np.bincount(bin_numbers(values[name], edges), minlength=len(edges) - 1)
-        highest = max(highest, counts.max())
-        if name == "gen":
-            axes.stairs(counts, edges, fill=True, color=look.color, alpha=0.2, linewidth=0)
+    counts = {name: bin_counts(values[name], edges) for name in LOOKS if name in values}
+    for name, heights in counts.items():
+        look = LOOKS[name]
+        if look.is_filled:
+            axes.stairs(heights, edges, fill=True, color=look.color, alpha=0.2, linewidth=0)
         style = {"color": look.color, "linestyle": look.line, "linewidth": 1.8}
-        mplhep.histplot(counts, edges, yerr=False, histtype="step", flow="none", ax=axes, **style)
-        filled = counts > 0
-        errors = np.sqrt(counts[filled])
-        axes.errorbar(_centres(axes, edges)[filled], counts[filled], errors, fmt="none", color=look.color, elinewidth=1)
+        mplhep.histplot(heights, edges, yerr=False, histtype="step", flow="none", ax=axes, **style)
+        shown = np.where(heights > 0, heights, np.nan)
+        axes.errorbar(_centres(axes, edges), shown, np.sqrt(shown), fmt="none", color=look.color, elinewidth=1)
         axes.plot([], [], label=look.label + remarks.get(name, ""), **style)
-    axes.set_xlim(edges[0], edges[-1])
+    _span(axes, edges)
+    highest = max(1, *(heights.max() for heights in counts.values()))
     if log:
         axes.set_yscale("log")
-        axes.set_ylim(0.5, 0.5 * max(2 * highest, 10) ** (1 / _FILLED))
+        axes.set_ylim(0.5, 0.5 * max(2 * highest, 10) ** (1 / _filled_share(axes)))
     else:
-        axes.set_ylim(0, (highest + np.sqrt(highest)) / _FILLED)
+        axes.set_ylim(0, (highest + np.sqrt(highest)) / _filled_share(axes))
     legend(axes)
+
+
+def ratios(axes: Any, values: Arrays, edges: np.ndarray, reference: str) -> None:
+    """Draw each method's histogram divided by the reference's, whose own error is a band around 1."""
+    true = bin_counts(values[reference], edges)
+    true = np.where(true > 0, true, np.nan)
+    band = 1 / np.sqrt(true)
+    axes.bar(edges[:-1], 2 * band, np.diff(edges), 1 - band, align="edge", color="0.85", linewidth=0)
+    line_at_one(axes)
+    distances = [band]
+    for name, look in LOOKS.items():
+        if name in values and name != reference:
+            counts = bin_counts(values[name], edges)
+            style = look.marker_style() | {"markersize": 4, "elinewidth": 1}
+            axes.errorbar(_centres(axes, edges), counts / true, np.sqrt(counts) / true, **style)
+            distances.append(np.abs(counts / true - 1))
+    # A few nearly empty bins should not set the scale.
+    reach = np.clip(1.5 * np.quantile([0, *pooled(distances)], 0.9), 0.1, 0.95)
+    axes.set(ylim=(1 - reach, 1 + reach))
+    axes.set_ylabel(f"Ratio to\n{LOOKS[reference].label.lower()}", loc="center", fontsize=15)
+    _span(axes, edges)
 
 
 def points(axes: Any, edges: np.ndarray, curves: Arrays, from_zero: bool = False) -> None:
@@ -68,8 +93,7 @@ def points(axes: Any, edges: np.ndarray, curves: Arrays, from_zero: bool = False
         values, down, up = curves[name].T
         centres = _centres(axes, edges)
         widths = (centres - edges[:-1], edges[1:] - centres)
-        style = {"color": look.color, "markersize": 7, "markerfacecolor": look.color if name == "model" else "white"}
-        axes.errorbar(centres, values, (down, up), widths, look.marker, label=look.label, elinewidth=1.4, **style)
+        axes.errorbar(centres, values, (down, up), widths, label=look.label, **look.marker_style())
         ends += [values, values - down, values + up]
 
     shown = pooled(ends)
@@ -78,22 +102,18 @@ def points(axes: Any, edges: np.ndarray, curves: Arrays, from_zero: bool = False
         axes.text(0.5, 0.4, "Too few entries", transform=axes.transAxes, ha="center", color="0.4")
     span = max(high - low, 0.02)
     bottom = 0 if from_zero else low - 0.08 * span
-    axes.set(xlim=(edges[0], edges[-1]), ylim=(bottom, bottom + (low + span - bottom) / _FILLED))
+    axes.set_ylim(bottom, bottom + (low + span - bottom) / _filled_share(axes))
+    _span(axes, edges)
     legend(axes)
 
 
 def shares(axes: Any, positions: Arrays, passed: Arrays, log: bool) -> None:
     """Draw the share of each method's entries that passed, against their position, with Clopper-Pearson errors."""
     axes.set_xscale("log" if log else "linear")
-    # The bins suit the method with the most entries, and reach as far as any method does.
-    edges = point_edges(max(positions.values(), key=len), log)
-    everything = point_edges(pooled(positions.values()), log)
-    edges[0], edges[-1] = min(edges[0], everything[0]), max(edges[-1], everything[-1])
+    edges = point_edges(positions.values(), log)
     curves = {}
     for name, values in positions.items():
-        numbers = bin_numbers(values, edges)
-        totals = np.bincount(numbers, minlength=len(edges) - 1)
-        curves[name] = binomial_shares(np.bincount(numbers[passed[name]], minlength=len(totals)), totals)
+        curves[name] = binomial_shares(bin_counts(values[passed[name]], edges), bin_counts(values, edges))
     points(axes, edges, curves)
     bottom, top = axes.get_ylim()
     axes.set_yticks([tick for tick in axes.get_yticks() if max(bottom, 0) <= tick <= min(top, 1.0001)])
@@ -130,6 +150,21 @@ def legend(axes: Any, title: str | None = None) -> None:
 def line_at_one(axes: Any) -> None:
     """Mark the ideal response or share."""
     axes.axhline(1, color="0.5", linestyle=":", linewidth=1, zorder=0)
+
+
+def _filled_share(axes: Any) -> float:
+    height = axes.get_position().height * axes.figure.get_figheight()
+    return float(1 - _HEADROOM / height)
+
+
+def _span(axes: Any, edges: np.ndarray) -> None:
+    """Show just the bins. A short logarithmic axis is labelled 5, 10, 20, since it holds few powers of ten."""
+    axes.set_xlim(edges[0], edges[-1])
+    if axes.get_xscale() == "log" and edges[-1] < 300 * edges[0]:
+        ticker = import_extra("matplotlib.ticker", "plots")
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _centres(axes: Any, edges: np.ndarray) -> np.ndarray:

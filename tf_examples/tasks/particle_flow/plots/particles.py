@@ -37,8 +37,8 @@ def particle_plots(comparison: Comparison, caption: Caption) -> dict[str, Plot]:
     eta = {name: rows[:, Particle.eta] for name, rows in found.items()}
     plots: dict[str, Plot] = {
         "elements_per_event": partial(_elements_per_event, comparison),
-        "particle_pt": partial(spectrum, pt, True, f"Particle {PT} [GeV]", "Particles", "All classes"),
-        "particle_eta": partial(spectrum, eta, False, f"Particle {ETA}", "Particles", "All classes"),
+        "particle_pt": partial(spectrum, pt, "pt", f"Particle {PT} [GeV]", "Particles", "All classes"),
+        "particle_eta": partial(spectrum, eta, "eta", f"Particle {ETA}", "Particles", "All classes"),
     }
     for method in comparison.methods():
         plots[f"confusion_{method}"] = partial(_confusion, comparison, method, names)
@@ -154,8 +154,7 @@ def _roc(comparison: Comparison, number: int, axes: Any) -> None:
         chosen = np.array([np.sum(is_class[method] & ~true), np.sum(is_class[method] & true)])
         x, y = marks.binomial_shares(chosen, np.array([np.sum(~true), true.sum()]))
         look = marks.LOOKS[method]
-        style = {"color": look.color, "label": look.label, "markersize": 8, "clip_on": False}
-        axes.errorbar(max(x[0], least), y[0], y[1:, None], fmt=look.marker, **style)
+        axes.errorbar(max(x[0], least), y[0], y[1:, None], label=look.label, clip_on=False, **look.marker_style())
     axes.legend(loc="best", labelspacing=0.25)
 
 
@@ -163,7 +162,7 @@ def _elements_per_event(comparison: Comparison, canvas: Canvas) -> None:
     counts = np.bincount(comparison.element_events, minlength=comparison.event_count)
     axes = canvas.panel(f"Mean {counts.mean():,.1f}, standard deviation {counts.std():,.1f}")
     edges = bins.integer_edges(counts, bins.histogram_bins(len(counts)))
-    marks.histograms(axes, {"gen": counts}, edges)
+    marks.histograms(axes, {"inputs": counts}, edges)
     axes.get_legend().remove()
     axes.set(xlabel="Elements in the event", ylabel="Events / bin")
 
@@ -180,7 +179,8 @@ def _true_against_found_pt(comparison: Comparison, method: str, canvas: Canvas) 
     true_pt, pt = truth[both, Particle.pt], found[both, Particle.pt]
     axes = canvas.panel("All classes", right=_ROOM_FOR_COLORS)
     axes.set(xscale="log", yscale="log")
-    marks.correlation(axes, true_pt, pt, bins.log_edges(true_pt, bins.histogram_bins(len(pt), 70)), "Particles")
+    edges = bins.log_edges(bins.pooled([true_pt, pt]), bins.histogram_bins(len(pt), 70))
+    marks.correlation(axes, true_pt, pt, edges, "Particles")
     axes.set(xlabel=f"Target particle {PT} [GeV]", ylabel=f"{marks.LOOKS[method].label} particle {PT} [GeV]")
 
 

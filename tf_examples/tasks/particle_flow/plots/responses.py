@@ -24,6 +24,7 @@ REFERENCES = {"truth": ("", "target"), "gen": ("gen_", "generator")}
 # The core reaches this many interquartile ranges to either side of the median.
 _CORE_WIDTHS = 3
 _TAIL_SHARE = 0.001
+_MOMENTUM = r"$|\sum\vec{p}\,|$"
 
 
 @dataclass(frozen=True)
@@ -47,22 +48,16 @@ def response_plots(comparison: Comparison, caption: Caption) -> dict[str, Plot]:
         pairs = {method: comparison.jet_pairs(reference, method) for method in methods}
         jets = _Quantity(pairs, f"jet {PT}", word, "Matched jets", caption.jet_note())
         plots |= _plots_of(jets, f"{prefix}jet", "pt")
-        eta = {
-            method: comparison.jets[reference][comparison.matches[reference, method][:, 0], Jet.eta]
-            for method in methods
-        }
+        true_eta = comparison.jets[reference][:, Jet.eta]
+        eta = {method: true_eta[comparison.matches[reference, method][:, 0]] for method in methods}
         plots |= _curves_of(jets, f"{prefix}jet", "eta", eta, f"{word.capitalize()} jet {ETA}")
 
-        for key, name, values in (
-            ("met", MISSING_PT, comparison.missing_pt),
-            ("momentum", r"$|\sum\vec{p}\,|$", comparison.momentum),
-        ):
+        sums = (("met", MISSING_PT, comparison.missing_pt), ("momentum", _MOMENTUM, comparison.momentum))
+        for key, name, values in sums:
             if reference in values:
-                pairs = {
-                    method: comparison.event_pairs(values, reference, method).above(LEAST_MISSING_PT)
-                    for method in methods
-                }
-                note = f"{word.capitalize()} {name}\n> {LEAST_MISSING_PT:g} GeV"
+                pairs = {method: comparison.event_pairs(values, reference, method) for method in methods}
+                pairs = {method: each.above(LEAST_MISSING_PT) for method, each in pairs.items()}
+                note = f"{word.capitalize()} {name} > {LEAST_MISSING_PT:g} GeV"
                 plots |= _plots_of(_Quantity(pairs, name, word, "Events", note), prefix + key, key)
     return plots
 
@@ -89,12 +84,7 @@ def _curves_of(quantity: _Quantity, stem: str, axis: str, positions: Arrays, lab
 def response_curves(axes: Any, pairs: dict[str, Pairs], positions: Arrays, log: bool, resolution: bool) -> None:
     """Draw each method's median response, or its resolution, in bins of `positions`, which has one for each pair."""
     axes.set_xscale("log" if log else "linear")
-    # The bins suit the method that has the fewest pairs, unless that has too few for any.
-    usable = [values for values in positions.values() if len(values) >= bins.LEAST_PER_POINT]
-    edges = bins.point_edges(min(usable or positions.values(), key=len), log)
-    if usable:
-        everything = bins.pooled(usable)
-        edges[-1] = max(edges[-1], everything.max())
+    edges = bins.point_edges(positions.values(), log)
     curves = {}
     for method, each in pairs.items():
         numbers = bins.bin_numbers(positions[method], edges)
@@ -124,6 +114,13 @@ def _distribution(quantity: _Quantity, core: bool, canvas: Canvas) -> None:
         responses = {name: values[(values >= edges[0]) & (values <= edges[-1])] for name, values in responses.items()}
     elif len(everything):
         note += "\nOverflow in end bins"
+
+    # Against the generator, the target's peak can be so sharp that it would flatten the others.
+    peaks = {name: bins.bin_counts(values, edges).max() for name, values in responses.items()}
+    highest = max(1, *(peak for name, peak in peaks.items() if name != "truth"))
+    if core and peaks.get("truth", 0) > 2 * highest:
+        del responses["truth"]
+        note += "\nTarget too sharp to show"
 
     axes = canvas.panel(note)
     remarks = {method: _remark(*measure_response(pairs)) for method, pairs in quantity.pairs.items()}
