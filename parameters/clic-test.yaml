@@ -1,11 +1,12 @@
 # The settings of particleflow's CLIC benchmark, in that project's format, for `tf-examples mlpf`.
-dataset: {target_particles: gen, num_input_features: 17}
+dataset: {target_particles: gen, num_input_features: 17, enable_tfds_caching: yes}
 train_test_datasets:
   physical: {batch_per_gpu: 50, event_pad_size: 512, datasets: [clic_edm_ttbar_pf]}
 datasets:
   clic_edm_ttbar_pf: {version: 1.5.0}
 validation_dataset: clic_edm_ttbar_pf
 validation_num_events: 2000
+do_checkpoint_callback: no
 do_validation_callback: no
 evaluation_datasets:
   clic_edm_ttbar_pf: {batch_size: 50, num_events: -1}

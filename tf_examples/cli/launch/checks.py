@@ -145,14 +145,10 @@ def _read_habana(arguments: Sequence[str], ranks: int) -> _Reading:
 
 
 def _read_mlpf(arguments: Sequence[str]) -> _Reading:
-    from tf_examples.interop.mlpf import parse_command
+    from tf_examples.interop.mlpf import device_and_strategy
 
-    flags = parse_command(arguments)
-    given = {name for name in flags if flags[name].value is True}
-    return _Reading(
-        device="hpu" if "habana-enabled" in given else "auto",
-        strategy="horovod" if "horovod-enabled" in given else "auto",
-    )
+    device, strategy = device_and_strategy(arguments)
+    return _Reading(device=device, strategy=strategy)
 
 
 def _check_ranks(name: str, options: Options, ranks: int) -> None:

@@ -105,7 +105,13 @@ def _mlpf_folder(arguments: Sequence[str]) -> str | None:
     action = arguments[0] if arguments else ""
     if action == "train":
         return posixpath.join("experiments", flag_value(arguments, "prefix", "p") or "")
-    if action == "find-lr":
+    if action.startswith("-"):
+        if "ray-hpo" in arguments:
+            return flag_value(arguments, "raytune.local_dir") or "ray_results"
+        return flag_value(arguments, "experiment-dir") or flag_value(arguments, "experiments-dir") or "experiments"
+    if action == "raytune":
+        return flag_value(arguments, "tune_result_dir") or "ray_results"
+    if action in ("find-lr", "hypertune"):
         return flag_value(arguments, "outdir", "o") or "."
     if action == "simulate":
         return flag_value(arguments, "data_dir") or "."

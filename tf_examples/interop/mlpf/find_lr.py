@@ -11,7 +11,6 @@ from tf_examples.cli.flags import FlagValues
 from tf_examples.errors import RunError
 from tf_examples.interop.flags import Flag
 from tf_examples.interop.mlpf import common
-from tf_examples.interop.mlpf.parameters import Parameters
 from tf_examples.runs import read_curves
 from tf_examples.tasks.shared.figures import figure
 
@@ -45,7 +44,7 @@ _SWEEP_FIELDS = {
 
 def run(flags: FlagValues) -> dict[str, Any]:
     """Train in a temporary folder while the learning rate rises, and plot the loss against it."""
-    job = common.start_training_job(Parameters.read(flags.config), common.with_set_flags(_SWEEP_FIELDS, flags))
+    job = common.start_training_job(common.configuration(flags), common.with_set_flags(_SWEEP_FIELDS, flags))
     path = Path(flags.outdir, flags.figname)
     with tempfile.TemporaryDirectory() as scratch, figure(path) as (panel,):
         # A loss that ends as NaN is part of the answer.

@@ -14,7 +14,8 @@ from tf_examples.errors import UsageError
 from tf_examples.files import read_json, write_json
 from tf_examples.interop.flags import Flag, flag_value
 from tf_examples.interop.mlpf import common
-from tf_examples.interop.mlpf.translation import data_location
+from tf_examples.interop.mlpf.configuration import validation_sample
+from tf_examples.interop.mlpf.samples import data_fields, require_samples
 from tf_examples.jobs import Job, start_job
 
 FLAGS = (
@@ -33,13 +34,11 @@ def run(flags: FlagValues) -> dict[str, Any]:
     if flags.bs < 1 or passes < 1:
         raise UsageError("--bs and --num-runs must be at least 1")
     common.use_threads(flags.cpus)
-    file = common.experiment_parameters(flags)
-    fields = {
-        **data_location(file, [file.get("validation_dataset")]),
-        "physics_events": 0,
-        "data.eval_events": common.event_limit(flags, file, "validation_num_events"),
-    }
+    sample = common.with_event_limit(validation_sample(common.experiment_parameters(flags)), flags)
+    fields = {**data_fields([sample]), "physics_events": 0, "data.eval_events": sample.events}
     job = start_job(common.experiment_options(flags, fields), from_run=True)
+    if job.recipe.data.dataset == fields["data.dataset"]:
+        require_samples([sample])
     # This is read first, so that a broken file is refused before the time is spent.
     earlier = read_json(Path(flags.output)) if flags.output and Path(flags.output).exists() else {}
 

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import datetime
+import dataclasses
 import itertools
 import math
-import os
 import re
-import socket
 import statistics
 import time
 from pathlib import Path
@@ -17,10 +15,14 @@ from tf_examples.cli.flags import FlagValues
 from tf_examples.config.stored import CONFIG_FILE, read_recipe_file, read_run_notes
 from tf_examples.console import say
 from tf_examples.errors import UsageError
-from tf_examples.files import RUN_STAMP_VARIABLE, write_json, write_text
+from tf_examples.files import write_json
 from tf_examples.interop.flags import Flag, flag_value
-from tf_examples.interop.mlpf import common
-from tf_examples.interop.mlpf.parameters import COPY_IN_EXPERIMENT, PIPELINE_TEST_EVENTS, Parameters
+from tf_examples.interop.mlpf import common, experiments
+from tf_examples.interop.mlpf.configuration import COPY_IN_EXPERIMENT, training_samples
+from tf_examples.interop.mlpf.epoch_files import EpochFiles, EpochSettings
+from tf_examples.interop.mlpf.parameters import Parameters
+from tf_examples.interop.mlpf.records import require_physics_packages
+from tf_examples.interop.mlpf.samples import dataset_field, require_samples
 from tf_examples.jobs import Job
 from tf_examples.runs import read_curves
 
@@ -36,14 +38,14 @@ FLAGS = (
         "weights",
         str,
         None,
-        "An experiment, or a checkpoint in one, to resume; or weights to start from.",
+        "An experiment, or its newest weights, to resume; or other weights to start from.",
         short_name="w",
     ),
-    Flag("ntrain", int, None, "The first so many training events of each data set."),
-    Flag("ntest", int, None, "The first so many test events of each data set."),
-    Flag("nepochs", int, None, "The last epoch."),
+    common.NTRAIN,
+    common.NTEST,
+    common.NEPOCHS,
     Flag("prefix", str, "", "Goes before the folder's name.", short_name="p"),
-    Flag("plot-freq", int, None, "0 leaves the physics out of each epoch's evaluation."),
+    Flag("plot-freq", int, None, "The epochs between two measurements of the physics; 0 leaves it out."),
     common.CUSTOMIZE,
     Flag("jobid", str, None, "Written into JOBID.txt.", short_name="j"),
     Flag("horovod-enabled", bool, False, "Use Horovod.", short_name="m"),
@@ -60,29 +62,31 @@ FLAGS = (
 
 def run(flags: FlagValues) -> dict[str, Any]:
     """Train into a new experiment folder, or resume the one that `--weights` names."""
-    file = Parameters.read(flags.config, flags.customize)
+    file = common.configuration(flags)
     _check(flags)
+    if flag_value(flags, "plot-freq") is not None:
+        file = file.with_values({"callbacks.plot_freq": flag_value(flags, "plot-freq")})
+    settings = EpochSettings.of(file)
     common.use_threads(flag_value(flags, "num-cpus"))
-    weights = flags.weights or file.get("setup.weights", None)
-    resumed = _experiment_of(Path(weights)) if weights else None
-    job = _start_job(flags, file, first_weights=None if resumed else weights)
+    weights = flags.weights or file.get("setup.weights", None, kind=str)
+    resumed = experiments.experiment_of(Path(weights), COPY_IN_EXPERIMENT) if weights else None
+    if resumed:
+        experiments.require_newest(Path(weights), resumed, "--weights")
+    job = _start_job(flags, file, settings, first_weights=None if resumed else weights)
     for flag in _FLAGS_WITHOUT_EFFECT:
         if flags[flag.name].present:
             say(f"note: --{flag.name}: {flag.help}")
+    settings = job.runtime.together(lambda: _with_checked_data(settings, file, job))
 
-    folder = Path(job.runtime.from_chief(lambda: str(resumed or _new_experiment(flags.prefix, file))))
-    is_chief = job.runtime.strategy.is_chief
+    name = flags.prefix + file.path.stem
+    folder = Path(job.runtime.from_chief(lambda: str(resumed or experiments.new_experiment(name))))
+    copies = {COPY_IN_EXPERIMENT: file.text}
+    if flags.jobid:
+        copies[f"{flags.jobid}.txt"] = f"{flags.jobid}\n"
     start_time = time.time()
-    try:
-        result = common.train_in(folder, job)
-    finally:
-        # A run that was stopped needs the copy too, in order to be resumed.
-        if is_chief and (folder / CONFIG_FILE).exists():
-            write_text(folder / COPY_IN_EXPERIMENT, file.text)
-            if flags.jobid:
-                write_text(folder / f"{flags.jobid}.txt", f"{flags.jobid}\n")
+    result = common.train_in(folder, job, [EpochFiles(job.runtime, copies, settings)])
 
-    if flags.benchmark_dir and is_chief:
+    if flags.benchmark_dir and job.runtime.strategy.is_chief:
         result = {**result, **_benchmark_report(folder, start_time, job, flag_value(flags, "num-cpus"))}
         benchmark_folder = folder if flags.benchmark_dir == "exp_dir" else Path(flags.benchmark_dir)
         benchmark_folder.mkdir(parents=True, exist_ok=True)
@@ -94,53 +98,50 @@ def _check(flags: FlagValues) -> None:
     # The job's id becomes a file name.
     if flags.jobid and not re.sub(r"[-_.]", "", flags.jobid).isalnum():
         raise UsageError(f"--jobid={flags.jobid} should be letters and digits")
-    if not flag_value(flags, "batch-multiplier") > 0:
+    if not 0 < flag_value(flags, "batch-multiplier") < math.inf:
         raise UsageError("--batch-multiplier must be above 0")
 
 
-def _start_job(flags: FlagValues, file: Parameters, first_weights: str | None) -> Job:
+def _start_job(flags: FlagValues, file: Parameters, settings: EpochSettings, first_weights: str | None) -> Job:
+    validation = settings.validation
     fields = {
         "data.train_events": flags.ntrain,
         "data.eval_events": flags.ntest,
-        "physics_events": _physics_events(flags, file),
+        "physics_events": validation.prediction_fields()["physics_events"] if validation else 0,
         "model.weights": first_weights,
     }
     if flags.nepochs is not None:
         fields["epochs"] = flags.nepochs
-    uses_horovod = flag_value(flags, "horovod-enabled") or file.get("setup.horovod_enabled", False)
-    return common.start_training_job(
-        file,
-        common.with_set_flags(fields, flags),
-        batch_multiplier=flag_value(flags, "batch-multiplier"),
-        device="hpu" if flag_value(flags, "habana-enabled") else "auto",
-        strategy="horovod" if uses_horovod else "auto",
-    )
+    uses_horovod = flag_value(flags, "horovod-enabled") or file.get("setup.horovod_enabled", False, kind=bool)
+    with common.cpu_advice("leave out -g"):
+        return common.start_training_job(
+            file,
+            common.with_set_flags(fields, flags),
+            batch_multiplier=flag_value(flags, "batch-multiplier"),
+            device="hpu" if flag_value(flags, "habana-enabled") else "auto",
+            strategy="horovod" if uses_horovod else "auto",
+            profile_steps=_profile_steps(file),
+        )
 
 
-def _physics_events(flags: FlagValues, file: Parameters) -> int:
-    plot_frequency = flag_value(flags, "plot-freq")
-    if plot_frequency is None:
-        plot_frequency = file.get("callbacks.plot_freq", 1)
-    if not plot_frequency or not file.get("do_validation_callback", True):
-        return 0
-    if file.is_pipeline_test:
-        return PIPELINE_TEST_EVENTS
-    return file.get("validation_num_events", common.DEFAULT_VALIDATION_EVENTS)
+def _profile_steps(file: Parameters) -> str | None:
+    """Keras takes one step or a pair of steps, and 0 for none."""
+    steps = file.get("callbacks.tensorboard.profile_batch", 0)
+    if isinstance(steps, int):
+        return f"{steps},{steps}" if steps else None
+    return str(steps)
 
 
-def _experiment_of(weights: Path) -> Path | None:
-    """Return the experiment that `weights` is, or that has it in its `checkpoints`."""
-    for folder in (weights, weights.parent.parent):
-        if (folder / COPY_IN_EXPERIMENT).is_file():
-            return folder
-    return None
-
-
-def _new_experiment(prefix: str, file: Parameters) -> Path:
-    # `tf-examples launch` sets a stamp, so that a job which it restarts finds its folder again.
-    now = f"{datetime.datetime.now():%Y%m%d_%H%M%S_%f}.{socket.gethostname()}"
-    stamp = os.environ.get(RUN_STAMP_VARIABLE, now)
-    return Path("experiments", f"{prefix}{file.path.stem}_{stamp}")
+def _with_checked_data(settings: EpochSettings, file: Parameters, job: Job) -> EpochSettings:
+    """Find every data set now. If `--set` has replaced the file's data, its validation sample goes too."""
+    samples = training_samples(file)
+    if job.recipe.data.dataset != dataset_field(samples):
+        return dataclasses.replace(settings, validation=None)
+    if settings.validation:
+        samples.append(settings.validation)
+        require_physics_packages()
+    require_samples(samples, "`tf-examples mlpf simulate` makes CLIC events to try this on")
+    return settings
 
 
 def _benchmark_report(folder: Path, start_time: float, job: Job, cpus: int | None) -> dict[str, Any]:
