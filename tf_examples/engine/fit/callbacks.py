@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from tf_examples.callbacks.base import overrides_any
 from tf_examples.callbacks.keras_callbacks import runs_on_chief_alone
 from tf_examples.data.source import Arrays
 from tf_examples.engine.fit.packing import NotPlainData, pack, unpack
@@ -51,11 +52,7 @@ def callback_list(
 
 def has_batch_hooks(callbacks: keras.callbacks.CallbackList) -> bool:
     """Return whether any callback wants to hear of each batch. If none does, a short step is spared the calls."""
-    for callback in callbacks.callbacks:
-        for hook in _BATCH_HOOKS:
-            if hook in vars(callback) or getattr(type(callback), hook) is not getattr(keras.callbacks.Callback, hook):
-                return True
-    return False
+    return any(overrides_any(callback, keras.callbacks.Callback, _BATCH_HOOKS) for callback in callbacks.callbacks)
 
 
 @contextlib.contextmanager

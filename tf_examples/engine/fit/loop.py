@@ -20,7 +20,6 @@ from tf_examples.engine.fit.phase import Phase
 from tf_examples.engine.fit.ranks import Ranks
 from tf_examples.engine.fit.reader import Reader
 from tf_examples.engine.fit.step import Step
-from tf_examples.engine.meters import Throughput
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.signals import stop_requests
 from tf_examples.errors import Stopped, UsageError
@@ -41,10 +40,6 @@ class Loop:
         arguments: Keras's arguments.
         settings: The other settings.
         runtime: The devices and the ranks.
-
-    Attributes:
-        throughput: The speed of the training steps.
-        validation: The validation phase, if there is one.
     """
 
     def __init__(
@@ -59,7 +54,6 @@ class Loop:
         settings: FitSettings,
         runtime: Runtime,
     ) -> None:
-        self.throughput = Throughput()
         self._state = state
         self._model = state.model
         self._progress = progress
@@ -70,7 +64,7 @@ class Loop:
         self._runtime = runtime
         self._ranks = Ranks(runtime)
         self._training = Phase(self._model, *training, callbacks, self._ranks, self._meet)
-        self.validation = Phase(self._model, *validation, callbacks, self._ranks, self._meet) if validation else None
+        self._validation = Phase(self._model, *validation, callbacks, self._ranks, self._meet) if validation else None
         self._rate_setters = [optimizer for optimizer in state.optimizers if private_apis.has_rate_variable(optimizer)]
         self._trainable_at_start = _identities(self._model)
         self._stop_signal = threading.Event()
@@ -114,8 +108,8 @@ class Loop:
         if not progress.is_validating:
             self._train()
         logs = dict(progress.logs)
-        if self.validation and self._arguments.validates_after(progress.epoch):
-            logs |= {f"val_{name}": value for name, value in self.validation.evaluate().items()}
+        if self._validation and self._arguments.validates_after(progress.epoch):
+            logs |= {f"val_{name}": value for name, value in self._validation.evaluate().items()}
 
         self._runtime.expect(f"the end of epoch {progress.epoch + 1}", slow=True)
         self._ranks.attempt(self._callbacks.on_epoch_end, progress.epoch, logs)
@@ -128,14 +122,10 @@ class Loop:
 
     def _train(self) -> None:
         progress = self._progress
-        started = time.perf_counter()
         for batches, logs in self._training.run_epoch(progress.step_in_epoch):
             progress.step += len(batches)
             progress.step_in_epoch += len(batches)
             progress.logs = logs
-            finished = time.perf_counter()
-            self.throughput.add(batches[0].rows * len(batches), finished - started)
-            started = finished
         progress.logs = private_apis.epoch_logs(self._model, progress.logs)
         progress.is_validating = True
         if not self._ranks.is_alone:

@@ -29,7 +29,6 @@ class Phase:
         ranks: Shares a failure with the other ranks.
         meet: Is called before each step with a message. It returns every rank's, once they have agreed on what their
             callbacks asked for.
-        examples: The rows of the batches of the latest epoch.
     """
 
     model: keras.Model
@@ -38,7 +37,6 @@ class Phase:
     callbacks: keras.callbacks.CallbackList
     ranks: Ranks
     meet: Callable[[Any], list[Any]]
-    examples: int = 0
 
     def run_epoch(self, first_step: int = 0) -> Iterator[tuple[list[Batch], Logs]]:
         """Take an epoch's steps from the one numbered `first_step`, and yield each call's batches and logs."""
@@ -51,7 +49,6 @@ class Phase:
         steps = first_step
         ran_out = False
         logs = None
-        self.examples = 0
 
         limit = self.reader.step_limit(first_step)
         while steps < limit:
@@ -69,7 +66,6 @@ class Phase:
                 batches += self.reader.take_more_like(batch, min(group - steps % group, limit - steps) - 1)
             logs = self.step(batch, steps) if len(batches) == 1 else self.step.take_several(batches)
             steps += len(batches)
-            self.examples += batch.rows * len(batches)
             yield batches, logs
             if calls_hooks and steps % group == 0:
                 self.ranks.attempt(end, steps - 1, logs)

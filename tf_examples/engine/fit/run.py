@@ -40,7 +40,7 @@ def fit(
     """Train a compiled model. Every rank calls this with the same arguments.
 
     Returns:
-        Keras's `History`, which also has `steps`, `examples_per_second` and `evaluated_examples`.
+        Keras's `History`, which also has `steps`.
     """
     ranks = Ranks(runtime)
     with runtime.watched(), contextlib.ExitStack() as cleanup:
@@ -101,8 +101,6 @@ def fit(
 
         history = model.history
         history.steps = progress.step
-        history.examples_per_second = loop.throughput.overall()
-        history.evaluated_examples = loop.validation.examples if loop.validation else 0
         return history
 
 
