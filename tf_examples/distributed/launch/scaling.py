@@ -50,9 +50,9 @@ def measure_scaling(
         row["efficiency"] = round(speed / count / baseline, 4)
         if count > 1:
             separate = Job(count, [*command, f"--batch_size={math.ceil(batch / count)}"], cores=cores)
-            independent_speed = _independent_speed(separate)
-            row["independent_examples_per_second"] = independent_speed
-            row["share_of_independent"] = round(speed / independent_speed, 4)
+            separate_speed = independent_speed(separate)
+            row["independent_examples_per_second"] = separate_speed
+            row["share_of_independent"] = round(speed / separate_speed, 4)
     _print_table(rows)
     return {**result, "scaling": rows}
 
@@ -64,8 +64,8 @@ def run_job(job: Job) -> Result:
     return result
 
 
-def _independent_speed(job: Job) -> float:
-    """The total speed of processes that are placed on cores and cards like a job's ranks, but each train alone."""
+def independent_speed(job: Job) -> float:
+    """Returns the total speed of processes that have the cores and cards of a job's ranks, but each train alone."""
     processes = [Process(each.command, {**each.env, rank.ALONE_VARIABLE: "1"}) for each in local_processes(job)]
     return sum(result["examples_per_second"] for result in _printed_results(job, processes))
 
