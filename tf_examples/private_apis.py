@@ -14,6 +14,7 @@ from unittest import mock
 
 import keras
 import tensorflow as tf
+from keras.src.backend.common import AutocastScope
 from keras.src.backend.common.global_state import get_global_attribute, set_global_attribute
 from keras.src.backend.common.masking import get_keras_mask
 from keras.src.backend.common.masking import set_keras_mask as _set_keras_mask
@@ -34,7 +35,11 @@ from tensorflow.python.eager.context import context
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
-from tensorflow.python.ops.gradients_util import POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER, PossibleTapeGradientTypes
+from tensorflow.python.ops.gradients_util import (
+    POSSIBLE_GRADIENT_TYPES_HIGHER_ORDER,
+    POSSIBLE_GRADIENT_TYPES_NONE,
+    PossibleTapeGradientTypes,
+)
 from tensorflow.python.saved_model.save_context import in_save_context
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
@@ -184,6 +189,16 @@ def add_keras_2_convolution_class() -> None:
 def is_recording_gradients() -> bool:
     """Return whether a gradient tape is watching the operations that are being run or traced."""
     return could_possibly_record()
+
+
+def is_watched(tensor: tf.Tensor) -> bool:
+    """Return whether a gradient tape would record an operation on `tensor`."""
+    return PossibleTapeGradientTypes([tensor]) != POSSIBLE_GRADIENT_TYPES_NONE
+
+
+def without_autocast() -> AutocastScope:
+    """Return a context in which a Keras variable's `value` has its own type, under mixed precision too."""
+    return AutocastScope(None)
 
 
 def is_watched_by_several_tapes(tensor: tf.Tensor) -> bool:

@@ -197,6 +197,8 @@ class Recipe(PartSection):
     """Whether each of N replicas keeps and updates 1/N of the optimizer's state, in place of all of it."""
     steps_per_execution: Annotated[int, Field(gt=0, le=64)] | None = None
     """How many steps the device is given in one call. By default it is 8 for a long run of very short steps, else 1."""
+    recompute: bool = False
+    """Whether the backward pass computes activations again, which saves memory. For transformers and the 3-D U-Net."""
     loss_scale: LossScaleSection = Field(default_factory=LossScaleSection)
     """Loss scaling for fp16."""
     max_skipped_steps: PositiveInt = 10

@@ -30,6 +30,7 @@ _MAY_CHANGE = (
     "loss_scale.*",
     "accumulation_steps",
     "length_buckets",
+    "recompute",
     "sync_batch_norm",
     "shard_optimizer",
     "steps_per_execution",

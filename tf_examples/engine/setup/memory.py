@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import math
 import threading
@@ -19,6 +20,7 @@ from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.model import BuiltModel
 from tf_examples.errors import RunError
 from tf_examples.kernels.overrides import only_weight_gradients
+from tf_examples.kernels.recompute import SECOND_PASS
 from tf_examples.private_apis import session_config
 from tf_examples.tasks.base import Batch, Objective
 
@@ -64,14 +66,22 @@ def _activation_bytes(model: keras.Model, objective: Objective, batch: Batch) ->
         tape.gradient(list(losses.values()), [variable.value for variable in model.trainable_variables])
 
     graph = tf.function(step, autograph=False).get_concrete_function().graph
-    sizes = {}
+    # The tensors of the forward pass stay together. Of the parts that are recomputed, one exists at a time.
+    sizes: dict[str, int] = {}
+    sizes_by_part: dict[str, dict[str, int]] = collections.defaultdict(dict)
     for op in graph.get_operations():
         if op in forward_ops or op.type.startswith("Shape"):
             continue
         for tensor in op.inputs:
-            if tensor.op in forward_ops and tensor.op.type not in ("ReadVariableOp", "Const"):
-                sizes[tensor.name] = (tensor.shape.num_elements() or 0) * tensor.dtype.size
-    return sum(sizes.values())
+            if tensor.op.type in ("ReadVariableOp", "Const") or tensor.shape.rank is None:
+                continue
+            size = (tensor.shape.num_elements() or 0) * tensor.dtype.size
+            part = tensor.name.partition("/")[0]
+            if tensor.op in forward_ops:
+                sizes[tensor.name] = size
+            elif part.startswith(SECOND_PASS) and not op.name.startswith(f"{part}/"):
+                sizes_by_part[part][tensor.name] = size
+    return sum(sizes.values()) + max((sum(part.values()) for part in sizes_by_part.values()), default=0)
 
 
 def _bytes_for_replica(runtime: Runtime) -> float:
