@@ -54,11 +54,12 @@ def flop_per_example(trainer: Any) -> float:
         named = dict(zip(attributes[::2], attributes[1::2], strict=True)) if attributes else {}
         total += flop_of(tf.compat.as_str(op), shapes, named)
 
-    gradients = GradientFunction(trainer.model, trainer.task, trainer.task.parts(trainer.model))
+    gradients = GradientFunction(trainer.model, trainer.task, trainer.task.parts(trainer.model), keeps_sparse=True)
     one = tf.constant(1.0)
     seen = set()
     for _ in range(4):
         ((batch,),) = trainer.next_batches()
+        batch = trainer.pipeline.finished(batch, training=True)
         if (shapes := repr({key: value.shape for key, value in batch.items()})) in seen:
             break
         seen.add(shapes)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 from tf_examples.config.recipe import DATA_PATHS, Recipe, SmallDataSection
+from tf_examples.config.stored import ROUND_PIXELS
 from tf_examples.config.trees import Tree, flatten, merge, nest
 
 # Limits on a whole step's batch, which are chosen for the memory of one device.
@@ -20,13 +21,16 @@ _DATA_PATHS = ("data.dataset", *(f"data.{name}" for name in DATA_PATHS))
 def as_it_started(recipe: Recipe, stored: Tree) -> Recipe:
     """Return the recipe of a run of format 1 that is resumed by its first command, with the values that it then got.
 
-    Named recipes and defaults have changed since, so whatever the user leaves open comes from the run.
+    Named recipes and defaults have changed since, so whatever the user leaves open comes from the run. In
+    a run of any format, so does `data.round_pixels`.
 
     Args:
         recipe: What the command resolves to today.
         stored: The run's recipe.
     """
     stored_values = flatten(stored)
+    if ROUND_PIXELS in stored_values and stored["task"] == recipe.task and stored["family"] == recipe.family:
+        recipe = recipe.with_defaults({ROUND_PIXELS: stored_values[ROUND_PIXELS]})
     started_in_format_1 = stored["as_written"] and not recipe.as_written and "as_written" not in recipe.user_keys
     tree = recipe.model_dump()
     values = flatten(tree)

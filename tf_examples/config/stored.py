@@ -8,9 +8,10 @@ from typing import Any
 import yaml
 
 from tf_examples.config.components import component_sections
+from tf_examples.config.families import families
 from tf_examples.config.format_1 import with_format_1_behaviour
 from tf_examples.config.recipe import Recipe
-from tf_examples.config.trees import Tree, parse_yaml
+from tf_examples.config.trees import Tree, merge, nest, parse_yaml
 from tf_examples.console import warn
 from tf_examples.errors import UsageError
 from tf_examples.files import read_text, write_text
@@ -21,6 +22,9 @@ FORMAT_VERSION = 2
 _FIRST_VERSION = 1
 # These come first in a written file, where a reader looks for them.
 _HEADING = ("family", "task", "model", "data")
+# A run that does not state this field is from before there was one, and did not round.
+ROUND_PIXELS = "data.round_pixels"
+_TASKS_THAT_ROUND = ("image_classification", "image_translation", "segmentation")
 
 
 def read_recipe_file(path: Path) -> Tree:
@@ -30,15 +34,22 @@ def read_recipe_file(path: Path) -> Tree:
     version = tree.pop("format_version", _FIRST_VERSION)
     if version not in range(_FIRST_VERSION, FORMAT_VERSION + 1):
         raise UsageError(f"{path} has format version {version}; this release reads {FORMAT_VERSION}. Upgrade it")
-    tree.pop("run", None)
     if not is_hand_written and tree.get("jet_algorithm") and "jet_radius" not in tree:
         # A run of particle flow from before the radius followed the data. Its scores keep their meaning.
         tree["jet_radius"] = 0.7 if tree["jet_algorithm"] == "ee_genkt" else 0.4
+    is_of_a_run = tree.pop("run", None) is not None and "extends" not in tree
     if version == _FIRST_VERSION:
         _migrate_from_format_1(tree, path, is_hand_written)
         if not is_hand_written:
             tree = with_format_1_behaviour(tree)
+    if is_of_a_run and _has_pictures_to_round(tree):
+        tree = merge(nest(ROUND_PIXELS, False), tree)
     return tree
+
+
+def _has_pictures_to_round(tree: Tree) -> bool:
+    family = families().get(str(tree.get("family")))
+    return family is not None and family.tasks.get(str(tree.get("task"))) in _TASKS_THAT_ROUND
 
 
 def _migrate_from_format_1(tree: Tree, path: Path, is_hand_written: bool) -> None:

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tf_examples.data.in_memory import count_rows, first_rows, read_through
 from tf_examples.data.order import Order, seed_pairs
-from tf_examples.data.source import ENGINE_KEYS, Arrays, Source, Stream
+from tf_examples.data.source import Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
 from tf_examples.engine.padding import evaluation_padding, training_padding
@@ -22,7 +22,7 @@ from tf_examples.engine.prefetch import PREFETCHED_BATCHES, batches_on
 from tf_examples.engine.same_batches import same_on_every_rank
 from tf_examples.errors import RunError
 from tf_examples.tasks.base import Batch
-from tf_examples.tasks.pipeline import InputPipeline
+from tf_examples.tasks.pipeline import InputPipeline, with_engine_keys
 
 # Keeps the seeds of the examples apart from those of dropout.
 _EXAMPLE_SEED_STREAM = 0
@@ -92,7 +92,8 @@ class Feed:
 
         @_no_autograph
         def prepare_batch(batch: Batch) -> Batch:
-            return _with_engine_keys(batch, self._pipeline.prepare_batch(dict(batch), self._training))
+            batch = with_engine_keys(batch, self._pipeline.prepare_batch(dict(batch), self._training))
+            return batch if self._pipeline.finishes_in_step else self._pipeline.finished(batch, self._training)
 
         dataset = tf.data.Dataset.from_generator(generate, output_signature=self._signature(size))
         if self._pipeline.prepares_examples:
@@ -131,7 +132,7 @@ class Feed:
 
         @_no_autograph
         def prepare(key: tf.Tensor, example: Batch) -> tuple[tf.Tensor, Batch]:
-            return key, _with_engine_keys(example, self._pipeline.prepare_example(dict(example), self._training))
+            return key, with_engine_keys(example, self._pipeline.prepare_example(dict(example), self._training))
 
         # A queue of work spares the threads a wake-up for each example. Up to one batch, it holds no more memory.
         queued = max(2 * self._threads, min(size or 0, 16 * self._threads))
@@ -330,10 +331,10 @@ def _evaluation_share(source: Source | Stream, batch_size: int, strategy: Strate
 def one_example(
     source: Source | Stream, index: int, pipeline: InputPipeline, strategy: Strategy, training: bool = True
 ) -> Batch:
-    """Return one example as a batch, without a word to any other rank. A stream gives its first."""
+    """Return one example as a finished batch, without a word to any other rank. A stream gives its first."""
     share = _single_example(source, index, pipeline, training)
     (batches,) = Feed(source, pipeline, strategy, lambda _: iter([share]), lambda _: 1, training)
-    return batches[0]
+    return pipeline.finished(batches[0], training) if pipeline.finishes_in_step else batches[0]
 
 
 def _single_example(source: Source | Stream, index: int, pipeline: InputPipeline, training: bool) -> Arrays:
@@ -351,11 +352,6 @@ def _share(rows: Arrays, indices: np.ndarray, positions: np.ndarray, seeds: np.n
     """Add the engine's keys. The rows after the first `real_rows` are padding."""
     weight = (np.arange(len(indices)) < real_rows).astype(np.float32)
     return {**rows, "index": indices.astype(np.int64), "place": positions, "seed": seeds, "weight": weight}
-
-
-def _with_engine_keys(before: Batch, after: Batch) -> Batch:
-    """A task's stage need not pass the engine's keys on."""
-    return {**{key: before[key] for key in ENGINE_KEYS}, **after}
 
 
 def _cause(error: tf.errors.OpError) -> str:

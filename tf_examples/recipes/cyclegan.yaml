@@ -26,7 +26,8 @@ recipes:
 
   tiny:
     model: {name: cyclegan, width: 4, blocks: 1, halvings: 1, pool_size: 4}
-    data: {image_size: 16, jitter: 2}
+    # Recorded curves rest on this recipe, and on pixels that are not rounded.
+    data: {image_size: 16, jitter: 2, round_pixels: false}
     batch_size: 3
     steps: 5
     optimizer: {name: adam, base_rate: 1.0e-3}

@@ -37,7 +37,8 @@ recipes:
 
   tiny:
     model: {name: segnet, width: 4, stages: 2, batch_norm: true}
-    data: {patch: [16, 24], resize: [16, 24], holdout: 0.2, flip_axes: [1]}
+    # Recorded curves rest on this recipe, and on pixels that are not rounded.
+    data: {patch: [16, 24], resize: [16, 24], holdout: 0.2, flip_axes: [1], round_pixels: false}
     loss: {kind: ce}
     batch_size: 5
     steps: 5

@@ -31,7 +31,8 @@ recipes:
 
   tiny:
     model: {name: unet2d, width: 4, levels: 2, dropout: 0}
-    data: {patch: [32, 32], holdout: 0.2, flip_axes: [0, 1], zoom: [0.8, 1.2]}
+    # Recorded curves rest on this recipe, and on pixels that are not rounded.
+    data: {patch: [32, 32], holdout: 0.2, flip_axes: [0, 1], zoom: [0.8, 1.2], round_pixels: false}
     batch_size: 5
     steps: 5
     optimizer: {name: adam, base_rate: 1.0e-3}

@@ -43,7 +43,8 @@ recipes:
 
   tiny:
     model: {name: unet_industrial, width: 4, down: [8], bottom: 8}
-    data: {patch: [16, 16], scale: 0.5, holdout: 0.2, foreground_share: 0.5, transpose: true}
+    # Recorded curves rest on this recipe, and on pixels that are not rounded.
+    data: {patch: [16, 16], scale: 0.5, holdout: 0.2, foreground_share: 0.5, transpose: true, round_pixels: false}
     loss: {kind: adaptive}
     batch_size: 5
     steps: 5

@@ -109,6 +109,10 @@ class Totals:
 class Objective:
     """What is learned. This is all that a training step knows of a task."""
 
+    def class_name(self) -> str:
+        """Return what messages call it."""
+        return type(self).__name__
+
     def losses(self, model: keras.Model, batch: Batch, training: bool) -> Mapping[str, tf.Tensor]:
         """Run the model, and return each term of the loss as a sum over the batch.
 

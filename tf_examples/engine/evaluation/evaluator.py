@@ -85,6 +85,7 @@ class Evaluator:
         substitutes: Sequence[tuple[keras.Variable, keras.Variable]] = (),
     ) -> None:
         self._model = built.model
+        self._pipeline = built.pipeline
         self._task = built.task
         self._runtime = runtime
         self._keras_metrics = keras_metrics
@@ -146,6 +147,7 @@ class Evaluator:
         return Evaluation(metrics, examples, examples / seconds, totals if runtime.strategy.is_chief else None)
 
     def _score_batch(self, batch: Batch) -> _BatchScores:
+        batch = self._pipeline.finished(batch, training=False)
         with keras.StatelessScope(self._substitutes, collect_losses=True) as scope:
             scores = self._task.score(self._model, batch)
         examples = tf.reduce_sum(batch["weight"])

@@ -25,6 +25,7 @@ from tf_examples.engine.setup.program import follow_model, require_copies_on_eac
 from tf_examples.engine.setup.weights_report import announce_weights
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
+from tf_examples.kernels.recomputed_parts import recompute_activations
 from tf_examples.kernels.swap import swap_in_decoding_paths, swap_in_fast_paths
 from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.convert.stored_arguments import CheckpointConflictError
@@ -71,6 +72,8 @@ def build_for_data(
             batch = one_example(loaded.eval_split, 0, pipeline, runtime.strategy, training=False)
             _build_by_calling(model, lambda: task.losses(model, batch, False))
         _finish(model, recipe, training)
+    if training and recipe.recompute:
+        _use_recomputation(model, loaded)
     if training and family_named(recipe.family).is_users_own:
         require_copies_on_each_device(model, runtime)
         loaded = dataclasses.replace(loaded, recipe=with_models_dtype(recipe, model, runtime))
@@ -82,7 +85,18 @@ def _create_pipeline(loaded: LoadedData, model: keras.Model, runtime: Runtime) -
     # A device that takes no XLA has a graph compiler of its own.
     compiles = runtime.jit or not runtime.device.supports_jit
     pipeline.length_buckets = wanted_buckets(loaded.recipe, loaded.eval_split, compiles)
+    pipeline.finishes_in_step = not loaded.program.has_own_step
     return pipeline
+
+
+def _use_recomputation(model: keras.Model, loaded: LoadedData) -> None:
+    if loaded.program.has_own_step:
+        raise UsageError("recompute cannot be used with a model that has its own step")
+    if not recompute_activations(model):
+        raise UsageError(
+            f"recompute is for transformers and the 3-D U-Net, and {loaded.recipe.model.name} has none of their "
+            "blocks; --accumulation_steps saves memory in any model"
+        )
 
 
 def _construct_for(loaded: LoadedData, builder: Builder | None) -> keras.Model:

@@ -156,7 +156,7 @@ class GradientFunction:
 
     def _check_terms(self, loss_sums: Any, divisors: Divisors) -> None:
         """Name the usual mistakes in a task, which would otherwise give a wrong loss or an error from deep inside."""
-        task = type(self._objective).__name__
+        task = self._objective.class_name()
         if not isinstance(loss_sums, Mapping) or not loss_sums:
             raise UsageError(
                 f'{task}.losses should return a dictionary, such as {{"loss": weighted_sum(errors, batch)}}'

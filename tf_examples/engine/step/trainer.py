@@ -29,6 +29,7 @@ from tf_examples.errors import UsageError
 from tf_examples.kernels import native
 from tf_examples.optimizers.keras_optimizer import rate_of
 from tf_examples.tasks.base import Batch
+from tf_examples.tasks.pipeline import FinishingObjective
 
 # Keeps the seeds of dropout apart from those of the examples.
 _DROPOUT_SEED_STREAM = 1
@@ -199,7 +200,7 @@ class Trainer:
         runtime.expect(f"tracing step {progress.step + 1}", slow=True)
         self._graphs = StepGraphs(
             self.state,
-            self.task,
+            FinishingObjective(self.task, self.pipeline),
             runtime.strategy,
             self._batch_specs,
             self.plan.accumulation_steps,

@@ -25,8 +25,8 @@ _JITTER_DIVISOR = 4096
 _JITTER_LEVELS = 1024
 
 
-def distort(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.Tensor:
-    """Apply the rotation, RandAugment and colour jitter that `settings` asks for.
+def jitter_colours(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.Tensor:
+    """Change the brightness and the saturation, if `settings` asks for that.
 
     Args:
         images: A float32 batch in 0..255, [n, height, width, 3].
@@ -36,14 +36,8 @@ def distort(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.T
     Returns:
         A batch of the same shape and range.
     """
-    if settings.rand_augment or settings.rotation:
-        images = _distort_with_pillow(images, seeds, settings)
-    if settings.brightness or settings.saturation:
-        images = _jitter_colours(images, seeds, settings)
-    return images
-
-
-def _jitter_colours(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.Tensor:
+    if not (settings.brightness or settings.saturation):
+        return images
     levels = tf.cast(seeds // _JITTER_DIVISOR % _JITTER_LEVELS, tf.float32)
     # In -1..1, and shaped [n, 1, 1, 2] to broadcast over the pixels.
     draws = levels[:, None, None] / ((_JITTER_LEVELS - 1) / 2) - 1
@@ -54,11 +48,17 @@ def _jitter_colours(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation)
     return tf.clip_by_value(jittered, 0, 255)
 
 
-def _distort_with_pillow(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.Tensor:
+def distort(images: tf.Tensor, seeds: tf.Tensor, settings: Augmentation) -> tf.Tensor:
+    """Apply rotation and RandAugment, with Pillow on the host. It takes what `jitter_colours` does, or bytes.
+
+    Returns:
+        A uint8 batch of the same shape.
+    """
+
     def distort_each(images: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         return np.stack([_distort_one(pixels, seed, settings) for pixels, seed in zip(images, seeds, strict=True)])
 
-    distorted = tf.numpy_function(distort_each, [images, seeds], tf.float32, stateful=False)
+    distorted = tf.numpy_function(distort_each, [images, seeds], tf.uint8, stateful=False)
     return tf.ensure_shape(distorted, images.shape)
 
 
@@ -70,7 +70,7 @@ def _distort_one(pixels: np.ndarray, seed: np.ndarray, settings: Augmentation) -
     for number in random.integers(len(_OPERATIONS), size=settings.rand_augment):
         strength = random.choice([-1, 1]) * settings.magnitude / MAX_MAGNITUDE
         image = _OPERATIONS[number](image, strength)
-    return np.asarray(image, np.float32)
+    return np.asarray(image)
 
 
 def _rotate(image: Image.Image, degrees: float) -> Image.Image:

@@ -63,6 +63,8 @@ class ImageData(DataSection):
     """The filter that resizes images."""
     antialias: bool = True
     """Whether that filter widens when an image shrinks."""
+    round_pixels: bool = True
+    """Whether pictures that the host resizes are rounded to whole levels, so that they reach the device as bytes."""
 
 
 class Augmentation(Section):
@@ -82,6 +84,11 @@ class Augmentation(Section):
     """The alpha of the Beta distribution from which MixUp draws the share of a second image."""
     cutmix: NonNegativeFloat = 0.0
     """The same for CutMix; with both set, each example gets one of the two."""
+
+    @property
+    def distorts(self) -> bool:
+        """Whether the images are rotated, or go through RandAugment."""
+        return bool(self.rotation or self.rand_augment)
 
     @property
     def mixes(self) -> bool:

@@ -107,14 +107,14 @@ class ClassificationData(TaskData[ClassifierMetadata]):
 
     Attributes:
         decode: Turns one row of a split into pixels.
-        has_one_shape: Whether the rows hold pixels of one shape, which can be batched as they are.
+        stored_shape: The shape of the rows' pixels, if they have one and so can be batched as they are.
         can_flip: Whether a mirrored image is of the same class.
         loss: The Keras loss that a Python caller passed in place of cross-entropy, if any.
         has_compiled_metrics: Whether the Keras metrics come from `compile`, and the caller's own targets are at hand.
     """
 
     decode: Decoder
-    has_one_shape: bool
+    stored_shape: tuple[int, ...] | None
     can_flip: bool
     loss: Any
     has_compiled_metrics: bool = False
@@ -161,7 +161,7 @@ def load_data(recipe: ImageClassificationRecipe, context: Context) -> Classifica
         skipped=found.skipped,
         eval_is_test=found.eval_is_test,
         decode=functools.partial(found.decode, rule=rule),
-        has_one_shape=found.shape is not None,
+        stored_shape=found.shape,
         can_flip=found.can_flip,
         loss=context.loss,
     )

@@ -11,7 +11,7 @@ from tf_examples.data.images import Window
 from tf_examples.data.source import Arrays, Source
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.image_classification import mixing
-from tf_examples.tasks.image_classification.augmentation import distort
+from tf_examples.tasks.image_classification.augmentation import distort, jitter_colours
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe, ImageData
 from tf_examples.tasks.image_classification.data import ClassificationData
 from tf_examples.tasks.pipeline import InputPipeline
@@ -38,6 +38,9 @@ class ImagePipeline(InputPipeline):
     Images that differ in shape, or that each get a window of their own, are cropped and resized one by one. Others are
     handled as a batch, which is faster. Under MixUp and CutMix a training batch also has `partner_label` and
     `partner_share`. With several labels or numbers, `label` is [n, outputs] float32.
+
+    Eight-bit images travel to the device as bytes. Small ones of one shape are enlarged there, and the others are
+    resized on the host and rounded.
     """
 
     def __init__(self, recipe: ImageClassificationRecipe, data: ClassificationData, image_size: int) -> None:
@@ -47,7 +50,10 @@ class ImagePipeline(InputPipeline):
         self._image_size = image_size
         self._num_classes = len(data.metadata.class_names)
         self._has_one_class = data.label_kind == "single"
-        self.prepares_examples = not data.has_one_shape or recipe.data.crop == "resized"
+        self.prepares_examples = data.stored_shape is None or recipe.data.crop == "resized"
+        self._is_enlarged_in_batches = False
+        if data.stored_shape and not self.prepares_examples:
+            self._is_enlarged_in_batches = _is_enlarged(data.stored_shape, image_size, recipe.data)
 
         self._shift_pixels = recipe.data.shift_pixels if recipe.data.crop == "shift" else 0
         flips = recipe.data.flip and data.can_flip
@@ -75,17 +81,25 @@ class ImagePipeline(InputPipeline):
         return prepared
 
     def prepare_batch(self, batch: Batch, training: bool) -> Batch:
-        """Add the class index, augment the images, and mix them with their partners if they have any."""
-        labels = self._labels(batch["y"])
+        """Add the class index, and do to the images and their partners what leaves them bytes."""
+        prepared = {**batch, "x": self._prepare_images(batch, training), "label": self._labels(batch["y"])}
+        partners = _partner_of(batch)
+        if partners:
+            prepared |= _as_partner({"x": self._prepare_images(partners, training)})
+            prepared["partner_label"] = self._labels(partners["y"])
+        return prepared
+
+    def finish_batch(self, batch: Batch, training: bool) -> Batch:
+        """Turn the images into float32, change their colours, and mix them with their partners if they have any."""
         images = self._finish_images(batch, training)
         partners = _partner_of(batch)
         if not partners:
-            return {**batch, "x": images, "label": labels}
+            return {**batch, "x": images}
         images, partner_share = mixing.mix_images(images, self._finish_images(partners, training), batch)
         return {
             "x": images,
-            "label": labels,
-            "partner_label": self._labels(partners["y"]),
+            "label": batch["label"],
+            "partner_label": batch["partner_label"],
             "partner_share": partner_share,
         }
 
@@ -99,8 +113,7 @@ class ImagePipeline(InputPipeline):
         # Before resizing the pixels are still bytes, which reverse faster.
         if training and self._flips_examples:
             image = image_ops.mirrored_at_random(image, example["seed"])
-        image = resize(image, self._image_size, self._settings)
-        return {"x": image, "y": example["y"], "seed": example["seed"]}
+        return {"x": self._resize_on_host(image), "y": example["y"], "seed": example["seed"]}
 
     def _window(self, seed: tf.Tensor, training: bool) -> Window | None:
         settings = self._settings
@@ -112,16 +125,43 @@ class ImagePipeline(InputPipeline):
             return None
         return functools.partial(image_ops.centre_window, share=settings.eval_crop)
 
-    def _finish_images(self, batch: Batch, training: bool) -> tf.Tensor:
+    def _resize_on_host(self, images: tf.Tensor) -> tf.Tensor:
+        settings = self._settings
+        return image_ops.resize_stored(
+            images, self._image_size, settings.antialias, settings.interpolation, settings.round_pixels
+        )
+
+    def _is_resized_on_device(self, training: bool) -> bool:
+        """Pillow works on the host, and comes after resizing."""
+        return self._is_enlarged_in_batches and not (training and self._augment.distorts)
+
+    def _prepare_images(self, batch: Batch, training: bool) -> tf.Tensor:
         images = batch["x"]
+        if self._is_resized_on_device(training):
+            return image_ops.as_rgb(images)
         if not self.prepares_examples:
-            images = evaluation_crop(image_ops.as_rgb(images), self._settings)
-            images = resize(images, self._image_size, self._settings)
+            images = self._resize_on_host(evaluation_crop(image_ops.as_rgb(images), self._settings))
         if not training:
             return images
-        if self._shift_pixels or self._flips_batches:
-            images = image_ops.shift_and_flip(images, batch["seed"], self._shift_pixels, self._flips_batches)
-        return distort(images, batch["seed"], self._augment)
+        images = self._shift_and_flip(images, batch["seed"])
+        return distort(images, batch["seed"], self._augment) if self._augment.distorts else images
+
+    def _finish_images(self, batch: Batch, training: bool) -> tf.Tensor:
+        images = tf.cast(batch["x"], tf.float32)
+        if self._is_resized_on_device(training):
+            settings = self._settings
+            size = self._image_size
+            # XLA and the vendors' plug-ins all have matrix products, but not every op of `tf.image.resize`.
+            images = evaluation_crop(images, settings)
+            images = image_ops.portable_resize(images, size, size, settings.antialias, settings.interpolation)
+            if training:
+                images = self._shift_and_flip(images, batch["seed"])
+        return jitter_colours(images, batch["seed"], self._augment) if training else images
+
+    def _shift_and_flip(self, images: tf.Tensor, seeds: tf.Tensor) -> tf.Tensor:
+        if not (self._shift_pixels or self._flips_batches):
+            return images
+        return image_ops.shift_and_flip(images, seeds, self._shift_pixels, self._flips_batches)
 
 
 def evaluation_crop(images: tf.Tensor, settings: ImageData) -> tf.Tensor:
@@ -132,6 +172,14 @@ def evaluation_crop(images: tf.Tensor, settings: ImageData) -> tf.Tensor:
 def resize(images: tf.Tensor, size: int, settings: ImageData) -> tf.Tensor:
     """Resize one image or a batch to the model's input, with the recipe's filter."""
     return image_ops.resize(images, size, settings.antialias, settings.interpolation)
+
+
+def _is_enlarged(shape: tuple[int, ...], size: int, settings: ImageData) -> bool:
+    """Whether pictures of this shape have to be resized, and have no more pixels than the model's input."""
+    height, width = shape[:2]
+    is_whole = settings.eval_stretch or settings.eval_crop == 1
+    fits_as_it_is = (height, width) == (size, size) and is_whole
+    return height * width <= size * size and not fits_as_it_is
 
 
 def _class_indices(targets: tf.Tensor, num_classes: int) -> tf.Tensor:

@@ -23,6 +23,8 @@ class UnpairedDataSection(DataSection):
     """Leave out damaged images with a warning, instead of stopping."""
     pixel_range: PixelRangeSetting = "auto"
     """The values that become black and white in pictures of more than 8 bits; `auto` finds them in the data."""
+    round_pixels: bool = True
+    """Whether pictures that the host resizes are rounded to whole levels, so that they reach the device as bytes."""
 
 
 class CycleLossSection(Section):

@@ -16,7 +16,10 @@ from tf_examples.tasks.shared import image_ops
 
 
 class UnpairedPipeline(InputPipeline):
-    """Makes examples with the keys `a` and `b`, each a float32 image in 0..255, [image_size, image_size, 3]."""
+    """Makes examples with the keys `a` and `b`, each a float32 image in 0..255, [image_size, image_size, 3].
+
+    They travel to the device as bytes.
+    """
 
     prepares_examples = True
 
@@ -42,13 +45,19 @@ class UnpairedPipeline(InputPipeline):
             if training:
                 image = self._augment(image, crop_seed=example["seed"] + number, flip_seed=example["seed"] - 1 - number)
             else:
-                image = image_ops.resize(image, size, antialias=True)
+                image = self._resize(image, size)
             prepared[domain] = tf.ensure_shape(image, [size, size, 3])
         return prepared
 
+    def finish_batch(self, batch: Batch, training: bool) -> Batch:
+        return {domain: tf.cast(batch[domain], tf.float32) for domain in DOMAINS}
+
+    def _resize(self, image: tf.Tensor, size: int) -> tf.Tensor:
+        return image_ops.resize_stored(image, size, True, "bilinear", self._settings.round_pixels)
+
     def _augment(self, image: tf.Tensor, crop_seed: tf.Tensor, flip_seed: tf.Tensor) -> tf.Tensor:
         size = self._settings.image_size
-        image = image_ops.resize(image, size + self._settings.jitter, antialias=True)
+        image = self._resize(image, size + self._settings.jitter)
         image = tf.image.stateless_random_crop(image, [size, size, 3], crop_seed)
         if self._settings.flip:
             image = tf.image.stateless_random_flip_left_right(image, flip_seed)

@@ -39,6 +39,8 @@ class SegmentationDataSection(DataSection):
     """The millimetres that voxels are brought to; `auto` is the median, and `as_stored` also turns no volume."""
     pixel_range: PixelRangeSetting = "auto"
     """The values that become black and white in pictures of more than 8 bits; `auto` learns them."""
+    round_pixels: bool = True
+    """Whether pictures that the host resizes are rounded to whole levels, so that they reach the device as bytes."""
 
     mask_values: Literal["auto", "index", "grey", "colour", "alpha", "each_file"] = "auto"
     """What holds the class in a mask; `auto` decides over all masks, and `each_file` takes what each one stores."""

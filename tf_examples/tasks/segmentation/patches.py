@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+import tensorflow as tf
 from PIL import Image
 
 from tf_examples.tasks.segmentation.cases import Case
@@ -15,19 +18,28 @@ _LANDMARK_MARGIN_PARTS = 8
 _GREY_LEVELS = 128
 
 
-def draw_patch(
-    case: Case, classes: MaskClasses, settings: SegmentationDataSection, seed: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Cut a random patch out of a case, and augment it.
+class Patch(NamedTuple):
+    """One training example.
+
+    Attributes:
+        values: [*patch, channels] float32.
+        labels: [*patch] int32. What lies outside the image is VOID.
+        intensity: The gain and the shift that `change_intensity` is still to apply, [2].
+    """
+
+    values: np.ndarray
+    labels: np.ndarray
+    intensity: np.ndarray
+
+
+def draw_patch(case: Case, classes: MaskClasses, settings: SegmentationDataSection, seed: np.ndarray) -> Patch:
+    """Cut a random patch out of a case, scale it and flip it.
 
     Args:
         case: The image or volume.
         classes: What its mask values mean.
         settings: The patch's size and its augmentation.
         seed: The example's seed, from which everything is drawn.
-
-    Returns:
-        The values, [*patch, channels] float32, and their labels, [*patch] int32. What lies outside the image is VOID.
     """
     random = np.random.default_rng(seed)
     image = case.open_image()
@@ -48,7 +60,7 @@ def draw_patch(
         values, labels = _resize(values, labels, *settings.patch)
 
     values, labels = _flip_and_transpose(values, labels, settings, random)
-    return _change_intensity(values, image.dtype == np.uint8, settings, random), labels
+    return Patch(values, labels, _draw_intensity(settings, random))
 
 
 def _random_start(case: Case, window: np.ndarray, foreground_share: float, random: np.random.Generator) -> np.ndarray:
@@ -86,11 +98,22 @@ def _flip_and_transpose(
     return values, labels
 
 
-def _change_intensity(
-    values: np.ndarray, is_image: bool, settings: SegmentationDataSection, random: np.random.Generator
-) -> np.ndarray:
-    middle = values.mean() if is_image else 0
-    unit = _GREY_LEVELS if is_image else 1
+def _draw_intensity(settings: SegmentationDataSection, random: np.random.Generator) -> np.ndarray:
+    unit = 1 if settings.has_volumes else _GREY_LEVELS
     gain = 1 + settings.contrast * random.uniform(-1, 1)
     shift = unit * settings.brightness * random.uniform(-1, 1)
-    return ((values - middle) * gain + middle + shift).astype(np.float32)
+    return np.array([gain, shift], np.float32)
+
+
+def change_intensity(values: tf.Tensor, intensities: tf.Tensor, are_volumes: bool) -> tf.Tensor:
+    """Change the contrast of float32 patches, [n, *patch, channels], about their mean, and then their brightness.
+
+    Args:
+        values: The patches.
+        intensities: The `Patch.intensity` of each, [n, 2].
+        are_volumes: Whether they come from volumes, which are standardised to a mean of 0.
+    """
+    inner_axes = list(range(1, values.shape.rank))
+    gain, shift = tf.unstack(tf.reshape(intensities, [-1, *[1] * len(inner_axes), 2]), axis=-1)
+    middle = 0.0 if are_volumes else tf.reduce_mean(values, inner_axes, keepdims=True)
+    return (values - middle) * gain + middle + shift

@@ -29,6 +29,16 @@ def resize(images: tf.Tensor, size: int, antialias: bool, method: str = "bilinea
     return _without_overshoot(resized, method)
 
 
+def resize_stored(images: tf.Tensor, size: int, antialias: bool, method: str, round_pixels: bool) -> tf.Tensor:
+    """Like `resize`, except that bytes stay bytes if they have the size already, or if they may be rounded."""
+    if images.dtype != tf.uint8:
+        return resize(images, size, antialias, method)
+    if images.shape[-3:-1] == (size, size):
+        return images
+    resized = resize(images, size, antialias, method)
+    return tf.cast(tf.round(resized), tf.uint8) if round_pixels else resized
+
+
 def portable_resize(
     images: tf.Tensor, height: Size, width: Size, antialias: bool, method: str = "bilinear"
 ) -> tf.Tensor:
