@@ -28,16 +28,34 @@ folder=$(cd "$folder" && pwd)
 # --no-deps, because TensorFlow 2.15 asks for Keras 2. The pinned file is complete.
 "$folder/bin/python" -m pip install --quiet --disable-pip-version-check uv
 install=("$folder/bin/uv" pip install --quiet --python "$folder/bin/python" --no-deps)
+if [[ $device == hpu ]]; then
+  # An older environment has this, whose files tensorflow-cpu would be mixed with.
+  "$folder/bin/uv" pip uninstall --quiet --python "$folder/bin/python" tensorflow
+fi
 "${install[@]}" --compile-bytecode --requirement "$pins" --editable "$root"
 
-if [[ $device == xpu ]] && ! grep -q LD_LIBRARY_PATH "$folder/bin/activate"; then
-  # The plug-in looks for oneAPI's libraries while TensorFlow is imported.
-  echo "export LD_LIBRARY_PATH=\"\$VIRTUAL_ENV/lib\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}\"" >>"$folder/bin/activate"
-fi
-if [[ $device == hpu && -d /usr/include/habanalabs ]]; then
-  # It compiles against the SynapseAI headers and the system's MPI.
-  "${install[@]}" setuptools wheel cloudpickle
-  PATH=$folder/bin:$PATH "${install[@]}" --no-build-isolation habana-horovod==1.14.0.493
+# Sets a variable whenever the environment is activated.
+export_on_activation() {
+  grep -q "^export $1=" "$folder/bin/activate" || echo "export $1=\"$2\"" >>"$folder/bin/activate"
+}
+
+# It compiles against the SynapseAI headers and the system's MPI.
+install_habana_horovod() {
+  "${install[@]}" setuptools wheel cloudpickle "cmake<4"
+  # Without these two folders its build imports Habana's package to find them, which fails under Keras 3.
+  local modules=("$folder"/lib/python*/site-packages/habana_frameworks/tensorflow/tf2_*)
+  TF_MODULES_ROOT=${modules[0]} BUILD_ROOT_LATEST=${modules[0]}/lib/habanalabs HOROVOD_WITH_MPI=1 PATH=$folder/bin:$PATH \
+    "${install[@]}" --no-build-isolation --no-cache habana-horovod==1.14.0.493
+}
+
+if [[ $device == xpu ]]; then
+  # The plug-in looks for oneAPI's libraries and for an OpenCL device while TensorFlow is imported.
+  export_on_activation LD_LIBRARY_PATH "\$VIRTUAL_ENV/lib\${LD_LIBRARY_PATH:+:\$LD_LIBRARY_PATH}"
+  export_on_activation OCL_ICD_FILENAMES "\${OCL_ICD_FILENAMES:-\$VIRTUAL_ENV/lib/libintelocl.so}"
+  "$folder/bin/python" -c "import ctypes; ctypes.CDLL('libze_loader.so.1')" 2>/dev/null ||
+    echo "note: TensorFlow will not import here until Level Zero is installed (libze1 on Debian and Ubuntu)" >&2
+elif [[ $device == hpu && (-d /usr/include/habanalabs || -n ${SYNAPSE_ROOT:-}) ]]; then
+  install_habana_horovod
 elif [[ $device == hpu ]]; then
   echo "note: SynapseAI is not installed, so habana-horovod was left out; multi_worker does not need it" >&2
 fi

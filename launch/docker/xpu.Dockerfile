@@ -9,4 +9,4 @@ RUN /opt/tf-examples/launch/env.sh xpu /opt/env
 ENV PATH=/opt/env/bin:$PATH
 # mpirun starts its daemons through sshd, which does not pass on the image's PATH.
 RUN echo "SetEnv PATH=$PATH" >/etc/ssh/sshd_config.d/path.conf
-ENV LD_LIBRARY_PATH=/opt/env/lib
+ENV LD_LIBRARY_PATH=/opt/env/lib OCL_ICD_FILENAMES=/opt/env/lib/libintelocl.so
