@@ -98,10 +98,13 @@ class Runtime:
         """Turn TensorFlow's errors for a lost rank into one plain message, and stand the watchdog down afterwards."""
         import tensorflow as tf
 
+        from tf_examples.kernels.determinism import refuse_if_not_deterministic
+
         connection_errors = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
         try:
             yield
         except tf.errors.OpError as error:
+            refuse_if_not_deterministic(error)
             from_collective = "horovod" in error.message.lower() or "collective" in error.message.lower()
             if self.strategy.world.size > 1 and (isinstance(error, connection_errors) or from_collective):
                 raise RunError(f"another rank was lost during {self.watchdog.activity}") from error
@@ -140,7 +143,9 @@ def start_for(settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | Non
     watchdog.expect("start-up")
 
     if settings.deterministic:
-        import_tensorflow().config.experimental.enable_op_determinism()
+        from tf_examples.kernels.determinism import enable_determinism
+
+        enable_determinism()
     for note in device.notes(request):
         console.warn(note)
     return Runtime(

@@ -14,6 +14,7 @@ from tf_examples.distributed.moments import pooled_moments
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.kernels.batch_norm import scale_and_offset, update_moving_statistics
 from tf_examples.kernels.overrides import Replacement, plain_call, set_replacement
+from tf_examples.precision import keep_float32
 from tf_examples.private_apis import all_layers
 
 # With fewer examples than this on a replica, batch norm's own statistics are too noisy.
@@ -35,6 +36,7 @@ def has_few_examples(batch_size: int, replicas: int) -> bool:
     return batch_size / replicas < _FEWEST_EXAMPLES_FOR_OWN_STATISTICS
 
 
+@keep_float32()
 def with_scaled_gradient(tensor: tf.Tensor, factor: tf.Tensor) -> tf.Tensor:
     """Return `tensor` unchanged, but multiply the gradient that flows back through it by the scalar `factor`."""
     fixed = tf.stop_gradient(tensor)
@@ -86,6 +88,7 @@ def _is_contributing() -> bool:
     return _replica.present is not None
 
 
+@keep_float32()
 def _synchronised_call(
     layer: keras.layers.BatchNormalization,
     strategy: Strategy,

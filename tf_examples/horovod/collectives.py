@@ -28,6 +28,7 @@ from tf_examples.horovod.arguments import (
 )
 from tf_examples.horovod.job import current_job, size
 from tf_examples.horovod.transports import Tag
+from tf_examples.precision import keep_float32
 
 # No Python statement here depends on a tensor's value, so AutoGraph has nothing to rewrite.
 without_autograph = tf.autograph.experimental.do_not_convert
@@ -329,12 +330,14 @@ def _reduce_slices(slices: tf.IndexedSlices, op: ReduceOp, factor: float, tag: T
     return tf.IndexedSlices(_scaled(values, factor), indices, slices.dense_shape)
 
 
+@keep_float32()
 def _average(total: tf.Tensor) -> tf.Tensor:
     if total.dtype.is_integer:
         return tf.truncatediv(total, tf.cast(size(), total.dtype))
     return total / size()
 
 
+@keep_float32()
 def _scaled(tensor: tf.Tensor, factor: float) -> tf.Tensor:
     if factor == 1:
         return tensor

@@ -23,6 +23,7 @@ from tf_examples.horovod.arguments import (
 from tf_examples.horovod.collectives import grouped_allreduce, without_autograph
 from tf_examples.horovod.job import current_job, size
 from tf_examples.horovod.variables import Variable, identity_of
+from tf_examples.precision import keep_float32
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
 Groups = int | Sequence[Sequence[Variable]] | None
@@ -56,6 +57,7 @@ class GradientReducer:
         """Leave this variable's gradient out of the reduction, because each rank trains its own."""
         self.local_variables[identity_of(variable)] = variable
 
+    @keep_float32()
     def reduce(self, gradients: Sequence[Gradient], variables: Sequence[Variable]) -> list[Gradient]:
         """Return the gradients of `variables`, combined over the ranks."""
         results = list(gradients)

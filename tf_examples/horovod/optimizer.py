@@ -32,6 +32,7 @@ from tf_examples.horovod.gradients import Gradient, GradientReducer, Groups, cho
 from tf_examples.horovod.job import size
 from tf_examples.horovod.variables import Variable, identity_of
 from tf_examples.optimizers.distributed import AveragingApply, is_distributed, without_loss_scale
+from tf_examples.precision import keep_float32
 
 Update = Callable[[Sequence[Gradient], Sequence[Variable] | None], None]
 
@@ -223,6 +224,7 @@ class _DistributedApply(AveragingApply):
         else:
             self.reduce_then(self._plain_apply, self._optimizer, grads, trainable_variables)
 
+    @keep_float32()
     def reduce_then(
         self, update: Update, owner: Optimizer, gradients: Sequence[Gradient], variables: Sequence[Variable] | None
     ) -> None:

@@ -72,13 +72,13 @@ def shutdown() -> None:
 
 
 def _connect(world: World) -> Job:
+    device = choose_device("auto")
+    device.load_plugin()
     if world.launcher == "none" and any(name in os.environ for name in _OTHER_LAUNCHERS_VARIABLES):
         return _connect_under_another_launcher()
     if world.size == 1:
         return Job(Transport(Strategy(world, _ANY_DEVICE)))
 
-    device = choose_device("auto")
-    device.load_plugin()
     # One host can do without a Horovod that was built for another MPI.
     if has_horovod() and world.launcher != "tf_config" and not (world.on_one_host and horovod_problem(world)):
         # A user's own loop has no watchdog, so Horovod keeps reporting the ranks that it waits for.

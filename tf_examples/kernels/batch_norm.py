@@ -19,6 +19,7 @@ from tf_examples.kernels.derivatives import second_gradients
 from tf_examples.kernels.native import Ops, Target
 from tf_examples.kernels.overrides import FastPath, plain_call, takes_only_weight_gradients
 from tf_examples.models.layers.normalization import InstanceNorm
+from tf_examples.precision import keep_float32
 from tf_examples.private_apis import is_watched_by_several_tapes
 
 # The op `ExamplesNormalize` clips its outputs to 0..cap, unless the cap is 0.
@@ -40,6 +41,7 @@ def scale_and_offset(layer: keras.layers.BatchNormalization) -> tuple[tf.Tensor,
     return scale, offset
 
 
+@keep_float32()
 def update_moving_statistics(layer: keras.layers.BatchNormalization, mean: tf.Tensor, variance: tf.Tensor) -> None:
     """Move the layer's averages towards a batch's mean and biased variance, each [channels], as Keras does."""
     for moving, measured in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
@@ -101,7 +103,9 @@ def _normalize_with_tensorflow(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor
     fused = tf.raw_ops.FusedBatchNormV3(x=x, scale=scale, offset=offset, mean=unused, variance=unused, epsilon=epsilon)
     # The op reports the unbiased variance, and Keras tracks the biased one.
     count = tf.cast(tf.reduce_prod(tf.shape(x)[:3]), tf.float32)
-    return _Normalized(fused.y, fused.batch_mean, fused.batch_variance * ((count - 1) / count))
+    with keep_float32():
+        variance = fused.batch_variance * ((count - 1) / count)
+    return _Normalized(fused.y, fused.batch_mean, variance)
 
 
 def fast_instance_norm(layer: InstanceNorm, target: Target) -> FastPath | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import platform
 import signal
@@ -21,6 +22,7 @@ _PROBE_SECONDS = 600
 _NOTABLE_FEATURES = ("avx2", "fma", "avx512f", "avx512_bf16", "avx512_fp16", "amx_bf16", "asimd", "sve", "bf16")
 _NOTABLE_PACKAGES = (
     "tensorflow",
+    "tensorflow-cpu",
     "keras",
     "intel-extension-for-tensorflow",
     "habana-tensorflow",
@@ -30,6 +32,8 @@ _NOTABLE_PACKAGES = (
 # For words in the error of a failed import, what mends it.
 _IMPORT_FIXES = {
     "libimf": "Intel's XPU plug-in needs oneAPI on LD_LIBRARY_PATH: activate the environment of `launch/env.sh xpu`",
+    "libze_loader": "Intel's XPU plug-in needs Level Zero: install libze1",
+    "Native API failed": "Intel's XPU plug-in finds no OpenCL device: activate the environment of `launch/env.sh xpu`",
     "SIGILL": "this TensorFlow needs AVX, which this processor or virtual machine lacks",
     "No module named": "install the project's dependencies, in a checkout: pip install .",
     "Keras": "do as the message says",
@@ -84,6 +88,7 @@ def run_checks(device: str) -> list[Finding]:
     ]
 
 
+@functools.cache
 def _probe(device: str) -> ProbeReport:
     command = [sys.executable, "-m", "tf_examples.cli.doctor.probe", device]
     try:
@@ -166,6 +171,11 @@ def _check_horovod(report: ProbeReport) -> Finding:
     fix = "tf-examples install horovod"
     if not has_horovod():
         return Finding("absent", "horovod", "not installed; multi_worker works without it", fix)
+    if installed_version("habana-horovod"):
+        fix = "launch/env.sh hpu"
+        if KINDS["hpu"]().problem():
+            return Finding("absent", "horovod", "installed, and untested while there is no Gaudi")
+        report = _probe("hpu")
     if report.horovod:
         return Finding("ok", "horovod", report.horovod)
     if not report.ran_on:

@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 from tf_examples.distributed.devices import KINDS
-from tf_examples.distributed.devices.base import Request
+from tf_examples.distributed.devices.base import Request, installed_version
 from tf_examples.distributed.strategies import has_horovod
 from tf_examples.distributed.world import World
 from tf_examples.errors import Failure, RunError
@@ -23,7 +23,7 @@ _MATRIX_SIZE = 8
 
 
 def main(name: str) -> None:
-    """Probes the device of that name, and with the CPU also the native kernels and Horovod."""
+    """Probes the device of that name, and with it the native kernels and Horovod if they run there."""
     # Otherwise the last words of a crash would be held back.
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "0"
     request = Request(World(), "single", "fp32", num_devices=None, cache_dir=default_cache_dir())
@@ -31,8 +31,10 @@ def main(name: str) -> None:
     _report(_run_test_op(device, kind=name.upper()))
     if name == "cpu":
         _report({"kernels": _load_kernels()})
-        if has_horovod():
-            _report({"horovod": _describe_horovod()})
+    # Habana's Horovod loads Habana's module, which needs a Gaudi and must come before any op.
+    horovods_device = "hpu" if installed_version("habana-horovod") else "cpu"
+    if name == horovods_device and has_horovod():
+        _report({"horovod": _describe_horovod()})
 
 
 def _report(fields: dict[str, Any]) -> None:
@@ -78,6 +80,7 @@ def _describe_horovod() -> str:
     import horovod.tensorflow as hvd
 
     is_built = {"mpi": hvd.mpi_built(), "nccl": hvd.nccl_built(), "gloo": hvd.gloo_built(), "ccl": hvd.ccl_built()}
+    is_built["hccl"] = "hccl_built" in vars(hvd)
     backends = [backend for backend, built in is_built.items() if built]
     return f"{horovod.__version__}, built with {', '.join(backends)}"
 

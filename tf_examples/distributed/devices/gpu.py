@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.util
+import mmap
 import os
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,7 @@ class Gpu(Device):
     """The cards that TensorFlow itself supports."""
 
     name = "gpu"
-    # Horovod comes last: its NCCL build does not compile against current TensorFlow.
-    strategies = ("single", "mirrored", "multi_worker", "horovod")
+    strategies = ("single", "mirrored", "horovod", "multi_worker")
     jit_by_default = True
     visibility_variable = "CUDA_VISIBLE_DEVICES"
 
@@ -59,3 +60,24 @@ class Gpu(Device):
         nccl = tf.distribute.experimental.CommunicationImplementation.NCCL
         options = tf.distribute.experimental.CommunicationOptions(implementation=nccl)
         return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+
+    def notes(self, request: Request) -> list[str]:
+        """Warns of a Horovod that cannot sum on the cards."""
+        if request.strategy == "horovod" and request.world.size > 1 and not horovod_has_nccl():
+            return [
+                "this Horovod has no NCCL, so gradients may travel through the host; use --strategy=multi_worker, "
+                "or run `tf-examples install horovod` with nvcc on PATH"
+            ]
+        return []
+
+
+def horovod_has_nccl() -> bool:
+    """Whether Horovod is installed, and was built with NCCL. Importing it would import TensorFlow too early."""
+    package = importlib.util.find_spec("horovod")
+    if package is None or package.origin is None:
+        return False
+    for library in Path(package.origin).parent.glob("tensorflow/mpi_lib*.so"):
+        with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            if contents.find(b"ncclAllReduce") >= 0:
+                return True
+    return False

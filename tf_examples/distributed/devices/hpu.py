@@ -36,6 +36,11 @@ class Hpu(Device):
             return f"no Gaudi is listed in {ACCEL_FOLDER}; load the habanalabs driver, or use --device=cpu"
         if installed_version("habana-tensorflow") is None:
             return "habana-tensorflow is not installed; `launch/env.sh hpu` builds an environment with it"
+        if _has_cuda_build():
+            return (
+                "Habana's library aborts in the `tensorflow` package, and needs tensorflow-cpu in its place; "
+                "`launch/env.sh hpu` builds such an environment, or mends this one"
+            )
         return None
 
     def is_usable(self) -> bool:
@@ -70,7 +75,10 @@ class Hpu(Device):
 
     def load_plugin(self) -> None:
         """Loads Habana's module, without the override that would replace LayerNormalization with a Keras 2 class."""
+        from tf_examples.precision import keep_keras_in_float32
+
         import_habana().load_habana_module(allow_op_override=False)
+        keep_keras_in_float32()
 
     def claim(self, tf: Any, request: Request) -> list[str]:
         """Returns the one card that the module has taken."""
@@ -83,8 +91,13 @@ class Hpu(Device):
 
     def keras_policy(self, dtype: str) -> str:
         """Keeps Keras in float32 while Habana's graph pass is on. The two must not both convert."""
-        converts_graphs = os.environ.get(_CONVERSION_VARIABLE, "0") != "0"
-        return "float32" if converts_graphs else super().keras_policy(dtype)
+        return "float32" if _converts_graphs() else super().keras_policy(dtype)
+
+    def notes(self, request: Request) -> list[str]:
+        """Warns where the user's own variable overrules `--dtype`."""
+        if request.dtype == "fp32" and _converts_graphs():
+            return [f"{_CONVERSION_VARIABLE} is set, so this fp32 run computes in bfloat16; unset it"]
+        return []
 
     def multi_worker_strategy(self, tf: Any) -> Any:
         """Returns Habana's own multi-worker strategy."""
@@ -102,6 +115,16 @@ def import_habana() -> ModuleType:
 
     add_keras_2_convolution_class()
     return importlib.import_module("habana_frameworks.tensorflow")
+
+
+def _has_cuda_build() -> bool:
+    """Whether TensorFlow has its own NcclReduce, a name that Habana's library takes for the Gaudi's collective."""
+    # Habana's library loads into TensorFlow 2.15 only. With any other, its import says so.
+    return str(installed_version("tensorflow")).startswith("2.15.") and not installed_version("tensorflow-cpu")
+
+
+def _converts_graphs() -> bool:
+    return os.environ.get(_CONVERSION_VARIABLE, "0") != "0"
 
 
 def _horovod_variables(world: World) -> dict[str, str]:

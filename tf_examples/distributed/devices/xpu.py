@@ -20,6 +20,14 @@ _INTEL_VENDOR = "0x8086"
 _WINDOWS_DRIVER = Path("/dev/dxg")
 _CONVERSION_VARIABLE = "ITEX_AUTO_MIXED_PRECISION_DATA_TYPE"
 _CONVERSION_TYPES = {"bf16": "BFLOAT16", "fp16": "FLOAT16"}
+# The plug-in's mixed precision knows no scope that keeps float32, only lists of ops. With these taken off its lists,
+# it converts no op that adds up a gradient or a statistic, joins them for the reduction, or updates a weight.
+_JOINING_OPS = "ConcatV2,Pack,Reshape,Slice,Squeeze,Tile,Transpose,Unpack"
+_FLOAT32_OPS = {
+    "ITEX_AUTO_MIXED_PRECISION_ALLOWLIST_REMOVE": _JOINING_OPS,
+    "ITEX_AUTO_MIXED_PRECISION_INFERLIST_REMOVE": "Add,AddN,AddV2,Mul,RealDiv,Reciprocal,Sqrt,Sub,_ITEXFusedBinary",
+    "ITEX_AUTO_MIXED_PRECISION_CLEARLIST_REMOVE": "ConcatV2,Maximum,Minimum,Pack,Select,SelectV2",
+}
 
 
 class Xpu(Device):
@@ -55,6 +63,17 @@ class Xpu(Device):
             if wanted:
                 settings[_CONVERSION_VARIABLE] = wanted
         return settings
+
+    def load_plugin(self) -> None:
+        """Keeps sums and updates in float32, should the plug-in convert graphs. It reads these for each graph."""
+        for name, ops in _FLOAT32_OPS.items():
+            os.environ.setdefault(name, ops)
+
+    def notes(self, request: Request) -> list[str]:
+        """Warns where the user's own variable overrules `--dtype`."""
+        if request.dtype == "fp32" and _converts_graphs():
+            return ["ITEX_AUTO_MIXED_PRECISION is set, so this fp32 run computes in 16 bits; unset it"]
+        return []
 
     def keras_policy(self, dtype: str) -> str:
         """Keeps Keras in float32 while the plug-in converts the graph."""

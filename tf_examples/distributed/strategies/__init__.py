@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 from collections.abc import Sequence
 
+from tf_examples.distributed.devices.gpu import horovod_has_nccl
 from tf_examples.distributed.mpi import horovod_problem
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
@@ -38,7 +39,7 @@ def choose_strategy(asked: str, world: World, device: str, supported: Sequence[s
     elif world.size == 1:
         name = _for_one_process(device, num_devices)
     else:
-        name = _for_several_processes(world, supported)
+        name = _for_several_processes(world, device, supported)
 
     check_strategy(name, world.size, device, supported, num_devices)
     if name == "horovod" and not has_horovod():
@@ -71,10 +72,12 @@ def _for_one_process(device: str, num_devices: int | None) -> str:
     return "mirrored" if num_devices > 1 else "single"
 
 
-def _for_several_processes(world: World, supported: Sequence[str]) -> str:
+def _for_several_processes(world: World, device: str, supported: Sequence[str]) -> str:
+    # Without NCCL, Horovod would carry a GPU's gradients through the host.
+    can_use_horovod = world.uses_mpirun and has_horovod() and (device != "gpu" or horovod_has_nccl())
     candidates = [name for name in supported if name not in _FOR_ONE_PROCESS]
     for name in candidates:
-        if name != "horovod" or (world.uses_mpirun and has_horovod() and not horovod_problem(world)):
+        if name != "horovod" or (can_use_horovod and not horovod_problem(world)):
             return name
     # Nothing can run. The caller's checks then say what the preferred strategy lacks.
     return candidates[0]

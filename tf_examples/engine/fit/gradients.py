@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tf_examples import private_apis
 from tf_examples.engine.fit.replica import Replica
+from tf_examples.precision import keep_float32
 
 # None is the gradient of a variable that the loss does not depend on.
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices | None
@@ -61,6 +62,7 @@ def tape_gradient(
     return tf.nest.pack_sequence_as(result, merged)
 
 
+@keep_float32()
 def _scaled(gradient: Gradient, factor: tf.Tensor) -> Gradient:
     return None if gradient is None else tf.math.scalar_mul(tf.cast(factor, gradient.dtype), gradient)
 

@@ -16,6 +16,7 @@ import tensorflow as tf
 from tf_examples import private_apis
 from tf_examples.engine.fit.overrides import StandIns, using
 from tf_examples.engine.fit.replica import Replica
+from tf_examples.precision import keep_float32
 
 # A call of `add_loss`: the layer's position in the model, and how many calls of that layer came before it.
 AddedLoss = tuple[int, int]
@@ -42,6 +43,7 @@ class Losses:
         self._calls = AddLossCalls(model)
         self._is_on_whole_batch = False
 
+    @keep_float32()
     def call(
         self, plain: Callable[..., Any], loss: keras.Loss, y_true: Any, y_pred: Any, sample_weight: Any = None
     ) -> Any:

@@ -17,6 +17,7 @@ from tf_examples import private_apis
 from tf_examples.engine.fit.losses import keeps_rows
 from tf_examples.engine.fit.replica import Replica
 from tf_examples.engine.fit.variables import add_total, write
+from tf_examples.precision import keep_float32
 
 # A subclass of one of these decides for itself what it adds up.
 _GENERAL_CLASSES = (keras.Metric, keras.metrics.Mean, keras.metrics.Sum, keras.metrics.MeanMetricWrapper)
@@ -100,6 +101,7 @@ class Metrics:
         self.results += keras.tree.flatten(result)
         return result
 
+    @keep_float32()
     def own_sums(self) -> list[tf.Tensor]:
         """Return what this replica has counted since the last `add_sums`."""
         sums = []

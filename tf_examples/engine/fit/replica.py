@@ -13,6 +13,7 @@ from tf_examples import private_apis
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.engine.fit.batches import rows_of_replica
 from tf_examples.engine.sync_batch_norm import with_scaled_gradient
+from tf_examples.precision import keep_float32
 
 
 class Replica:
@@ -66,10 +67,12 @@ class Replica:
             joined = self.strategy.all_gather(tf.identity(own))
         return tf.cast(tf.ensure_shape(joined, [None, *tensor.shape[1:]]), tensor.dtype)
 
+    @keep_float32()
     def whole_batch(self, nested: Any) -> Any:
         """Return tensors as one process would hold them, with their masks. Gradients reach this replica's rows."""
         return keras.tree.map_structure(self._whole_tensor, nested)
 
+    @keep_float32()
     def weighted(self, tensor: tf.Tensor) -> tf.Tensor:
         """Return this replica's term of a mean over the batch."""
         return tensor * tf.cast(self.share, tensor.dtype)
@@ -111,5 +114,5 @@ class Replica:
 @contextlib.contextmanager
 def _under_a_fixed_name() -> Iterator[None]:
     """Horovod matches collectives by their inputs' names, which otherwise depend on the shapes that a rank traced."""
-    with tf.compat.v1.get_default_graph().name_scope(None), tf.name_scope("over_replicas"):
+    with tf.compat.v1.get_default_graph().name_scope(None), tf.name_scope("over_replicas"), keep_float32():
         yield
