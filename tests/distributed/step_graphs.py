@@ -91,9 +91,8 @@ def lowered(call):
     """The HLO of a whole call. It raises TensorFlow's error for an op that XLA refuses."""
     function = call.function
     whole = tf.function(lambda *tensors: function._call_flat(list(tensors), function.captured_inputs), jit_compile=True)
-    return whole.experimental_get_compiler_ir(*call.arguments)(
-        "hlo", device_name="/job:localhost/replica:0/task:0/device:CPU:0"
-    )
+    tf.random.set_seed(0)  # TensorFlow finds its default device by drawing a number, which determinism wants a seed for
+    return whole.experimental_get_compiler_ir(*call.arguments)("hlo")
 
 
 def flat_graph(function):
@@ -111,7 +110,7 @@ def flat_graph(function):
 
 
 def signatures(graph_defs):
-    """Each op of some graphs, with the dtypes that choose its kernel, such as `("Cast", (("DstT", 1), ("SrcT", 4)))`."""
+    """Each op of some graphs, with the dtypes that choose its kernel: `("Cast", (("DstT", 1), ("SrcT", 4)))`."""
     nodes = [node for graph_def in graph_defs for node in graph_def.node]
     nodes += [node for graph_def in graph_defs for function in graph_def.library.function for node in function.node_def]
     return {

@@ -8,7 +8,8 @@ from unittest import mock
 
 import pytest
 
-from tf_examples import UsageError
+from tf_examples import UsageError, precision
+from tf_examples.distributed import strategies
 from tf_examples.distributed.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
 from tf_examples.distributed.devices.base import Request
 from tf_examples.distributed.strategies import choose_strategy
@@ -85,6 +86,9 @@ def machine(monkeypatch):
         (hpu, "installed_version", lambda _: "1.14.0.493"),
         (xpu, "installed_version", lambda _: "2.15.0.3.2"),
         (hpu, "import_habana", lambda: stand_in.habana),
+        (precision, "keep_keras_in_float32", stand_in.keep_keras_in_float32),
+        (gpu, "horovod_has_nccl", lambda: False),
+        (strategies, "horovod_has_nccl", lambda: False),
         (base, "import_tensorflow", import_tensorflow),
         (gpu, "import_tensorflow", import_tensorflow),
         (base, "_exported", {}),
@@ -108,6 +112,7 @@ def test_hpu_sets_its_variables_then_loads_the_module_then_lists_devices(machine
     assert machine.env_at_import.items() >= wanted.items()
     assert machine.mock_calls == [
         mock.call.habana.load_habana_module(allow_op_override=False),
+        mock.call.keep_keras_in_float32(),
         mock.call.tf.config.list_physical_devices("HPU"),
     ]
     assert (names, device.keras_policy("bf16")) == (["/HPU:0"], "float32")
@@ -223,6 +228,35 @@ def test_auto_prefers_an_accelerator_and_an_unsupported_pairing_names_the_suppor
     with pytest.raises(UsageError, match="use --strategy=single or horovod"):
         choose_strategy("multi_worker", SECOND_OF_TWO, "xpu", KINDS["xpu"].strategies, None)
     assert choose_strategy("auto", SECOND_OF_TWO, "gpu", KINDS["gpu"].strategies, None) == "multi_worker"
+
+
+def test_auto_takes_horovod_on_gpus_only_with_nccl_and_asking_for_it_without_is_warned_of(machine, monkeypatch):
+    request = Request(SECOND_OF_TWO, "horovod", "fp32", None, Path())
+    assert "no NCCL" in gpu.Gpu().notes(request)[0]
+    monkeypatch.setattr(strategies, "has_horovod", lambda: True)
+    monkeypatch.setattr(strategies, "horovod_problem", lambda _: None)
+    assert choose_strategy("auto", SECOND_OF_TWO, "gpu", gpu.Gpu.strategies, None) == "multi_worker"
+    for module in (gpu, strategies):
+        monkeypatch.setattr(module, "horovod_has_nccl", lambda: True)
+    assert choose_strategy("auto", SECOND_OF_TWO, "gpu", gpu.Gpu.strategies, None) == "horovod"
+    assert not gpu.Gpu().notes(request)
+
+
+@pytest.mark.parametrize(
+    ("name", "variable", "value"), [("hpu", "TF_BF16_CONVERSION", "full"), ("xpu", "ITEX_AUTO_MIXED_PRECISION", "1")]
+)
+def test_an_fp32_run_that_the_users_variable_converts_is_warned(name, variable, value, machine):
+    request = Request(World(), "single", "fp32", None, Path())
+    assert not KINDS[name]().notes(request)
+    os.environ[variable] = value
+    assert variable in KINDS[name]().notes(request)[0]
+
+
+def test_the_tensorflow_that_habanas_library_aborts_in_is_refused_before_it_loads(machine, monkeypatch):
+    monkeypatch.setattr(hpu, "installed_version", {"habana-tensorflow": "1.14.0.493", "tensorflow": "2.15.0"}.get)
+    with pytest.raises(UsageError, match="needs tensorflow-cpu"):
+        start("hpu")
+    assert not machine.mock_calls
 
 
 def test_cpu_settings_give_way_to_the_users_own(machine):

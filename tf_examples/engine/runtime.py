@@ -98,13 +98,13 @@ class Runtime:
         """Turn TensorFlow's errors for a lost rank into one plain message, and stand the watchdog down afterwards."""
         import tensorflow as tf
 
-        from tf_examples.kernels.determinism import refuse_if_not_deterministic
+        from tf_examples.kernels.determinism import refuse_unsupported_op
 
         connection_errors = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
         try:
             yield
         except tf.errors.OpError as error:
-            refuse_if_not_deterministic(error)
+            refuse_unsupported_op(error)
             from_collective = "horovod" in error.message.lower() or "collective" in error.message.lower()
             if self.strategy.world.size > 1 and (isinstance(error, connection_errors) or from_collective):
                 raise RunError(f"another rank was lost during {self.watchdog.activity}") from error

@@ -16,7 +16,9 @@ from tf_examples.errors import UsageError
 
 _POOLING_CLASSES = (keras.layers.MaxPooling1D, keras.layers.MaxPooling2D, keras.layers.MaxPooling3D)
 # TensorFlow words it in many ways, such as "A deterministic GPU implementation of X is not currently available."
-_REFUSAL = re.compile(r"(?=.*\b(not|no)\b).*determinis.*", re.IGNORECASE)
+# The indented lines of a message are a Python stack.
+_NOT_DETERMINISTIC = re.compile(r"^(?=\S)(?=.*\b(not|no)\b).*determinis.*", re.IGNORECASE | re.MULTILINE)
+_NO_XLA_KERNEL = re.compile(r"unsupported operations when trying to compile graph .* on XLA_\w+: (\w+)")
 
 
 def enable_determinism() -> None:
@@ -25,14 +27,17 @@ def enable_determinism() -> None:
     _replace_pooling_under_xla()
 
 
-def refuse_if_not_deterministic(error: tf.errors.OpError) -> None:
-    """Raise a `UsageError` if `error` is that of an op which has no deterministic kernel on its device."""
-    if not private_apis.read_random_state().deterministic:
+def refuse_unsupported_op(error: tf.errors.OpError) -> None:
+    """Raise a `UsageError` if `error` says that an op has no kernel for XLA, or none that is deterministic."""
+    if not isinstance(error, tf.errors.UnimplementedError | tf.errors.InvalidArgumentError):
         return
-    refusals = [line for line in error.message.splitlines() if _REFUSAL.match(line) and not line.startswith("  ")]
-    if refusals and isinstance(error, tf.errors.UnimplementedError | tf.errors.InvalidArgumentError):
+    without_xla_kernel = _NO_XLA_KERNEL.search(error.message)
+    if without_xla_kernel:
+        raise UsageError(f"XLA cannot compile this model's {without_xla_kernel[1]} op; use --jit=off") from error
+    refusal = _NOT_DETERMINISTIC.search(error.message)
+    if refusal and private_apis.read_random_state().deterministic:
         remedy = "add --jit=off, or leave it out" if "XLA" in error.message else "leave it out, or use --device=cpu"
-        raise UsageError(f"--deterministic cannot run this model: {refusals[0].strip()}\nTo go on, {remedy}") from error
+        raise UsageError(f"--deterministic cannot run this model: {refusal[0]}\nTo go on, {remedy}") from error
 
 
 def max_pool_by_slices(layer: keras.Layer, inputs: tf.Tensor) -> tf.Tensor:

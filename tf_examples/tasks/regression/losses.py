@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tf_examples.precision import keep_float32
 from tf_examples.private_apis import keras_mask
 from tf_examples.tasks.base import Batch, weighted_sum
 from tf_examples.tasks.shared.keras_losses import aligned, loss_reduction, unreduced_loss
@@ -62,7 +63,8 @@ class OutputLoss:
                 values = tf.math.multiply_no_nan(values, weights)
         # Where the engine divides by the number of examples, each example contributes its mean.
         reduce = tf.reduce_sum if self.has_own_count(elements) else tf.reduce_mean
-        return self.factor * weighted_sum(reduce(values, axis=_inner_axes(values)), batch)
+        with keep_float32():
+            return self.factor * weighted_sum(reduce(values, axis=_inner_axes(values)), batch)
 
     def has_own_count(self, elements: Elements) -> bool:
         """Return whether the sum is divided by something other than the number of examples."""
