@@ -88,6 +88,23 @@ def load_attention_weights(model: keras.Model, weights: Source, schema: str) -> 
     set_load_report(model, LoadReport(arguments, new_layers, left_over))
 
 
+def state_dict_of(model: keras.Model) -> dict[str, np.ndarray]:
+    """Return an attention network's trained weights under particleflow's names, with PyTorch's axes."""
+    tensors = {}
+    for layer in model.layers:
+        if isinstance(layer, Readout):
+            tensors[_question_name(layer)] = layer.question.numpy()
+        for prefix, parts in _modules_of(layer):
+            weights, biases = zip(*(part.get_weights() for part in parts), strict=True)
+            tensors[f"{prefix}weight"] = np.ascontiguousarray(np.concatenate(weights, axis=-1).T)
+            tensors[f"{prefix}bias"] = np.concatenate(biases)
+    return tensors
+
+
+def _question_name(readout: Readout) -> str:
+    return readout.name.replace("readout", "query")
+
+
 def _is_state_dict(path: Path) -> bool:
     return path.suffix == ".safetensors" or (path / "model.safetensors").is_file()
 
@@ -136,7 +153,7 @@ def _load_state_dict(model: keras.Model, tensors: Tensors) -> tuple[tuple[str, .
     misfits = []
     for layer in model.layers:
         if isinstance(layer, Readout):
-            tensors.assign(layer.question, layer.name.replace("readout", "query"))
+            tensors.assign(layer.question, _question_name(layer))
         for prefix, parts in _modules_of(layer):
             if _fill(parts, prefix, tensors):
                 continue

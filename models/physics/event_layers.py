@@ -5,6 +5,8 @@ Each is given `is_real`, [events, elements], which is False for padding. No elem
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -33,7 +35,8 @@ class KeyProjection(ElementDense):
 class SoftmaxAttention(keras.Layer):
     """Mixes the values of an event's real elements by how well their keys fit each query. It has no weights.
 
-    Queries, keys, values and the result are all [events, elements, width], with the heads side by side.
+    Queries, keys, values and the result are all [events, elements, width], with the heads side by side. The result is
+    0 for padding.
 
     Args:
         head_size: The width of one head.
@@ -47,16 +50,26 @@ class SoftmaxAttention(keras.Layer):
         self.built = True
 
     def call(self, queries: Any, keys: Any, values: Any, is_real: Any, training: bool | None = None) -> Any:
-        events, elements, width = ops.shape(queries)[0], ops.shape(queries)[1], queries.shape[-1]
+        dropout = functools.partial(self.dropout, training=training)
+        return attend(queries, keys, values, is_real, self.head_size, dropout)
 
-        def heads_first(x: Any) -> Any:
-            by_head = ops.reshape(x, (events, elements, width // self.head_size, self.head_size))
-            return ops.transpose(by_head, (0, 2, 1, 3))
 
-        scores = ops.matmul(heads_first(queries * self.head_size**-0.5), ops.swapaxes(heads_first(keys), 2, 3))
-        weights = _softmax_over_real(scores, is_real[:, None, None, :])
-        mixed = ops.matmul(self.dropout(weights, training=training), heads_first(values))
-        return ops.reshape(ops.transpose(mixed, (0, 2, 1, 3)), (events, elements, width))
+def attend(
+    queries: Any, keys: Any, values: Any, is_real: Any, head_size: int, dropout: Callable[[Any], Any] = ops.copy
+) -> Any:
+    """Compute what `SoftmaxAttention` gives. `dropout` is applied to the attention weights."""
+    events = ops.shape(queries)[0]
+    elements = ops.shape(queries)[1]
+    width = queries.shape[-1]
+
+    def heads_first(x: Any) -> Any:
+        by_head = ops.reshape(x, (events, elements, width // head_size, head_size))
+        return ops.transpose(by_head, (0, 2, 1, 3))
+
+    scores = ops.matmul(heads_first(queries * head_size**-0.5), ops.transpose(heads_first(keys), (0, 1, 3, 2)))
+    weights = dropout(_softmax_over_real(scores, is_real[:, None, None, :]))
+    mixed = ops.transpose(ops.matmul(weights, heads_first(values)), (0, 2, 1, 3))
+    return ops.reshape(mixed, (events, elements, width)) * ops.cast(is_real[..., None], mixed.dtype)
 
 
 class _Block(keras.Layer):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -24,10 +25,11 @@ _ENDLESS_ARC = 1e5
 # `Directions` gives two vectors of three components.
 _DIRECTIONS = 2
 # The widths of the neighbourhoods that energy is summed over, in radians.
-_ANGLES = (0.02, 0.06, 0.15, 0.3)
+ANGLES = (0.02, 0.06, 0.15, 0.3)
 _LEAST_EXPONENT = -30
 # For each direction and angle, `NeighbourSums` takes four sums, and makes four features of them.
 _SUMS = 4
+SUMS_OF_AN_ELEMENT = _DIRECTIONS * len(ANGLES) * _SUMS
 _NEAR_TRACK_ENERGY = slice(0, None, _SUMS)
 _NEAR_CLUSTER_ENERGY = slice(1, None, _SUMS)
 _SHARE_FROM_TRACKS = slice(2, None, _SUMS)
@@ -122,6 +124,10 @@ class NeighbourSums(keras.Layer):
         self.projection = self.add_weight(shape, "random_normal", trainable=False, name="projection")
 
     def call(self, inputs: list[Any]) -> Any:
+        return self.features(inputs, sum_neighbours)
+
+    def features(self, inputs: list[Any], summing: Callable[[Any, Any], Any]) -> Any:
+        """Return the layer's result. `summing` is `sum_neighbours`, or a faster way to the same sums."""
         elements, directions = inputs
         element_type = elements[..., columns.ELEMENT_TYPE]
         is_track = element_type == columns.TRACK
@@ -132,7 +138,7 @@ class NeighbourSums(keras.Layer):
 
         bins = Bins(directions, is_real, self.projection, self.bin_size)
         energies = bins.split(ops.concatenate([track_energy, cluster_energy], axis=-1))
-        sums = bins.join(_sum_neighbours(energies, bins.split(directions)))
+        sums = bins.join(summing(energies, bins.split(directions)))
 
         near_tracks = sums[..., _NEAR_TRACK_ENERGY]
         excess = (sums[..., _NEAR_CLUSTER_ENERGY] - near_tracks) * ops.rsqrt(near_tracks + 1)
@@ -144,15 +150,15 @@ class NeighbourSums(keras.Layer):
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         elements_shape = input_shape[0]
-        return (*elements_shape[:-1], _DIRECTIONS * len(_ANGLES) * _SUMS + 1)
+        return (*elements_shape[:-1], SUMS_OF_AN_ELEMENT + 1)
 
 
-def _sum_neighbours(energies: Any, directions: Any) -> Any:
+def sum_neighbours(energies: Any, directions: Any) -> Any:
     """Return the four sums for each direction and angle. `energies` has a column for tracks and one for clusters."""
     sums = []
     for points in ops.split(directions, _DIRECTIONS, axis=-1):
         squares = squared_distances(points)
-        for angle in _ANGLES:
+        for angle in ANGLES:
             nearness = ops.exp(ops.maximum(squares * (-0.5 / angle**2), _LEAST_EXPONENT))
             near_energies = ops.matmul(nearness, energies)
             # Each element hands its energy to the other kind, in proportion to their nearness and their energy.

@@ -15,6 +15,7 @@ from tf_examples.kernels import (
     convolution,
     decoding,
     dense,
+    elements,
     fields,
     onednn_layers,
     overrides,
@@ -27,6 +28,9 @@ from tf_examples.models.layers.attention import Attention, Nonlinearity, Transfo
 from tf_examples.models.layers.convolution import GroupedConv2D
 from tf_examples.models.layers.decoder import TokenTable
 from tf_examples.models.layers.normalization import InstanceNorm
+from tf_examples.models.physics.element_layers import DensePerType, ElementDense, HeadPerType
+from tf_examples.models.physics.event_layers import KeyProjection, SoftmaxAttention
+from tf_examples.models.physics.geometry import NeighbourSums
 from tf_examples.private_apis import all_layers
 
 ChoosePath = Callable[[Any, Target], FastPath | None]
@@ -56,6 +60,12 @@ FAST_PATHS: dict[type[keras.Layer], ChoosePath] = {
     Attention: attention.fast_attention,
     FusedMLP: fields.fast_mlp,
     HashGrid: fields.fast_grid,
+    ElementDense: elements.fast_element_dense,
+    KeyProjection: elements.fast_element_dense,
+    SoftmaxAttention: elements.fast_event_attention,
+    DensePerType: elements.fast_per_type,
+    HeadPerType: elements.fast_per_type,
+    NeighbourSums: elements.fast_neighbour_sums,
 }
 
 

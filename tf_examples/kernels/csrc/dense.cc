@@ -1,8 +1,10 @@
-// CPU ops in float32 that each read memory once: layer norm, GELU, dropout, attention, decoding, and Adam's update.
+// CPU ops in float32 that each read memory once: layer norm, GELU, dropout, attention, decoding, particle flow, and Adam's update.
 
 #include "common.h"
 #include "dense_attention.h"
 #include "dense_dropout.h"
+#include "dense_elements.h"
+#include "dense_events.h"
 #include "dense_few_rows.h"
 #include "tensorflow/core/framework/resource_mgr.h"
 #include "tensorflow/core/framework/resource_var.h"
