@@ -157,7 +157,9 @@ def _load_state_dict(model: keras.Model, tensors: Tensors) -> tuple[tuple[str, .
         for prefix, parts in _modules_of(layer):
             if _fill(parts, prefix, tensors):
                 continue
-            if layer.name not in detector_layers:
+            # Only a detector with more element types lacks a tensor: the heads for its further types.
+            is_damaged = layer.name not in _HEADS_PER_TYPE and f"{prefix}bias" not in tensors
+            if is_damaged or layer.name not in detector_layers:
                 raise WeightsError(f"{tensors.origin} has no {prefix} that fits {layer.name}; is it another network?")
             new_layers.append(layer.name)
             misfits.append(prefix)
