@@ -147,3 +147,5 @@ def test_errors_are_the_scatter_between_samples_even_if_jets_are_correlated():
     paired = np.mean([resolution_difference(*sample).error for sample in samples])
     assert paired == pytest.approx(np.std(truths[:, 0, 1] - truths[:, 1, 1]), rel=0.4)
     assert paired < errors[1]
+    first, _ = samples[0]
+    assert np.isnan(measure_response(first.where(first.events < 9))[1].error)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import yaml
 from event_files import CLIC, event, event_v3, published
+from released.comparison import assert_close
 from support import cli, sample
 
 import tf_examples
@@ -180,17 +181,17 @@ def test_training_prediction_plots_and_any_number_of_ranks_give_one_set_of_score
         made = [each | {"ycand": 0 * each["ycand"]} for each in made]
     published("data/set/1/3.2.0", made[:12])
     published("test/set/1/3.2.0", made[12:])
-    settings = {"model.schema": schema, "physics_events": 9, "data.eval": "test", "data.selection_holdout": 0}
+    settings = {"model.schema": schema, "physics_events": 10, "data.eval": "test", "data.selection_holdout": 0}
     trained = tf_examples.train("mlpf", recipe="attention_tiny", data="data", model_dir="run", set=settings)["metrics"]
     assert trained["jet_ratio_gen_to_target_pt/med"] == pytest.approx(0.8)
     assert ("baseline_jet_iqr" in trained) == (schema != "cld_hits")
     assert not Path("run/pictures").exists()
 
     predicted = tf_examples.load("run").predict_files([Path("test")], Path())["metrics"]
-    assert predicted == pytest.approx({name: trained[name] for name in predicted}, rel=1e-4, abs=1e-6)
+    assert_close(trained, predicted, 1e-4)
     assert dispatch(["mlpf", "plots", "--train-dir=run", "--only=gen_jet_response,losses"]) == 0
     assert {path.stem for path in Path("run/pictures").glob("*.pdf")} == {"gen_jet_response", "losses"}
     if schema == "clic":
         ranks = cli("launch", "--np=2", "--", "evaluate", "--model_dir=run").result
         assert ranks["world_size"] == 2
-        assert ranks["metrics"] == pytest.approx(trained, rel=1e-4, abs=1e-6)
+        assert_close(ranks["metrics"], trained, 1e-4)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import shlex
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -74,7 +75,7 @@ class PhysicsScorer:
             return
         if comparison.event_count >= LEAST_EVENTS_TO_DRAW:
             draw_plots(comparison, Caption(self._schema, self._sample.names, self._jets), folder / "pictures", HEADLINE)
-        say(f"`tf-examples mlpf plots --train-dir {folder}` draws all the plots")
+        say(f"`tf-examples mlpf plots --train-dir {shlex.quote(str(folder))}` draws all the plots")
 
     def write_and_score(self, batches: Iterable[list[Arrays]], output: Path) -> dict[str, Any]:
         """Write `predictions.parquet` into `output`, and return the result of `predict`, with the `metrics`.

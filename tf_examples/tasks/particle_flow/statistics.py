@@ -12,6 +12,8 @@ import numpy as np
 _QUARTILES = np.array([0.25, 0.5, 0.75])
 # With this many, an error is itself known to 5%.
 _RESAMPLINGS = 200
+# Fewer events can be drawn in too few ways, and would give an error that is far too small. They give NaN.
+_LEAST_EVENTS = 10
 
 
 class Measurement(NamedTuple):
@@ -93,7 +95,7 @@ def resolution_difference(first: Pairs, second: Pairs) -> Measurement:
 def _resampled(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
     """The bootstrap's medians and resolutions. It draws whole events, since the jets of one are not independent."""
     quartiles = np.full((_RESAMPLINGS, len(_QUARTILES)), math.nan)
-    if len(pairs) > 1:
+    if len(np.unique(pairs.events)) >= _LEAST_EVENTS:
         order = np.argsort(pairs.response(), kind="stable")
         responses = pairs.response()[order]
         events = pairs.events[order]

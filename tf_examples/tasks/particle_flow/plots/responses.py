@@ -91,9 +91,9 @@ def response_curves(axes: Any, pairs: dict[str, Pairs], positions: Arrays, log: 
         curves[method] = np.full((len(edges) - 1, 3), math.nan)
         for number in range(len(edges) - 1):
             in_bin = each.where(numbers == number)
-            if len(in_bin) >= bins.LEAST_PER_POINT:
-                median, width = measure_response(in_bin)
-                value, error = width if resolution else median
+            median, width = measure_response(in_bin)
+            value, error = width if resolution else median
+            if len(in_bin) >= bins.LEAST_PER_POINT and math.isfinite(error):
                 curves[method][number] = (value, error, error)
     marks.points(axes, edges, curves, from_zero=resolution)
     if not resolution:
