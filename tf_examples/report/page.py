@@ -3,30 +3,44 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from tf_examples.report.charts import colour, curve_charts, scaling_charts
-from tf_examples.report.runs import Run, efficiency, scaling_groups, task_groups
+from tf_examples.config.directions import is_minimized
+from tf_examples.report import charts, confusion
+from tf_examples.report.ranking import Ranking, as_text, metrics_of
+from tf_examples.report.runs import Run, all_keys, differing_keys, efficiency, is_number, scaling_groups
 
-# With more classes than this, the commonest confusions are listed in place of the matrix.
-_MAX_MATRIX_CLASSES = 40
-_MAX_LISTED_CONFUSIONS = 20
+_SCRIPT = Path(__file__).parent / "templates" / "page.js"
+# What a reader needs to know of a run, by its key in `config.yaml`.
+_FACTS = {
+    "model.name": "model",
+    "run.parameters": "parameters",
+    "run.device": "device",
+    "run.strategy": "strategy",
+    "run.replicas": "replicas",
+    "dtype": "precision",
+    "batch_size": "batch",
+}
+_CAPTIONS = {
+    "ap": "Average precision",
+    "ap50": "Average precision at IoU 0.5",
+    "examples_per_second": "Examples a second",
+    "miou": "Mean IoU",
+    "top5_accuracy": "Top-5 accuracy",
+}
+_ABBREVIATIONS = ("ap", "ap50", "auc", "bleu", "f1", "iou", "iqr", "mae", "met", "mse", "psnr", "rmse")
 
 
-class _Confusion(NamedTuple):
-    examples: int
-    true_class: str
-    predicted_class: str
-
-
-def render(runs: Sequence[Run]) -> str:
+def render(rankings: Sequence[Ranking]) -> str:
     """Return the report as one HTML page that needs no other file.
 
     Example:
-        >>> page = render(read_runs([Path("runs/one-rank"), Path("runs/two-ranks")]))
+        >>> page = render([rank_runs(read_runs([Path("runs/one-rank"), Path("runs/two-ranks")]))])
     """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tf_examples.report"),
@@ -35,74 +49,84 @@ def render(runs: Sequence[Run]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(base64=_base64, number=_format_number, setting=_format_setting)
+    environment.filters.update(base64=_base64, caption=_caption, duration=_duration, number=_number, setting=as_text)
     environment.globals.update(
-        colour=colour,
-        commonest_confusions=_commonest_confusions,
-        curve_charts=curve_charts,
+        best_value=_best_value,
+        charts=charts,
+        colours=charts.colours_of(rankings),
+        confusion=confusion,
         efficiency=efficiency,
-        max_matrix_classes=_MAX_MATRIX_CLASSES,
         metric_names=_metric_names,
-        scaling_charts=scaling_charts,
+        metrics_of=metrics_of,
+        shared_facts=_shared_facts,
     )
+    runs = [run for ranking in rankings for run in ranking.runs]
+    script = _SCRIPT.read_text(encoding="utf-8")
     page = environment.get_template("report.html").render(
+        rankings=rankings,
         runs=runs,
-        task_groups=task_groups(runs),
-        scaling_groups=scaling_groups(runs),
-        setting_keys=_all_keys(run.settings for run in runs),
-        differing_keys=_differing_keys(runs),
+        scaling_groups=[] if rankings[0].is_search else scaling_groups(runs),
+        setting_keys=all_keys(run.settings for run in runs),
+        differing_keys=differing_keys(runs),
+        script=script,
+        # The page's policy lets this script run, and no other.
+        script_hash=_base64(hashlib.sha256(script.encode()).digest()),
     )
-    # A path that is not UTF-8 shows its bytes as escapes.
-    return page.encode(errors="backslashreplace").decode()
+    return printable(page)
+
+
+def printable(text: str) -> str:
+    """Return text that can be written as UTF-8. A path that is not UTF-8 shows its bytes as escapes."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _base64(data: bytes) -> str:
     return base64.b64encode(data).decode("ascii")
 
 
-def _format_number(value: Any) -> str:
-    if not isinstance(value, float):
-        return _format_setting(value)
-    if abs(value) >= 1000:
+def _number(value: Any) -> str:
+    if not is_number(value):
+        return as_text(value)
+    if isinstance(value, int) or 1000 <= abs(value) < 1e7:
         return f"{value:,.0f}"
     return f"{value:.4g}"
 
 
-def _format_setting(value: Any) -> str:
-    return "" if value is None else str(value)
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ""
+    if seconds < 100:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
-def _all_keys(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
-    keys: dict[str, None] = {}
-    for mapping in mappings:
-        keys.update(dict.fromkeys(mapping))
-    return list(keys)
+def _caption(name: str) -> str:
+    """`gradient_norm` becomes `Gradient norm`, and `dice/liver` becomes `Dice: liver`."""
+    main_name, _, detail = name.partition("/")
+    words = " ".join(word.upper() if word in _ABBREVIATIONS else word for word in main_name.split("_"))
+    caption = _CAPTIONS.get(main_name, words[:1].upper() + words[1:])
+    return f"{caption}: {detail}" if detail else caption
 
 
 def _metric_names(runs: Sequence[Run]) -> list[str]:
-    return _all_keys(run.result.get("metrics", {}) for run in runs)
+    return all_keys(metrics_of(run) for run in runs)
 
 
-def _differing_keys(runs: Sequence[Run]) -> list[str]:
-    """Return the settings in which runs differ. One that only some tasks have is compared within each task."""
-    keys = []
-    for key in _all_keys(run.settings for run in runs):
-        is_shared = all(key in run.settings for run in runs)
-        groups = [list(runs)] if is_shared else task_groups(runs)
-        if any(_differs(group, key) for group in groups):
-            keys.append(key)
-    return keys
+def _shared_facts(runs: Sequence[Run]) -> dict[str, Any]:
+    """What is the same in all runs is said once, and takes no column."""
+    facts = {}
+    for key, name in _FACTS.items():
+        values = [run.settings.get(key) for run in runs]
+        if values and values[0] is not None and all(value == values[0] for value in values):
+            facts[name] = values[0]
+    return facts
 
 
-def _differs(runs: Sequence[Run], key: str) -> bool:
-    first_value = runs[0].settings.get(key)
-    return any(run.settings.get(key) != first_value for run in runs)
-
-
-def _commonest_confusions(classes: Sequence[str], counts: Sequence[Sequence[int]]) -> list[_Confusion]:
-    confusions = []
-    for true_index, row in enumerate(counts):
-        for predicted_index, count in enumerate(row):
-            if count and predicted_index != true_index:
-                confusions.append(_Confusion(count, classes[true_index], classes[predicted_index]))
-    return sorted(confusions, reverse=True)[:_MAX_LISTED_CONFUSIONS]
+def _best_value(ranking: Ranking, name: str) -> float | None:
+    """The best of the finished runs' values of a metric. None if there is nothing to compare, or no direction."""
+    values = [metrics_of(run).get(name) for run in ranking.runs if run.result]
+    numbers: list[Any] = [value for value in values if is_number(value)]
+    lower_is_better = is_minimized(name, {ranking.metric: ranking.direction == "min"})
+    if len(set(numbers)) < 2 or lower_is_better is None:
+        return None
+    return min(numbers) if lower_is_better else max(numbers)

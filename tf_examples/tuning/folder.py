@@ -20,7 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 from tf_examples.console import warn
 from tf_examples.errors import RunError, UsageError
 from tf_examples.files import remove_partial_files
-from tf_examples.trials import TrialRecord, TrialTable, trial_folder, write_trials
+from tf_examples.trials import TRIALS_FILE, TrialRecord, TrialTable, trial_folder, write_trials
 from tf_examples.tuning import study
 from tf_examples.tuning.definition import Definition, read_definition, refuse_changes
 from tf_examples.tuning.settings import Method
@@ -145,7 +145,7 @@ class SearchFolder:
 
     def _open_study(self) -> None:
         journal = self.path / JOURNAL_FILE
-        if not journal.exists() and trial_folder(self.path, 0).exists():
+        if not journal.exists() and (self.path / TRIALS_FILE).exists():
             raise UsageError(f"--model_dir: {self.path} holds trials, but their record, {JOURNAL_FILE}, is gone")
         try:
             self._storage = study.open_storage(journal, self._lock)
