@@ -1,23 +1,16 @@
-"""A logger that sends its own process the signal in SIGNAL_AT, which is `NAME FOLDER STEP`."""
+"""Makes a process signal itself at the moment in SIGNAL_AT, which is `SIGNAL FOLDER STEP`, so that no test times it."""
 
 import os
 import signal
 
-import tf_examples
+from tf_examples.callbacks.progress import ProgressBar
 
 
-@tf_examples.register_logger("signal")
-class Signaller(tf_examples.Logger):
-    def log(self, step, split, values):
-        pass
+def send_at(run, moment):
+    name, *place = os.environ["SIGNAL_AT"].split()
+    if place == [run.folder.name, moment]:
+        os.kill(os.getpid(), signal.Signals[name])
 
-    def on_step_end(self, run, logs):
-        self._send_at(run, str(run.step))
 
-    def on_train_end(self, run, logs):
-        self._send_at(run, "end")
-
-    def _send_at(self, run, moment):
-        name, *place = os.environ["SIGNAL_AT"].split()
-        if place == [run.folder.name, moment]:
-            os.kill(os.getpid(), signal.Signals[name])
+ProgressBar.on_step_end = lambda self, run, logs: send_at(run, str(run.step))
+ProgressBar.on_train_end = lambda self, run, logs: send_at(run, "end")

@@ -19,7 +19,7 @@ from tf_examples.trials import read_trials
 
 TINY = ["tune", "--model=cifar_cnn", "--recipe=tiny", "--dataset=synthetic", "--model_dir=search"]
 DIGITS = ["tune", "--model=cifar_cnn", "--recipe=quick", "--dataset=digits", "--model_dir=search"]
-SIGNALLER = [f"--plugin={Path(__file__).with_name('signal_plugin.py')}", "--loggers=signal"]
+SIGNALLER = f"--plugin={Path(__file__).with_name('signal_plugin.py')}"
 TWO_RATES = ["--sampler=grid", "--search=learning_rate=0.001,0.002"]
 
 
@@ -50,7 +50,7 @@ def files_of(numbers):
 def killed_and_resumed(here, command, number, step):
     """Kill a search one step after a checkpoint, and run it again. What had finished must stay as it was."""
     command = [*command, f"--checkpoint_steps={step}"]
-    killed = cli(*command, *SIGNALLER, env={"SIGNAL_AT": f"SIGKILL trial-{number:03d} {step + 1}"})
+    killed = cli(*command, SIGNALLER, env={"SIGNAL_AT": f"SIGKILL trial-{number:03d} {step + 1}"})
     assert killed.wait() == -signal.SIGKILL, killed.stderr
     *finished, interrupted = trials()
     assert (interrupted.number, interrupted.state) == (number, "running")
@@ -64,15 +64,22 @@ def killed_and_resumed(here, command, number, step):
 
 @pytest.mark.slow
 def test_a_killed_search_goes_on_prunes_survives_divergence_and_prints_a_command_that_repeats_it(here):
-    space = ["--sampler=grid", "--search=learning_rate=0.001,0.003,1e12,1e-9", "--pruner=asha", "--metric=loss"]
-    command = [*DIGITS, *space, "--steps=20", "--batch_size=16", "--evaluations=2", "--set=optimizer.clip_norm=null"]
+    space = ["--sampler=grid", "--search=learning_rate=0.005,0.03,1e12,1e-9", "--pruner=asha", "--metric=loss"]
+    command = [
+        *DIGITS,
+        *space,
+        "--steps=20",
+        "--batch_size=16",
+        "--evaluations=2",
+        "--set=optimizer={name: sgd, clip_norm: null}",
+    ]
     result = killed_and_resumed(here, command, number=1, step=4)
     assert [trial.state for trial in trials()] == ["complete", "complete", "diverged", "pruned"]
     assert result["trials"] == {"total": 4, "complete": 2, "pruned": 1, "running": 0, "diverged": 1, "failed": 0}
     assert trials()[3].step == logged("search/trial-003")[-1]["step"] == 10
 
     best = result["best"]
-    assert (result["direction"], best["trial"], best["settings"]) == ("min", 1, {"optimizer.learning_rate": 0.003})
+    assert (result["direction"], best["trial"], best["settings"]) == ("min", 1, {"optimizer.learning_rate": 0.03})
     repeated = here(*shlex.split(best["command"])[1:], "--model_dir=again")
     assert repeated["metrics"]["loss"] == pytest.approx(best["score"], rel=1e-4)
     assert distance("again", best["model_dir"]) < 1e-4
@@ -100,7 +107,7 @@ def test_twelve_trials_killed_once_finish_lose_nothing_and_prune_some(here):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize(("moment", "state"), [("2", "running"), ("end", "complete")])
 def test_sigterm_saves_and_stops_even_as_a_trial_ends(here, moment, state):
-    stopped = cli(*TINY, *TWO_RATES, *SIGNALLER, env={"SIGNAL_AT": f"SIGTERM trial-000 {moment}"})
+    stopped = cli(*TINY, *TWO_RATES, SIGNALLER, env={"SIGNAL_AT": f"SIGTERM trial-000 {moment}"})
     assert stopped.wait() == 143 and stopped.stdout == "", stopped.stderr
     assert [trial.state for trial in trials()] == [state]
     assert here(*TINY, *TWO_RATES)["trials"]["complete"] == 2
