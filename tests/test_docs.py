@@ -21,8 +21,8 @@ from tf_examples.config.families import family_of, public_families
 from tf_examples.config.resolve import resolve
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Each of these has a test below that follows it from top to bottom.
-GUIDES = ("tutorial", "training", "own-models", "plugins", "CONTRIBUTING")
+# Each of these has a test that follows it from top to bottom.
+GUIDES = ("tutorial", "training", "tuning", "own-models", "plugins", "CONTRIBUTING")
 OTHER_PAGES = [page for page in PAGES if page.stem not in GUIDES]
 # These name files and checkpoints that a test does not have, or hardware.
 REPLACED = r"--(model|recipe|weights|data_dir|dataset|train_data|eval_data|device|epochs|steps)=.*|--set=data\..*"
