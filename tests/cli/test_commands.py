@@ -14,18 +14,46 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import tf_examples
 from tf_examples.cli.main import COMMANDS
+from tf_examples.config.families import public_families
 
 TINY = ["--model=cifar_cnn", "--recipe=tiny"]
 RESULT_KEYS = {"metrics", "examples", "step", "world_size", "device", "strategy", "dtype", "examples_per_second"}
 
 
-def test_help_and_list_import_no_heavy_library():
+ANSWER_AND_LIST_IMPORTS = """
+import json, sys
+from tf_examples import UsageError
+from tf_examples.cli.main import dispatch
+
+answers = []
+for call in json.loads(sys.argv[1]):
+    try:
+        answer = dispatch(call)
+    except UsageError as error:
+        answer = str(error)
+    answers.append([answer, sorted({"tensorflow", "keras", "sklearn", "scipy", "optuna", "matplotlib"} & set(sys.modules))])
+print(json.dumps(answers))
+"""
+
+
+def test_help_list_and_a_bad_name_import_no_heavy_library():
     """That is what keeps them under a second."""
-    calls = [["--help"], ["list"], *([name, "--help"] for name in COMMANDS)]
-    script = f"import sys; from tf_examples.cli.main import dispatch; assert not any(map(dispatch, {calls}))\n"
-    job = run([sys.executable, "-c", script + "assert not {'tensorflow', 'keras', 'sklearn'} & set(sys.modules)"])
-    assert job.wait() == 0, job.stderr
-    assert "--per_device_batch_size" in job.stdout
+    expected = {"--help": 0, "list": 0, "list --json": 0}
+    for command in ("train", "evaluate", "predict --input=a", "export", "prepare", "benchmark", "tune --search=a=1,2"):
+        expected[f"{command} --modle=resnet"] = "unknown flag --modle"
+        expected[f"{command} --model=resnte --weights=w"] = "no model is called resnte"
+    for family in public_families():
+        for task in family.tasks:
+            expected[f"train --model={family.name} --task={task} --set=sead=1"] = "unknown recipe key sead"
+    expected["mlpf train --help"] = 0
+    expected["tune --model=resnet --search=sead=1,2"] = "unknown recipe key sead"
+    expected |= {f"{name} --help": 0 for name in COMMANDS}
+
+    job = run([sys.executable, "-c", ANSWER_AND_LIST_IMPORTS, json.dumps([call.split() for call in expected])])
+    assert job.wait() == 0 and "--per_device_batch_size" in job.stdout, job.stderr
+    for call, (answer, imported) in zip(expected, json.loads(job.stdout.splitlines()[-1]), strict=True):
+        assert expected[call] in answer if expected[call] else answer == 0, call
+        assert imported == [], call
 
 
 def test_list_as_json():

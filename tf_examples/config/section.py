@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import typing
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 # No setting needs more, and products of larger numbers overflow.
 LARGEST_NUMBER = 1e12
+
+
+def _ascending(setting: Any) -> Any:
+    if isinstance(setting, tuple) and not -math.inf < setting[0] < setting[1] < math.inf:
+        raise ValueError("the value for black should be below the one for white")
+    return setting
+
+
+# The type of a recipe's `data.pixel_range`.
+PixelRangeSetting = Annotated[Literal["auto", "high_byte"] | tuple[float, float], AfterValidator(_ascending)]
 
 
 class Section(BaseModel):

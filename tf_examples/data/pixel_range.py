@@ -9,10 +9,11 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import AfterValidator
+
+from tf_examples.config.section import PixelRangeSetting
 
 # The values that become black and white.
 Range = tuple[float, float]
@@ -32,16 +33,6 @@ _STRAY_SHARE = 0.001
 _LEAST_SHARE_WITHOUT_STRAYS = 0.25
 # Programs for maps mark a missing value with the largest float.
 _LARGEST_REAL_VALUE = 1e30
-
-
-def _ascending(setting: Any) -> Any:
-    if isinstance(setting, tuple) and not -math.inf < setting[0] < setting[1] < math.inf:
-        raise ValueError("the value for black should be below the one for white")
-    return setting
-
-
-# The type of a recipe's `data.pixel_range`.
-PixelRangeSetting = Annotated[Literal["auto", "high_byte"] | Range, AfterValidator(_ascending)]
 
 
 class Levels(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
-from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.config.section import PixelRangeSetting
 from tf_examples.tasks.detection.box_formats import BoxFormat
 
 

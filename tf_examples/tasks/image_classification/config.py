@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
-from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.config.section import PixelRangeSetting
 from tf_examples.tasks.shared.class_weights import ClassWeight
 
 Share = Annotated[float, Field(gt=0, le=1)]

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from tf_examples.config.recipe import DataSection, Recipe
-from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.config.section import PixelRangeSetting
 
 
 class FittedImageSection(DataSection):

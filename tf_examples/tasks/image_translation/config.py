@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Recipe, Section
-from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.config.section import PixelRangeSetting
 
 
 class UnpairedDataSection(DataSection):

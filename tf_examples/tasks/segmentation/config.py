@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tf_examples.config.recipe import DataSection, Fraction, Recipe, Section
-from tf_examples.data.pixel_range import PixelRangeSetting
+from tf_examples.config.section import PixelRangeSetting
 from tf_examples.tasks.shared.class_weights import ClassWeight
 
 Sides = Annotated[list[PositiveInt], Field(min_length=2, max_length=3)]
