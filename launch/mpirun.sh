@@ -25,7 +25,7 @@ case $(mpirun --version) in
     options=(-bootstrap fork -hosts 127.0.0.1 -iface lo -genv I_MPI_FABRICS shm -genv I_MPI_PIN off)
     ;;
   *"(Open MPI) "[1-4].* | *OpenRTE*) options=("${open_mpi[@]}" --mca btl "self,vader" --mca oob_tcp_if_include lo) ;;
-  *"(Open MPI) "*) options=("${open_mpi[@]}" --mca btl "self,sm" --prtemca prte_if_include lo) ;;
+  *"(Open MPI) "*) options=("${open_mpi[@]}" --mca btl "self,sm") ;;
   *)
     echo "error: this needs the mpirun of Open MPI or Intel MPI; tf-examples launch needs none" >&2
     exit 2

@@ -1,8 +1,6 @@
 """What each launcher starts. Slurm scripts and pods' commands are really run, by bash."""
 
-import json
 import os
-import re
 import signal
 import sys
 from pathlib import Path
@@ -10,27 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 from kubernetes_validate import validate
+from launched import PATIENT, expanded, reporting, reports, shellcheck
 from support import COMMAND, ROOT, Job, cli, needs_mpirun, run
 
 from tf_examples import UsageError
 from tf_examples.cli.main import dispatch
 
-AWKWARD = ["a b", 'it\'s "so"', "$(touch ran)", "`touch ran`", "$HOME", "$$", "", ":", "--mca", "\\n\n*", "1e-3", "é"]
-AWKWARD += ["--map-by", "--bind-to", "socket", "--rank-by", "--prtemca"]
-VALUE = "x $(touch ran) 'y'"
-REPORT = """
-import json, os, sys
-from tf_examples.distributed.world import discover
-facts = [sys.argv[1:], os.environ.get("NOTE"), sorted(os.sched_getaffinity(0)), os.environ["OMP_NUM_THREADS"]]
-json.dump(facts, open(f"rank{discover().rank}.json", "w"))
-"""
-# Stops as the engine does, though slowly.
-PATIENT = """
-import os, pathlib, signal, sys, time
-signal.signal(signal.SIGUSR1, lambda *_: (time.sleep(3), pathlib.Path("saved").touch(), sys.exit(143)))
-pathlib.Path("ready").touch()
-time.sleep(60)
-"""
 SRUN = """#!/bin/bash
 while [[ $1 == --* ]]; do shift; done
 export SLURM_STEP_NODELIST='n[01]' SLURM_STEP_TASKS_PER_NODE=$TASKS
@@ -61,32 +44,9 @@ def printed(capsys):
     return dry_run
 
 
-def reporting(ranks=2):
-    Path("report.py").write_text(REPORT)
-    return [f"--np={ranks}", f"--env=NOTE={VALUE}", "--", "report.py", *AWKWARD]
-
-
-def reports(job):
-    assert job.wait() == 0, job.stderr
-    found = [json.loads(Path(f"rank{rank}.json").read_text()) for rank in range(2)]
-    assert [facts[:2] for facts in found] == [[AWKWARD, VALUE]] * 2 and not Path("ran").exists()
-    return found
-
-
-def shellcheck(script):
-    Path("checked.sh").write_text(script)
-    job = run(["shellcheck", "--shell=bash", "checked.sh"])
-    assert job.wait() == 0, job.stdout
-
-
 def batch_job(script, tasks):
     Path("srun").write_text(SRUN), Path("srun").chmod(0o755), Path("job.sh").write_text(script)
     return Job(["bash", "job.sh"], {"PATH": f"{Path.cwd()}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", "TASKS": tasks})
-
-
-def expanded(text):
-    """As the kubelet does it. Here every $(NAME) has a value, so any that is left unescaped shows."""
-    return re.sub(r"\$\$|\$\([^)]*\)", lambda match: "$" if match[0] == "$$" else "EXPANDED", text)
 
 
 def pod_job(manifest):
@@ -102,19 +62,6 @@ def test_arguments_arrive_unchanged_and_ranks_get_cores_of_their_own(via):
         assert not set(first[2]) & set(second[2]) and int(first[3]) <= len(first[2])
     else:
         assert first[3] == second[3] == "1"
-
-
-@pytest.mark.slow
-def test_intel_mpi():
-    """The real one, from PyPI, in an environment of its own."""
-    assert run(["uv", "pip", "install", "--python", sys.executable, "--prefix=intel", "impi-rt"]).wait() == 0
-    Path("bin").mkdir(), Path("bin/python").symlink_to(sys.executable)
-    script = "import sys; from tf_examples.cli.main import main; sys.executable = sys.argv.pop(1); main()"
-    site = os.pathsep.join(path for path in [str(ROOT), *sys.path] if path)
-    env = {"PATH": f"{Path('intel/bin').absolute()}:/usr/bin:/bin", "PYTHONPATH": site}
-    reports(
-        run([sys.executable, "-c", script, Path("bin/python").absolute(), "launch", "--via=mpirun", *reporting()], env)
-    )
 
 
 def test_a_printed_command_does_the_same(printed):
@@ -160,20 +107,6 @@ def test_a_sweep_makes_one_valid_job_for_each_size(printed):
         assert f"--via=mpirun --np={ranks} " in container["command"][2]
         assert container["args"][-1] == f"--model_dir=/runs/a-np{ranks}"
     shellcheck(expanded(container["command"][2]))
-
-
-def test_an_mpi_job_has_a_slot_for_each_rank_and_valid_pods(printed):
-    spec = yaml.safe_load(printed(*POD, "--np=16", "--nodes=2", "--", "train", "--model=resnet"))["spec"]
-    launcher, worker = (spec["mpiReplicaSpecs"][role] for role in ("Launcher", "Worker"))
-    containers = [role["template"]["spec"]["containers"][0] for role in (launcher, worker)]
-    assert worker["replicas"] * spec["slotsPerWorker"] == 16 and "--via=mpirun --np=16 " in containers[0]["command"][2]
-    assert "resources" not in containers[0] and "readinessProbe" in containers[1]
-    for role, container in zip((launcher, worker), containers, strict=True):
-        validate(
-            {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, **role["template"]}, "1.30", strict=True
-        )
-        shellcheck(expanded(container["command"][2]))
-    shellcheck(containers[1]["lifecycle"]["preStop"]["exec"]["command"][2])
 
 
 def pod_specs(manifest):

@@ -1,12 +1,10 @@
 """A job on one host accepts no connection from another, and its collectives need none."""
 
-import contextlib
-import ipaddress
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
+from launched import exposed, watch
 from support import COMMAND, Job, cli, mpirun, needs_horovod, needs_mpirun, run
 
 from tf_examples import UsageError
@@ -22,42 +20,6 @@ import socket, sys
 print([int(port) for port in sys.argv[2:] if socket.socket().connect_ex((sys.argv[1], int(port))) == 0])
 """
 LISTEN = "import pathlib, socket, time; s = socket.create_server(('', 0)); pathlib.Path('up').touch(); time.sleep(600)"
-
-
-def listening(processes):
-    """The (address, port) of each TCP socket on which one of the processes listens, in whichever namespace."""
-    found = set()
-    for process in processes:
-        with contextlib.suppress(psutil.Error, OSError):
-            owned = {str(descriptor.readlink()) for descriptor in Path(f"/proc/{process.pid}/fd").iterdir()}
-            for table in Path(f"/proc/{process.pid}/net").glob("tcp*"):
-                rows = [line.split() for line in table.read_text().splitlines()[1:]]
-                found |= {parse_address(row[1]) for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in owned}
-    return found
-
-
-def parse_address(text):
-    """The kernel writes an address as 32-bit words in the machine's byte order."""
-    address, port = text.split(":")
-    words = [int(address[start : start + 8], 16) for start in range(0, len(address), 8)]
-    return ipaddress.ip_address(b"".join(word.to_bytes(4, sys.byteorder) for word in words)), int(port, 16)
-
-
-def watch(job, until, *, with_launcher=True):
-    """Every socket that the job's processes listen on, from their start until the file `until` exists."""
-    seen = set()
-
-    def look():
-        is_last_look = Path(until).exists()
-        seen.update(listening([job.process, *job.descendants] if with_launcher else job.descendants))
-        return is_last_look
-
-    job.wait_until(look)
-    return seen
-
-
-def exposed(sockets):
-    return [(address, port) for address, port in sockets if not address.is_loopback]
 
 
 @needs_mpirun

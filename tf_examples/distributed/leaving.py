@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -28,6 +30,10 @@ def leave_on(failure: Failure) -> NoReturn:
 def leave(status: int, message: str, on_every_rank: bool) -> NoReturn:
     """Print `message` and exit. If every rank has the same message, only rank 0 prints it."""
     world = _world()
+    if world.launcher == "slurm":
+        # srun ends the other ranks with SIGTERM, and would report that in place of this status.
+        with contextlib.suppress(ValueError):  # only the main thread may set a handler
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if world.rank:
         # The first rank to exit makes the launcher end the rest, so a shared error is printed once.
         if on_every_rank or status == UsageError.exit_status:

@@ -188,16 +188,17 @@ def _open_mpi_options(
         options += ["--prtemca", "prte_execute_quiet", "1", "--prtemca", "prte_keep_fqdn_hostnames", "1"]
         set_interface = ["--prtemca", "prte_if_include"]
         set_ssh_arguments = ["--prtemca", "plm_ssh_args"]
-        shared_memory = "sm"
+        # It refuses to be confined to loopback. On one host it starts no daemon that would need an interface.
+        on_one_host = ["--mca", "btl", "self,sm"]
     else:
         options.append("--quiet")
         set_interface = ["--mca", "oob_tcp_if_include"]
         set_ssh_arguments = ["--mca", "plm_rsh_args"]
-        shared_memory = "vader"
+        on_one_host = ["--mca", "btl", "self,vader", *set_interface, "lo"]
 
     if not placement:
         # The ranks talk through shared memory, and to mpirun over loopback.
-        return [*options, "--mca", "pml", "ob1", "--mca", "btl", f"self,{shared_memory}", *set_interface, "lo"]
+        return [*options, "--mca", "pml", "ob1", *on_one_host]
     options += ["-H", ",".join(f"{host}:{count}" for host, count in placement.items()), "--map-by", "slot"]
     if network.ssh_arguments:
         options += [*set_ssh_arguments, network.ssh_arguments]

@@ -8,6 +8,7 @@ Binding here, and not in mpirun, follows each host's own topology and affinity m
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -24,7 +25,7 @@ UNBOUND = "none"
 ALONE_VARIABLE = "TF_EXAMPLES_ALONE"
 
 # mpirun acts on these words wherever they stand on its command line, with or without dashes. So they travel escaped.
-_MPIRUN_WORDS = {"", ":", "mca", "gmca", "am", "tune", "app", "map-by", "bind-to", "rank-by"}
+_MPIRUN_WORDS = re.compile(r"-*(|:|\w*mca|am|tune|app|map-by|bind-to|rank-by)")
 _ESCAPE = "\\"
 
 
@@ -55,7 +56,7 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _escape(word: str) -> str:
-    needs_escape = word.lstrip("-") in _MPIRUN_WORDS or word.startswith(_ESCAPE)
+    needs_escape = _MPIRUN_WORDS.fullmatch(word) or word.startswith(_ESCAPE)
     return _ESCAPE + word if needs_escape else word
 
 

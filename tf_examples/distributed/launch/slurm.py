@@ -38,7 +38,9 @@ run() {
   trap 'stopped_by=${stopped_by:-USR1}; kill -USR1 "$child"' USR1
   while kill -0 "$child" 2>/dev/null; do wait "$child"; done
   wait "$child" || status=$?
-  if [[ $stopped_by ]] && ((status)); then status=143; fi
+  if [[ $stopped_by ]] && ((status)); then return 143; fi
+  # Nobody asked for a stop. So a rank failed, srun ended the others with SIGTERM, and it reports the highest status.
+  if ((status == 143)); then return 1; fi
   return "$status"
 }
 """
