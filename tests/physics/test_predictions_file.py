@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import vector
 from event_files import CLIC, event, event_v3, published
+from released import history
 
 from tf_examples import UsageError
+from tf_examples.cli.main import dispatch
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.tasks.particle_flow.comparison import compare
@@ -91,3 +93,14 @@ def test_without_physics_there_are_no_jets_and_a_cut_file_is_refused():
     for path in (FILE, Path("other.parquet")):
         with pytest.raises(UsageError, match="is not a whole file of predictions"):
             list(read_predictions(path))
+
+
+@pytest.mark.exhaustive
+def test_plots_draws_the_predictions_of_an_earlier_release(tmp_path):
+    history.unpack_run("physics-mlpf-particle_flow", tmp_path)
+    command = ["mlpf", "plots", "--train-dir=run", "--only=jet_pt"]
+    assert dispatch([*command, "--predictions=predictions"]) == 0
+    assert sorted(path.name for path in Path("predictions/plots").iterdir()) == ["jet_pt.pdf", "jet_pt.png"]
+    for flag, message in (("--predictions=nowhere", "no parquet file at nowhere"), ("--nevents=0", "at least 1")):
+        with pytest.raises(UsageError, match=message):
+            dispatch([*command, flag])

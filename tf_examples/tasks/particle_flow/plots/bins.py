@@ -12,6 +12,7 @@ LEAST_PER_POINT = 20
 _MOST_DECADES = 5
 _OUTLIERS = 0.002
 _LEAST_ETA_REACH = 0.1
+_LEAST_POINTS = 5
 _MOST_POINTS = 10
 _VALUES_PER_POINT = 100
 
@@ -65,7 +66,7 @@ def point_edges(positions: Collection[np.ndarray], log: bool) -> np.ndarray:
     """
     usable = [values for values in positions if len(values) >= LEAST_PER_POINT] or positions
     fewest = min(usable, key=len)
-    bins = int(np.clip(len(fewest) // _VALUES_PER_POINT, 3, _MOST_POINTS))
+    bins = int(np.clip(max(map(len, positions)) // _VALUES_PER_POINT, _LEAST_POINTS, _MOST_POINTS))
     everything = pooled(positions)
     if log:
         edges = log_edges(everything, bins, outside=_OUTLIERS)
