@@ -97,7 +97,7 @@ def confusion_matrix(comparison: Comparison, method: str, class_count: int) -> n
 def physics_metrics(comparison: Comparison, class_names: Sequence[str]) -> dict[str, float]:
     """Return every score. The first is `jet_error`, and each of the model's is followed at once by the baseline's."""
     by_method = {method: _against_target(comparison, method, class_names) for method in comparison.methods()}
-    metrics = {}
+    metrics: dict[str, float] = {}
     for name in next(iter(by_method.values())):
         metrics |= {_PREFIXES[method] + name: values[name] for method, values in by_method.items()}
     for reference in _RESOLUTION_NAMES:

@@ -62,7 +62,7 @@ def parse_event(record: bytes, shard: Shard) -> Arrays:
     elements = flat["X"].reshape(-1, shard.element_width)
     truth = flat["ytarget"] if "ytarget" in flat else flat["ygen"]
     shape = (len(elements), shard.particle_width)
-    event = {"X": elements, "truth": truth.reshape(shape), "baseline": flat["ycand"].reshape(shape)}
+    event: Arrays = {"X": elements, "truth": truth.reshape(shape), "baseline": flat["ycand"].reshape(shape)}
     if "genjets" in flat and "genmet" in flat:
         event["genmet"] = flat["genmet"].reshape(())
         for key in JET_KEYS:

@@ -102,7 +102,7 @@ def _widened(particles: np.ndarray) -> np.ndarray:
 
 def save_events(path: Path, events: list[Arrays]) -> None:
     """Write events into a safetensors file for the parent process."""
-    arrays = {}
+    arrays: Arrays = {}
     for number, event in enumerate(events):
         arrays |= {f"{number}/{key}": np.array(rows, np.float32, order="C") for key, rows in event.items()}
     save_file(arrays, path)
