@@ -10,11 +10,13 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from ..layers.attention import MASKED_SCORE
 from ..registry import serializable
 from .element_layers import ElementDense, any_rows, dense, layer_norm
+from .geometry import ANCHOR_SIZE
 
 
 class KeyProjection(ElementDense):
@@ -113,19 +115,33 @@ class AttentionBlock(_Block):
         activation: Follows both dense layers.
         dropout: The dropout rate after them.
         attention_dropout: The dropout rate of the attention weights.
+        anchored: Whether it is called with the result of `Anchors`. That needs attention in float32.
     """
 
     def __init__(
-        self, width: int, head_size: int, activation: str, dropout: float, attention_dropout: float, **kwargs: Any
+        self,
+        width: int,
+        head_size: int,
+        activation: str,
+        dropout: float,
+        attention_dropout: float,
+        anchored: bool = False,
+        **kwargs: Any,
     ) -> None:
-        super().__init__(width, head_size, activation, dropout, **kwargs)
-        self.attention = SoftmaxAttention(head_size, attention_dropout, dtype=self.dtype_policy)
+        super().__init__(width, head_size, activation, dropout, **{**kwargs, "autocast": False})
+        precision = "float32" if anchored else self.dtype_policy
+        self.attention = SoftmaxAttention(head_size, attention_dropout, dtype=precision)
 
-    def call(self, x: Any, is_real: Any, asking: Any = None, training: bool | None = None) -> Any:
+    def call(self, x: Any, is_real: Any, asking: Any = None, anchors: Any = None, training: bool | None = None) -> Any:
         """Transform `x`, [events, elements, width]. The queries are made from `asking`, if that is given."""
         normalised = self.attention_norm(x)
         queries = self.query(normalised if asking is None else asking)
-        attended = self.attention(queries, self.key(normalised), self.value(normalised), is_real, training=training)
+        keys = self.key(normalised)
+        if anchors is not None:
+            is_learned = (np.arange(self.width) % self.head_size >= ANCHOR_SIZE).astype("float32")
+            queries = ops.cast(queries, "float32") * is_learned + anchors
+            keys = ops.cast(keys, "float32") * is_learned + anchors
+        attended = self.attention(queries, keys, self.value(normalised), is_real, training=training)
         return self._feed_forward(x + self.out(attended), training)
 
 
@@ -133,7 +149,7 @@ class AttentionBlock(_Block):
 class Readout(_Block):
     """One learned query attends to the event, and what it finds is added to every element. Two dense layers follow.
 
-    The arguments are those of `AttentionBlock`.
+    The arguments are the first five of `AttentionBlock`.
     """
 
     def __init__(

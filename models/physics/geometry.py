@@ -1,4 +1,4 @@
-"""Features from the detector's geometry, which `GnnDense(geometry=True)` adds. Lengths are in mm, energies in GeV."""
+"""Features from the detector's geometry, which `geometry=True` adds. Lengths are in mm, energies in GeV."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from ..registry import serializable
@@ -24,6 +25,9 @@ _ENDLESS_ARC = 1e5
 
 # `Directions` gives two vectors of three components.
 _DIRECTIONS = 2
+ANCHOR_SIZE = 3
+# The angles, in radians, over which the first and the last head of attention see.
+_REACHES = (0.05, 0.15)
 # The widths of the neighbourhoods that energy is summed over, in radians.
 ANGLES = (0.02, 0.06, 0.15, 0.3)
 _LEAST_EXPONENT = -30
@@ -63,6 +67,36 @@ class Directions(keras.Layer):
         to_entry = ops.where(is_track, _unit_vector(entry_point), straight)
         to_shower = ops.where(is_track, _unit_vector(shower_point), straight)
         return ops.concatenate([to_entry, to_shower], axis=-1)
+
+
+@serializable
+class Anchors(keras.Layer):
+    """Makes attention prefer the elements that are near in the calorimeter, which takes long to learn.
+
+    It turns the result of `Directions` into the first three values of each head's queries and keys, and zeros for the
+    others: float32 [events, elements, width]. Their product lowers the score of two elements by half the square of
+    their angle, in units of the head's reach. The heads' reaches go from a shower's width to a jet's.
+
+    Args:
+        width: The width of the queries.
+        head_size: The width of one head.
+    """
+
+    def __init__(self, width: int, head_size: int, **kwargs: Any) -> None:
+        kwargs["dtype"] = "float32"
+        super().__init__(**kwargs)
+        if head_size <= ANCHOR_SIZE:
+            raise ValueError(f"geometry needs heads of more than {ANCHOR_SIZE} values, not {head_size}")
+        self.width = width
+        self.head_size = head_size
+
+    def call(self, directions: Any) -> Any:
+        placement = np.zeros((ANCHOR_SIZE * _DIRECTIONS, self.width), "float32")
+        for head, reach in enumerate(np.geomspace(*_REACHES, self.width // self.head_size)):
+            start = head * self.head_size
+            # The direction is that at a shower's depth. Attention divides the product by the root of the head size.
+            placement[-ANCHOR_SIZE:, start : start + ANCHOR_SIZE] = np.eye(ANCHOR_SIZE) * self.head_size**0.25 / reach
+        return ops.matmul(directions, placement)
 
 
 def _follow_helix(tracks: Any) -> tuple[Any, Any]:

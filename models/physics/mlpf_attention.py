@@ -24,7 +24,7 @@ from . import columns
 from .element_layers import ACTIVATIONS, DensePerType, Head, HeadPerType, HiddenLayer, layer_norm
 from .event_layers import AttentionBlock, Readout
 from .features import ElementFeatures
-from .geometry import Directions, NeighbourSums
+from .geometry import Anchors, Directions, NeighbourSums
 from .schemas import schema_named
 
 INPUT_ENCODINGS = ("split", "joint")
@@ -73,7 +73,8 @@ def ParticleAttention(
         block_dropout: The dropout rate after each block's dense layers.
         attention_dropout: The dropout rate of the attention weights.
         scale_inputs: Whether to standardise the inputs, as in `GnnDense`. Upstream does not.
-        geometry: Whether to add features of the detector's geometry, as in `GnnDense`. Upstream does not.
+        geometry: Whether to add features of the detector's geometry, as in `GnnDense`, and to let attention prefer
+            near elements; see `Anchors`. Upstream does neither.
         include_top: Whether the output heads follow, as in `GnnDense`.
         name: The model's Keras name.
 
@@ -102,10 +103,12 @@ def ParticleAttention(
     elements = ops.where(is_real_row, inputs, 0.0)
 
     features = ElementFeatures(schema, True, name="features")(elements) if scale_inputs else elements
+    anchors = None
     if geometry:
         directions = Directions(schema, name="directions")(elements)
         sums = NeighbourSums(_BIN_SIZE, _MAX_BINS, name="neighbours")([elements, directions])
         features = layers.Concatenate(dtype="float32", name="all_features")([features, directions, sums])
+        anchors = Anchors(width, head_size, name="anchors")(directions)
 
     # Raw inputs need float32: a position in millimetres would overflow float16 here.
     hidden = HiddenLayer(width, activation, dropout, dtype="float32", name="encoder")(features)
@@ -116,9 +119,11 @@ def ParticleAttention(
 
     x = encoded
     for number in range(blocks):
-        block = AttentionBlock(width, head_size, activation, block_dropout, attention_dropout, name=f"block_{number}")
+        block = AttentionBlock(
+            width, head_size, activation, block_dropout, attention_dropout, geometry, name=f"block_{number}"
+        )
         # The last block takes its queries from the encoder.
-        x = block(x, is_real, encoded) if number == blocks - 1 else block(x, is_real)
+        x = block(x, is_real, asking=encoded if number == blocks - 1 else None, anchors=anchors)
 
     def branch(name: str) -> KerasTensor:
         read = x

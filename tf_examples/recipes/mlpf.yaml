@@ -132,6 +132,7 @@ recipes:
   # The attention network, with the settings of particleflow's version 3. A batch is what one of its cards takes.
   attention_clic:
     model: {name: mlpf_attention, schema: clic}
+    data: {simulation_version: 3}
     loss: &attention_loss
       presence_weight: 10
       class_weight: 1
@@ -163,24 +164,33 @@ recipes:
   attention_cms:
     extends: attention_clic
     model: {schema: cms_v3}
-    # Upstream takes 64 events without pileup, or 4 with it. Those have about 6,400 elements at most.
+    # Upstream takes 64 events without pileup, or 4 with it. This limit is 4 events of 6,400 elements.
     data: {max_batch_elements: 25600}
     batch_size: 64
     optimizer: {base_rate: 4.0e-4}
     schedule: {end_rate: 4.0e-5}
 
   attention_quick:
-    model: {name: mlpf_attention, width: 64, blocks: 2, scale_inputs: true, geometry: true}
-    data: {train_events: 20000, eval_events: 2000, max_batch_elements: 25600}
-    loss: *attention_loss
+    model: {name: mlpf_attention, width: 32, blocks: 2, task_queries: false, scale_inputs: true, geometry: true}
+    data: {train_events: 8000, eval_events: 2000, max_batch_elements: 25600, keep_in_memory: true, simulation_version: 3}
+    loss:
+      presence_weight: 1
+      class_weight: 0.1
+      class_by_pt: true
+      charge_weight: 0
+      pt: {weight: 40, delta: 0.1}
+      energy: *log_ratio
+      eta: &precise_direction {weight: 3, kind: squared}
+      sin_phi: *precise_direction
+      cos_phi: *precise_direction
     batch_size: 16
     epochs: 3
-    optimizer: {name: adamw, base_rate: 3.0e-3, weight_decay: 0.01, beta_2: 0.99, clip_norm: 10}
+    optimizer: {name: adamw, base_rate: 8.0e-3, weight_decay: 0.01, beta_2: 0.99, clip_norm: 10}
     schedule: {name: polynomial, warmup_fraction: 0.03}
 
   attention_tiny:
     model: {name: mlpf_attention, width: 16, blocks: 2, scale_inputs: true}
-    data: {train_events: 48, eval_events: 11, synthetic_elements: 20}
+    data: {train_events: 48, eval_events: 11, synthetic_elements: 20, simulation_version: 3}
     loss: *attention_loss
     physics_events: 0
     batch_size: 6
