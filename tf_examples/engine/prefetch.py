@@ -17,10 +17,9 @@ _DEVICES_OF_TF_DATA = ("GPU", "HPU")
 
 def batches_on(device: str, dataset: tf.data.Dataset) -> Iterator[Batch]:
     """Iterate over a data set's batches, which are already on `device` when they are asked for."""
-    kind = tf.DeviceSpec.from_string(device).device_type
-    if kind == "CPU":
+    if "CPU" in device:
         return iter(dataset)
-    if kind in _DEVICES_OF_TF_DATA:
+    if any(kind in device for kind in _DEVICES_OF_TF_DATA):
         return iter(dataset.apply(tf.data.experimental.prefetch_to_device(device, PREFETCHED_BATCHES)))
     return copied_ahead(iter(dataset), device)
 
