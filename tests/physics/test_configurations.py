@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from particleflow_files import BENCHMARK, CLIC, SPEC, edited, other_values
+from particleflow_files import BENCHMARK, CLIC, SPEC, edited, mlpf, other_values
 from support import sample
 
 from tf_examples import UsageError
@@ -18,6 +18,8 @@ from tf_examples.interop.mlpf.epoch_files import EpochSettings
 from tf_examples.interop.mlpf.translation import batch_limits, recipe_fields
 from tf_examples.models import create_model
 from tf_examples.optimizers.schedules import RunLength
+from tf_examples.tuning.space import read_space
+from tf_examples.tuning.trial_options import check_space
 
 WORKING_FILES = ("clic", "clic-test", "clic-hits", "cms-gen", "delphes")
 # A key that counts only under another setting is tried under each of these too.
@@ -157,6 +159,19 @@ def test_rays_scheduler_becomes_a_pruner():
     assert searches.ray_settings(file.section("raytune"), 10)["pruner"] == "none"
     guided = file.with_values({"raytune.search_alg": "hyperopt", "raytune.hyperopt.n_random_steps": 7})
     assert searches.ray_settings(guided.section("raytune"), 50).items() > {"sampler": "tpe", "random_trials": 7}.items()
+
+
+def test_hypertunes_own_choices_fit_the_recipe(monkeypatch):
+    def check_only(options, settings):
+        space = read_space(settings.search)
+        recipe = check_space(options, space)
+        return {"space": list(space), "trials": settings.trials, "epochs": recipe.epochs, **recipe.model.arguments}
+
+    monkeypatch.setattr(searches, "run_search", check_only)
+    found = mlpf(f"hypertune -c {CLIC} -o search --set model.id_blocks=7")
+    # The three brackets start 9, 5 and 3 trials.
+    assert (found["trials"], found["epochs"], found["id_blocks"], found["width"]) == (17, 10, 7, 128)
+    assert "model.graph.bin_size" in found["space"] and not found.get("encoder_width")
 
 
 @pytest.mark.parametrize(

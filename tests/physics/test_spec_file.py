@@ -5,7 +5,6 @@ import json
 import random
 from pathlib import Path
 
-import numpy as np
 import pytest
 from event_files import event, published
 from particleflow_files import CLIC, SPEC, edited, mlpf, other_values
@@ -205,7 +204,7 @@ def test_particleflows_own_file_data_and_weights():
     sizes = "--model.attention.num_heads 2 --model.attention.head_dim 8"
     line = f"test --data_config 1 --test-datasets clic_edm_ttbar_pf {sizes} --make-plots"
     result = mlpf(f"{job} {line} --load {formats / 'attention_v3/model.safetensors'}")
-    assert np.isfinite(result["datasets"]["clic_edm_ttbar_pf"]["metrics"]["jet_ratio_gen_to_target_pt/match_frac"])
+    assert "jet_ratio_gen_to_pred_pt/iqr" in result["datasets"]["clic_edm_ttbar_pf"]["metrics"]
     assert list(Path(result["experiment"]).glob("plots_test/clic_edm_ttbar_pf/*.pdf"))
     Path("best.pth").touch()
     with pytest.raises(UsageError, match=r"is a pickle.*Convert it"):

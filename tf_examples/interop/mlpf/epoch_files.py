@@ -115,7 +115,7 @@ class EpochFiles(Recorder):
         folder = run.folder / experiments.HISTORY_FOLDER / f"epoch_{epoch}"
         metrics = self.predict(run, sample, folder)
         if metrics:
-            draw_sample(folder, run.recipe, folder, _VALIDATION_PLOTS)
+            draw_sample(sample, folder, run.recipe, folder, _VALIDATION_PLOTS)
         (folder / PREDICTIONS_FILE).unlink(missing_ok=True)
         return {name: metrics.get(name) for name in V1_6_NAMES}
 

@@ -68,12 +68,12 @@ def require_physics_packages() -> None:
     import_extra("mplhep", "mlpf")
 
 
-def draw_sample(predictions: Path, recipe: Recipe, folder: Path, only: Sequence[str] = ("*",)) -> None:
-    """Draw the predictions of one sample, which are in the folder `predictions`. `only` names the plots."""
+def draw_sample(sample: Sample, predictions: Path, recipe: Recipe, folder: Path, only: Sequence[str] = ("*",)) -> None:
+    """Draw a sample's predictions, which are in the folder `predictions`. `only` names the plots."""
     from tf_examples.tasks.particle_flow.predictions_file import PREDICTIONS_FILE
 
     assert isinstance(recipe, ParticleFlowRecipe)
-    draw_predictions([predictions / PREDICTIONS_FILE], recipe, folder, list(only))
+    draw_predictions([predictions / PREDICTIONS_FILE], recipe, folder, list(only), sample.measured_events)
 
 
 def write_history(path: Path, values: Mapping[str, object]) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 
 from tf_examples.errors import UsageError, listing
 
-# The recipe's `physics_events` has no word for all of them.
-_ALL_EVENTS = 2**31 - 1
+# Measuring the physics holds its events in memory, and a whole test split can have millions.
+_MOST_MEASURED_EVENTS = 10_000
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,17 @@ class Sample:
 
         return [folder for part in self.parts for folder in folders_named(part, self.data_dir)]
 
+    @property
+    def measured_events(self) -> int:
+        """In how many of the predicted events the physics is measured and drawn."""
+        return self.events or _MOST_MEASURED_EVENTS
+
     def prediction_fields(self) -> dict[str, Any]:
-        """Return the recipe fields with which its events are predicted, and the physics is measured in all of them."""
+        """Return the recipe fields with which its events are predicted and measured."""
         return {
             "data.eval_events": self.events,
             "eval_batch_size": self.batch_size,
-            "physics_events": self.events or _ALL_EVENTS,
+            "physics_events": self.measured_events,
         }
 
 

@@ -17,7 +17,7 @@ from tf_examples.distributed.world import discover
 from tf_examples.errors import UsageError
 from tf_examples.interop.flags import Flag, flag_value
 from tf_examples.interop.mlpf import common
-from tf_examples.interop.mlpf.configuration import MOMENTUM_TERMS
+from tf_examples.interop.mlpf.configuration import MOMENTUM_TERMS, validation_sample
 from tf_examples.interop.mlpf.parameters import Parameters
 from tf_examples.interop.mlpf.translation import batch_limits
 from tf_examples.tuning.command import run_search
@@ -179,7 +179,7 @@ def _options(file: Parameters, flags: FlagValues, fields: Mapping[str, Any], sea
         "data.eval_events": flags.ntest,
         "data.max_batch_elements": elements and elements * discover().size,
         "model.weights": file.get("setup.weights", None, kind=str),
-        "physics_events": file.positive("validation_num_events", 2000) if search["metric"].startswith("val_") else 0,
+        "physics_events": validation_sample(file).measured_events if search["metric"].startswith("val_") else 0,
         **fields,
     }
     return common.training_options(file, common.with_set_flags(changes, flags))

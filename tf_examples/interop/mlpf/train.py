@@ -107,7 +107,7 @@ def _start_job(flags: FlagValues, file: Parameters, settings: EpochSettings, fir
     fields = {
         "data.train_events": flags.ntrain,
         "data.eval_events": flags.ntest,
-        "physics_events": validation.prediction_fields()["physics_events"] if validation else 0,
+        "physics_events": validation.measured_events if validation else 0,
         "model.weights": first_weights,
     }
     if flags.nepochs is not None:

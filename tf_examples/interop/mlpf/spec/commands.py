@@ -149,7 +149,7 @@ def _test(flags: Namespace, settings: Parameters, options: Options) -> dict[str,
         predictions = folder / "preds_test" / sample.name
         results[sample.name] = _predict(options, sample, predictions)
         if _makes_plots(settings):
-            draw_sample(predictions, recipe, folder / "plots_test" / sample.name)
+            draw_sample(sample, predictions, recipe, folder / "plots_test" / sample.name)
     return {"experiment": str(folder), "datasets": results}
 
 

@@ -58,7 +58,7 @@ class StepFiles(Recorder):
             predictions = run.folder / f"preds_step_{run.step}" / sample.name
             physics = self.predict(run, sample, predictions)
             if physics and self._makes_plots:
-                draw_sample(predictions, run.recipe, run.folder / f"plots_step_{run.step}" / sample.name)
+                draw_sample(sample, predictions, run.recipe, run.folder / f"plots_step_{run.step}" / sample.name)
             self.test_metrics[sample.name] = physics
             for name, value in physics.items():
                 if name.startswith("jet_ratio_"):
