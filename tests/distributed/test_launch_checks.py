@@ -146,6 +146,7 @@ def test_a_pod_with_set_up_and_a_node_of_its_own_is_valid(launch):
         ("--device_resource=gpu:a100 -- train --model=resnet", "#SBATCH --gres=gpu:a100:2\n", "--exclusive"),
         ("--sbatch=gpus-per-task=1 -- train --model=resnet --device=gpu", "--gpus-per-task=1\n", "--gres"),
         ("-- train --model=resnet --device=xpu", " --mpi=pmi2 ", "pmix"),
+        ("--nodes=2 --mpi=intel -- list", "${FI_PROVIDER:-^shm}", "pmix"),
         ("--mpi=openmpi5 -- train --model=resnet --strategy=horovod", " --mpi=pmix ", "--gres"),
         ("--exclusive --sbatch=mem=8G -- list", "#SBATCH --exclusive\n", "mem=0"),
     ],

@@ -210,7 +210,7 @@ def test_the_pods_train_one_model_stop_when_a_worker_is_drained_and_resume(flavo
     train = ["train", "--model=subjects:troubled", "--recipe=tiny", "--dataset=synthetic", "--set=data.image_size=8"]
     # Each rank notes two variables: one of the image, and one that the cluster gives to its own pod.
     note = 'echo "$GC_KERNEL_PATH $HABANA_VISIBLE_MODULES" >"$HOSTNAME"; exec "$@"'
-    command = ["bash", "-c", note, "note", "tf-examples", *train, "--steps=200", "--model_dir=run"]
+    command = ["bash", "-c", note, "note", "tf-examples", *train, "--steps=30", "--model_dir=run"]
     manifest = rendered("--np=2", f"--mpi={flavour}", "--", *command)
     image = {"PATH": mpi_path(flavour), "GC_KERNEL_PATH": "/kernels", "PYTHONPATH": f"{ROOT}:{ROOT}/tests"}
     if flavour == "intel":
@@ -227,13 +227,15 @@ def test_the_pods_train_one_model_stop_when_a_worker_is_drained_and_resume(flavo
         for number, pod in enumerate(workers):
             start(pod, worker, {**image, "HABANA_VISIBLE_MODULES": f"{number},7"})
         crawling = container_of(
-            rendered("--np=2", f"--mpi={flavour}", "--env=TROUBLE=0:train:3+:sleep1", "--", *command), "Launcher"
+            rendered("--np=2", f"--mpi={flavour}", "--env=TROUBLE=0:train:3+:sleep3", "--", *command), "Launcher"
         )
         first = start(launcher, crawling, {**image, **from_operator})
         first.wait_until(Path("asleep").exists)
         workers[1].run(worker["lifecycle"]["preStop"]["exec"]["command"])
-        assert first.wait() == 143, first.stderr
+        # Intel MPI ends the other ranks when the first has exited, and then reports a status of its own.
+        assert first.wait() in ((143, 255) if flavour == "intel" else (143,)), first.stderr
+        assert "stopped at step" in first.stderr
         assert list(Path("run/checkpoints").glob("*.safetensors"))
         second = start(launcher, container_of(manifest, "Launcher"), {**image, **from_operator})
-        assert (second.result["world_size"], second.result["step"]) == (2, 200) and "resum" in second.stderr
+        assert (second.result["world_size"], second.result["step"]) == (2, 30) and "resum" in second.stderr
     assert [Path(pod.name).read_text() for pod in workers] == ["/kernels 0,7\n", "/kernels 1,7\n"]

@@ -7,6 +7,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from types import TracebackType
@@ -19,11 +20,15 @@ from tf_examples.errors import Failure, Stopped, UsageError
 _CHIEF_GRACE_SECONDS = 3.0
 # How long rank 0 waits for another rank to print the traceback of an error that both report.
 _TRACEBACK_GRACE_SECONDS = 0.5
+# How long ranks that all fail together wait for each other to leave Horovod.
+_SHUTDOWN_SECONDS = 10.0
 
 
 def leave_on(failure: Failure) -> NoReturn:
     """Print a failure's message, and exit with its status."""
     message = str(failure) if isinstance(failure, Stopped) else f"error: {failure}"
+    if failure.on_every_rank:
+        _leave_horovod()
     leave(failure.exit_status, message, failure.on_every_rank)
 
 
@@ -67,6 +72,16 @@ def _on_uncaught_exception(
     earlier_hook(kind, error, trace)
     if has_other_ranks:
         leave(1, "error: the script failed", on_every_rank=False)
+
+
+def _leave_horovod() -> None:
+    """Open MPI 5 aborts a rank whose peer on another host exits without notice, and reports a status of its own."""
+    horovod = sys.modules.get("horovod.tensorflow")
+    if horovod is not None:
+        # On a thread, because this waits for the other ranks, and one of them may be gone.
+        shutdown = threading.Thread(target=horovod.shutdown, daemon=True)
+        shutdown.start()
+        shutdown.join(_SHUTDOWN_SECONDS)
 
 
 def _world() -> World:

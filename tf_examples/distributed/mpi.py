@@ -26,6 +26,8 @@ TITLES = {OPEN_MPI_4: "Open MPI 4", OPEN_MPI_5: "Open MPI 5", INTEL_MPI: "Intel 
 LIBRARY_NAMES = {OPEN_MPI_4: "libmpi.so.40", OPEN_MPI_5: "libmpi.so.40", INTEL_MPI: "libmpi.so.12"}
 # The value of `srun --mpi` through which each library learns about the other ranks.
 SLURM_PLUGINS = {OPEN_MPI_4: "pmix", OPEN_MPI_5: "pmix", INTEL_MPI: "pmi2"}
+# On plain Ethernet, Intel MPI takes libfabric's provider for shared memory even between hosts, and crashes.
+INTEL_BETWEEN_HOSTS = {"FI_PROVIDER": "^shm"}
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def mpirun_process(job: Job, network: Network, *, dry_run: bool = False) -> Proc
         if not open_ports_allowed({**os.environ, **env}):
             env |= loopback_environment(env.get("LD_PRELOAD"))
     else:
-        env = _library_for_mpi4py(mpirun) | env
+        env = _settings_between_hosts(mpirun) | env
         forwarded, kept_here = forwarded_variables([*job.env, *env])
         for name in kept_here:
             say(f"note: {name} may hold a credential, so other hosts do not get it; --env={name} passes it on")
@@ -166,12 +166,16 @@ def _why_none_is_chosen(asked: str) -> str:
     return f"--mpi={asked} needs an mpirun of {wanted} on PATH, and {found} says: {version_of(found)}"
 
 
-def _library_for_mpi4py(mpirun: Mpirun) -> dict[str, str]:
-    """Ranks on several hosts meet through mpi4py, which by itself prefers this environment's MPI to mpirun's."""
+def _settings_between_hosts(mpirun: Mpirun) -> dict[str, str]:
+    """The user's own values win."""
+    settings = {}
+    # The ranks meet through mpi4py, which by itself prefers this environment's MPI to mpirun's.
     library = mpirun.path.parent.parent / "lib" / mpi.LIBRARY_NAMES[mpirun.flavour]
-    if "MPI4PY_LIBMPI" in os.environ or not library.is_absolute() or not library.exists():
-        return {}
-    return {"MPI4PY_LIBMPI": str(library)}
+    if library.is_absolute() and library.exists():
+        settings["MPI4PY_LIBMPI"] = str(library)
+    if mpirun.flavour == mpi.INTEL_MPI:
+        settings |= mpi.INTEL_BETWEEN_HOSTS
+    return {name: value for name, value in settings.items() if name not in os.environ}
 
 
 def _open_mpi_options(

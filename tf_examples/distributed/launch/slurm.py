@@ -176,6 +176,8 @@ def _exports(job: Job, allocation: Allocation) -> list[str]:
     for name, value in job.env_values.items():
         if name != RUN_STAMP_VARIABLE:
             lines.append(f"export {name}={shell.quote(value)}")
+    if job.nodes > 1 and _flavour(job, allocation) == mpi.INTEL_MPI:
+        lines += [f'export {name}="${{{name}:-{value}}}"' for name, value in mpi.INTEL_BETWEEN_HOSTS.items()]
     if job.cores.isdecimal():
         lines.append(f"export {BOUND_VARIABLE}=1")
     if allocation.container:
@@ -192,18 +194,21 @@ def _srun_command(job: Job, allocation: Allocation) -> str:
     else:
         words.append("--cpu-bind=none")
         cores = job.cores
-    if job.needs_mpi or job.mpi != "auto":
-        words.append(f"--mpi={mpi.SLURM_PLUGINS[_flavour(job, allocation)]}")
+    flavour = _flavour(job, allocation)
+    if flavour:
+        words.append(f"--mpi={mpi.SLURM_PLUGINS[flavour]}")
     if allocation.container:
         words.append(allocation.container.srun_words(job))
     python = PYTHON_ON_PATH if allocation.container or job.setup else sys.executable
     return " ".join([*words, shell.join(job.rank_command(python, cores))])
 
 
-def _flavour(job: Job, allocation: Allocation) -> str:
-    """The MPI that the ranks will load. A rank refuses to start Horovod if this turns out to be wrong."""
+def _flavour(job: Job, allocation: Allocation) -> str | None:
+    """The MPI that the ranks will load, if any. A rank refuses to start Horovod if this turns out to be wrong."""
     if job.mpi != "auto":
         return MPI_CHOICES[job.mpi][0]
+    if not job.needs_mpi:
+        return None
     if job.device == "xpu":
         return mpi.INTEL_MPI
     installed = None if allocation.container else mpi.horovod_library() or choose_mpirun()
