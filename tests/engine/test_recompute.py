@@ -17,8 +17,11 @@ from tf_examples.config.options import Options
 from tf_examples.engine.setup import memory
 from tf_examples.errors import UsageError
 from tf_examples.jobs import create_trainer
+from tf_examples.kernels.recomputed_parts import recompute_activations
+from tf_examples.models import UNet3D
 from tf_examples.models.layers.attention import TransformerBlock
 from tf_examples.models.layers.experts import MixtureOfExperts
+from tf_examples.models.layers.normalization import InstanceNorm
 
 # Heads of 16 take the native attention.
 NOISY = {"model.width": 32, "model.heads": 2, "model.dropout": 0.3}
@@ -125,6 +128,17 @@ def test_it_may_change_on_a_resume_and_is_not_saved():
 def test_other_families_are_refused_by_name():
     with pytest.raises(UsageError, match="recompute is for transformers and the 3-D U-Net, and cifar_cnn has none"):
         create_trainer(Options(model="cifar_cnn", recipe="tiny", dataset="synthetic", set={"recompute": True}))
+
+
+def test_the_3d_unet_is_told_by_its_layers_and_not_by_its_name():
+    assert recompute_activations(UNet3D(2, input_shape=(4, 4, 4, 1), widths=(2, 2), name="mine"))
+
+    volumes = keras.Input((4, 4, 4, 1))
+    features = keras.layers.Conv3D(2, 1)(volumes)
+    activated = keras.layers.LeakyReLU()(InstanceNorm(1e-6)(features))
+    logits = keras.layers.Conv3D(2, 1)(activated)
+    for outputs in (features, logits + features, keras.layers.Concatenate()([logits, features]), [activated, logits]):
+        assert not recompute_activations(keras.Model(volumes, outputs, name="unet3d"))
 
 
 @pytest.mark.slow

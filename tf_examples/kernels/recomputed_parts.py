@@ -16,14 +16,17 @@ import tensorflow as tf
 from tf_examples.kernels.overrides import Replacement, set_replacement, takes_only_weight_gradients
 from tf_examples.kernels.recompute import recomputed
 from tf_examples.models.layers.attention import KeysAndValues, TransformerBlock
+from tf_examples.models.layers.normalization import InstanceNorm
 from tf_examples.private_apis import all_layers
 
-_UNET_3D = "unet3d"
+# The kinds of layer in the 3-D U-Net: those of each unit, and the others.
+_UNIT_LAYERS = {keras.layers.Conv3D, InstanceNorm, keras.layers.LeakyReLU}
+_JOINING_LAYERS = {keras.layers.Conv3DTranspose, keras.layers.Concatenate}
 
 
 def recompute_activations(model: keras.Model) -> bool:
     """Make a built model recompute its activations in training. Return False if it has no part that can."""
-    if model.name == _UNET_3D:
+    if _is_unet_3d(model):
         set_replacement(model, Replacement(functools.partial(_call_in_units, model), takes_only_weight_gradients))
         return True
     # A subclass may compute something else.
@@ -54,6 +57,23 @@ def _call_block(
 
     output = recomputed(transform, (x, bias, cache, context, context_bias), [block], training)
     return output, new_caches[0]
+
+
+def _is_unet_3d(model: keras.Model) -> bool:
+    """Whether `_call_in_units` can run it. Its name does not tell, since users name their models as they like."""
+    kinds = {type(layer) for layer in model.layers[1:]}
+    if not isinstance(model, keras.Function) or kinds - _JOINING_LAYERS != _UNIT_LAYERS:
+        return False
+    kept = {id(model.inputs[0])}
+    in_unit: set[int] = set()
+    for layer in model.layers[1:]:
+        if not {id(tensor) for tensor in tf.nest.flatten(layer.input)} <= kept | in_unit:
+            return False
+        in_unit.add(id(layer.output))
+        if isinstance(layer, keras.layers.LeakyReLU):
+            kept.add(id(layer.output))
+            in_unit = set()
+    return model.output is model.layers[-1].output
 
 
 def _call_in_units(model: keras.Model, inputs: Any, training: bool | None = None, mask: Any = None) -> tf.Tensor:
