@@ -31,7 +31,8 @@ for call in json.loads(sys.argv[1]):
         answer = dispatch(call)
     except UsageError as error:
         answer = str(error)
-    answers.append([answer, sorted({"tensorflow", "keras", "sklearn", "scipy", "optuna", "matplotlib"} & set(sys.modules))])
+    heavy = {"tensorflow", "keras", "sklearn", "scipy", "optuna", "matplotlib"}
+    answers.append([answer, sorted(heavy & set(sys.modules))])
 print(json.dumps(answers))
 """
 
@@ -45,6 +46,8 @@ def test_help_list_and_a_bad_name_import_no_heavy_library():
     for family in public_families():
         for task in family.tasks:
             expected[f"train --model={family.name} --task={task} --set=sead=1"] = "unknown recipe key sead"
+    for command in ("predict --input=a", "export"):
+        expected[f"{command} --shard_optimizer"] = "unknown flag --shard_optimizer"
     expected["mlpf train --help"] = 0
     expected["tune --model=resnet --search=sead=1,2"] = "unknown recipe key sead"
     expected |= {f"{name} --help": 0 for name in COMMANDS}

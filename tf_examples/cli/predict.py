@@ -22,6 +22,7 @@ TRAINING_ONLY = (
     "learning_rate",
     "checkpoint_steps",
     "sync_batch_norm",
+    "shard_optimizer",
     "loggers",
     "dry_run",
     "profile_steps",
