@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+from pathlib import Path
 from unittest import mock
 
 import keras
@@ -13,11 +14,17 @@ from subjects import train_dense, train_troubled
 from support import distance, logged
 
 import tf_examples
+from tf_examples.config.options import Options
 from tf_examples.engine import pacing
+from tf_examples.engine.benchmark import benchmark
 from tf_examples.engine.checkpoint.saver import Saver
 from tf_examples.engine.step import graphs, reduction
+from tf_examples.engine.step.results import Results
 from tf_examples.engine.step.trainer import Trainer
+from tf_examples.engine.watchdog import Watchdog
 from tf_examples.errors import Stopped
+from tf_examples.jobs import start_job
+from tf_examples.loggers.jsonl import JsonLinesLogger
 
 
 @contextlib.contextmanager
@@ -118,6 +125,60 @@ def test_short_steps_of_a_long_run_go_several_to_a_call():
     ):
         train_dense(steps=19, set={"log_steps": 19})
     assert [call.args[1] for call in send_steps.call_args_list] == [1, 8, 8, 1, 1]
+
+
+def test_a_loggers_epoch_hook_finds_the_model_as_that_epoch_left_it():
+    seen = []
+
+    def on_epoch_end(logger, run, epoch, logs):
+        seen.append((run.step, int(run.optimizer.iterations)))
+
+    with mock.patch.object(JsonLinesLogger, "on_epoch_end", on_epoch_end):
+        train_dense(steps=12, set={"log_steps": 12})
+    assert seen == [(4, 4), (8, 8), (12, 12)]
+
+
+def test_a_short_run_takes_the_steps_a_call_that_are_asked_for_and_has_time_for_each():
+    with mock.patch.object(Watchdog, "expect", autospec=True, side_effect=Watchdog.expect) as expect:
+        train_dense(steps=6, step_timeout=100, set={"steps_per_execution": 2})
+    assert ("steps 5-6", 200, "step_timeout") in [call.args[1:] for call in expect.call_args_list]
+
+
+@pytest.mark.parametrize("dry_run", [False, True])
+@pytest.mark.parametrize(
+    ("flags", "message"), [({"checkpoint_steps": 2}, "raise checkpoint_steps"), ({"profile_steps": "1,2"}, "profile")]
+)
+def test_steps_a_call_that_cannot_be_taken_are_refused_before_there_is_a_folder(flags, message, dry_run):
+    with pytest.raises(tf_examples.UsageError, match=f"steps_per_execution.*{message}"):
+        train_dense(model_dir="run", dry_run=dry_run, set={"steps_per_execution": 3}, **flags)
+    assert not Path("run").exists()
+
+
+def test_no_step_counts_twice_while_another_thread_reads_the_results():
+    results = Results(mock.Mock())
+    counts = []
+    counter = threading.Thread(target=lambda: counts.append(len(results)))
+
+    def read_slowly(row):
+        if row == [2]:
+            counter.start()
+            counter.join(0.2)
+
+    results.add_reports(tf.constant([[1], [2]]), [mock.Mock()] * 2, read_slowly)
+    with mock.patch.object(Results, "_result"):
+        results.wait()
+    counter.join()
+    assert counts == [2]
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_benchmark_traces_its_call_of_several_steps_before_it_times_them():
+    options = Options(model="cifar_cnn", recipe="tiny", dataset="synthetic", set={"steps_per_execution": 4})
+    job = start_job(options)
+    with mock.patch.object(Trainer, "send_steps", autospec=True, side_effect=Trainer.send_steps) as send_steps:
+        benchmark(job.recipe, job.user, job.settings, job.runtime, timed_steps=1, warmup_steps=1)
+    assert [call.args[1] for call in send_steps.call_args_list] == [1, 4, 1]
 
 
 def test_a_divergence_between_two_waits_is_reported_at_its_own_step():

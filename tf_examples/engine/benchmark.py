@@ -50,7 +50,7 @@ def benchmark(
             seconds_to_first_step = time.time() - psutil.Process().create_time()
             if warmup_steps > 1:
                 _timed(pacer, warmup_steps - 1)
-            if timed_steps is None and pacer.steps_per_call > 1:
+            if pacer.steps_per_call > 1 and (timed_steps is None or recipe.steps_per_execution):
                 _timed(pacer, pacer.steps_per_call)  # the call that takes several steps is traced now
             first_step = trainer.steps_sent
             input_seconds_before = trainer.input_seconds

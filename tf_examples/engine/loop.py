@@ -12,7 +12,8 @@ import signal
 import time
 from collections.abc import Callable, Sequence
 
-from tf_examples.callbacks.base import Callback, Logs, Run
+from tf_examples.callbacks.base import Callback, Logs, Run, overrides_any
+from tf_examples.callbacks.history import History
 from tf_examples.callbacks.progress import ProgressBar, describe_metrics
 from tf_examples.console import say, warn
 from tf_examples.engine.checkpoint.files import weights_checksum
@@ -76,6 +77,7 @@ class Loop:
         self._runtime = trainer.runtime
         self._progress = trainer.state.progress
         self._watches_steps = self._runtime.strategy.any(any(callback.watches_steps for callback in callbacks))
+        self._watches_epochs = self._runtime.strategy.any(has_users_callbacks or any(map(_watches_epochs, callbacks)))
         self._pacer = Pacer(trainer, self._watches_steps, self._votes, self._show_steps)
         self._since_log = Means()
         self._saved_at = time.monotonic()
@@ -165,12 +167,12 @@ class Loop:
         return result
 
     def _steps_until_due(self) -> int:
-        """The steps up to the next one after which the run logs, evaluates, saves, or calls a user's callback."""
+        """The steps up to the next one after which the run logs, evaluates, saves, or calls an epoch hook."""
         step = self._progress.step
         plan = self._plan
         intervals = (plan.log_steps, plan.eval_steps, self._recipe.checkpoint_steps)
         steps = min(plan.total_steps - step, *(interval - step % interval for interval in intervals if interval))
-        if self._has_users_callbacks:
+        if self._watches_epochs:
             epoch = plan.epoch_of(step)
             steps = 1 + bisect.bisect_right(range(step + 1, step + steps), epoch, key=plan.epoch_of)
         return steps
@@ -319,6 +321,11 @@ class Loop:
                 watchdog.tell(self._saver.save_alone(self._trainer.results))
             except Failure as error:
                 watchdog.tell(str(error))
+
+
+def _watches_epochs(callback: Callback) -> bool:
+    """Whether it must find the model as an epoch left it. `History` reads only the logs."""
+    return overrides_any(callback, Callback, ("on_epoch_begin", "on_epoch_end")) and not isinstance(callback, History)
 
 
 def _losses_of(result: StepResult) -> dict[str, float]:

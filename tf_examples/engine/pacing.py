@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tf_examples.callbacks.base import Callback
 from tf_examples.engine.step.results import StepResult
 from tf_examples.engine.step.trainer import Trainer
 from tf_examples.errors import UsageError
@@ -27,6 +28,23 @@ class Votes(NamedTuple):
 
     stop: bool = False
     save: bool = False
+
+
+def check_steps_per_execution(trainer: Trainer, callbacks: Sequence[Callback]) -> None:
+    """Refuse a `steps_per_execution` that no call could have, since a call never reaches past a wait."""
+    count = trainer.recipe.steps_per_execution or 1
+    if count > 1 and any(callback.watches_steps for callback in callbacks):
+        raise UsageError("steps_per_execution cannot be above 1 with --profile_steps or a callback's batch hook")
+    intervals = {
+        "log_steps": trainer.plan.log_steps,
+        "eval_steps": trainer.plan.eval_steps,
+        "checkpoint_steps": trainer.recipe.checkpoint_steps,
+    }
+    for name, interval in intervals.items():
+        if interval and interval < count:
+            raise UsageError(
+                f"steps_per_execution={count}, but the run waits every {interval} step(s); lower it, or raise {name}"
+            )
 
 
 class Pacer:
@@ -59,8 +77,6 @@ class Pacer:
         self._own_votes = own_votes
         self._on_sent = on_sent
         self._strategy = trainer.runtime.strategy
-        if self._step_by_step and self.steps_per_call > 1:
-            raise UsageError("steps_per_execution cannot be above 1 with --profile_steps or a callback's batch hook")
 
     def next_result(self, steps_until_due: int) -> StepResult:
         """Return the result of the next step, and count it.

@@ -50,12 +50,12 @@ class Runtime:
     deterministic: bool
     cache_dir: Path
 
-    def expect(self, activity: str, *, slow: bool) -> None:
-        """Tell the watchdog what starts now. What compiles or saves is `slow`, and is given more time."""
+    def expect(self, activity: str, *, slow: bool, steps: int = 1) -> None:
+        """Tell the watchdog what starts now. What compiles or saves is `slow`. That, or more `steps`, get more time."""
         if slow:
-            self.watchdog.expect(activity, self.timeouts.compile, "compile_timeout")
+            self.watchdog.expect(activity, self.timeouts.compile + (steps - 1) * self.timeouts.step, "compile_timeout")
         else:
-            self.watchdog.expect(activity, self.timeouts.step, "step_timeout")
+            self.watchdog.expect(activity, steps * self.timeouts.step, "step_timeout")
 
     def together(self, work: Callable[[], T]) -> T:
         """Run `work`, which holds no collective, on every rank. If it fails on one, it fails on all."""

@@ -28,6 +28,7 @@ from tf_examples.engine.evaluation.evaluator import Evaluation
 from tf_examples.engine.evaluation.keras_metrics import metrics_of
 from tf_examples.engine.evaluation.splits import create_evaluators
 from tf_examples.engine.loop import Loop
+from tf_examples.engine.pacing import check_steps_per_execution
 from tf_examples.engine.result import counts_for_result, make_result
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.setup.job import create_trainer, show_plan
@@ -70,6 +71,7 @@ def train(
             best.choose_metric(evaluators.during_training.run("before training").metrics)
         history = History()
         callbacks = runtime.together(lambda: [history, *_create_callbacks(trainer, user, settings), *recorders])
+        runtime.together(lambda: check_steps_per_execution(trainer, callbacks))
         has_users_callbacks = runtime.strategy.any(bool(user.callbacks))
 
         folder = named_folder or RunFolder(Path(runtime.from_chief(lambda: str(new_run_path(recipe.model.name)))))
@@ -108,7 +110,8 @@ def dry_run(recipe: Recipe, user: UserObjects, settings: RunSettings, runtime: R
         trainer = create_trainer(recipe, user, settings, runtime, earlier)
         if folder and earlier:
             resume.check_resumable(earlier, recipe_as_run(trainer), trainer.data.record, folder.path)
-        as_callbacks(user.callbacks)
+        profilers = [Profiler(settings.profile_steps)] if settings.profile_steps else []
+        check_steps_per_execution(trainer, [*profilers, *as_callbacks(user.callbacks)])
         create_evaluators(trainer, metrics_of(trainer.data.program, trainer.task))
         show_plan(trainer, {})
         description = {

@@ -88,7 +88,7 @@ def make_plan(recipe: Recipe, order: Order, accumulation_steps: int) -> Plan:
         total_steps=total_steps,
         epoch_steps=max(1.0, min(epoch_steps, total_steps)),
         eval_steps=eval_steps,
-        log_steps=recipe.log_steps or _default_log_steps(total_steps),
+        log_steps=recipe.log_steps or _default_log_steps(total_steps, recipe.steps_per_execution or 1),
     )
 
 
@@ -114,8 +114,8 @@ def _check_schedules(recipe: Recipe, length: RunLength) -> None:
         raise everywhere(UsageError(message))
 
 
-def _default_log_steps(total_steps: int) -> int:
-    for interval in _LOG_INTERVALS:
-        if interval * _MOST_LOG_LINES >= total_steps:
-            return interval
-    return _LONGEST_LOG_INTERVAL
+def _default_log_steps(total_steps: int, steps_per_call: int) -> int:
+    """It is a whole number of calls, since a call never reaches past a log line."""
+    fitting = [interval for interval in _LOG_INTERVALS if interval * _MOST_LOG_LINES >= total_steps]
+    interval = min(fitting, default=_LONGEST_LOG_INTERVAL)
+    return math.ceil(interval / steps_per_call) * steps_per_call

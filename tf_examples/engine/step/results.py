@@ -76,7 +76,8 @@ class Results:
         self._is_torn = False
 
     def __len__(self) -> int:
-        return len(self._arrived) + len(self._controls)
+        with self._lock:  # while another thread is in `wait`, a step may be in both
+            return len(self._arrived) + len(self._controls)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:

@@ -134,7 +134,8 @@ class Trainer:
             self._trace_step()
         compiles = self._any_step_may_compile or count not in self._counts_sent
         self._counts_sent.add(count)
-        self.runtime.expect(f"step {first + 1}" if count == 1 else f"steps {first + 1}-{first + count}", slow=compiles)
+        activity = f"step {first + 1}" if count == 1 else f"steps {first + 1}-{first + count}"
+        self.runtime.expect(activity, slow=compiles, steps=count)
         if count == 1:
             self.send(self.next_batches(), self.examples_in(first))
             return
