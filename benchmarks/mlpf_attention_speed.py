@@ -16,6 +16,7 @@ import itertools
 import json
 import math
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -136,6 +137,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--events", type=int, default=640, help="in one pass; a multiple of the batch size")
     parser.add_argument("--recipe", default="attention_quick", help="or attention_clic, for the published network")
+    parser.add_argument("--set", action="append", default=[], help="as in train, such as model.width=64")
     parser.add_argument("--one-thread", action="store_true")
     parser.add_argument("--contender", choices=["ours", "pytorch"], help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -145,7 +147,7 @@ def main() -> None:
     clock = "cpu_seconds" if arguments.one_thread else "seconds"
     if arguments.one_thread:
         os.environ["OMP_NUM_THREADS"] = "1"  # both libraries follow it
-    settings = {"data.train_events": arguments.events, "data.eval_events": 16, "physics_events": 0}
+    settings = [f"data.train_events={arguments.events}", "data.eval_events=16", "physics_events=0", *arguments.set]
     flags = {"model": "mlpf", "recipe": arguments.recipe, "dataset": "simulated", "batch_size": 16, "steps": 100_000}
     with tempfile.TemporaryDirectory() as folder:
         # Ours comes first, because it leaves the files that the peers read.
@@ -162,6 +164,7 @@ def main() -> None:
         for _ in range(arguments.rounds):
             for name, (contender, case) in contenders.items():
                 speeds[name].append(arguments.events / contender.time(case)[clock])
+                print(f"  {name}: {speeds[name][-1]:.0f}", file=sys.stderr)
         for contender, _ in contenders.values():
             contender.close()
 

@@ -255,7 +255,7 @@ def test_two_ranks_give_the_one_process_weights_and_physics():
 @pytest.mark.parametrize(
     "flags",
     [
-        {"dtype": "bf16"},
+        {"dtype": "bf16", "set": ["model.geometry=true"]},
         {"dtype": "fp16", "set": ["model.dropout=0.1", "model.attention_dropout=0.1", "model.activation=gelu"]},
         {"jit": "on", "set": ["model.schema=cms_v3"]},
         {"set": ["model.schema=cld_hits", "loss.event=gen_jet_logcosh", "loss.event_weight=0.1"]},

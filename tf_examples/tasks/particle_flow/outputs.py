@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -11,7 +12,7 @@ from tf_examples.models.physics.columns import OUTPUT_CHARGE_LOGITS, OUTPUT_CLAS
 from tf_examples.tasks.particle_flow.events.columns import Element
 
 # The graph network and the transformer give one tensor. The attention network gives `bid`, `id` and `momentum`.
-Outputs = tf.Tensor | Mapping[str, tf.Tensor]
+Outputs: TypeAlias = tf.Tensor | Mapping[str, tf.Tensor]
 
 
 def is_attention_network(model: keras.Model) -> bool:
