@@ -57,7 +57,7 @@ def read_definition(folder: Path) -> Definition | None:
 
 def describe_command(recipe: Recipe, space: Space, method: Method, per_device_batch_size: int | None) -> dict[str, Any]:
     """Return all that decides a search's scores, as flat JSON values under the names that the user knows."""
-    command = {f"--search {key}": str(values) for key, values in space.items()}
+    command: dict[str, Any] = {f"--search {key}": str(values) for key, values in space.items()}
     flags = dataclasses.asdict(method) | {"per_device_batch_size": per_device_batch_size}
     command |= {f"--{name}": value for name, value in flags.items()}
     for key, value in flatten(recipe.model_dump(mode="json")).items():

@@ -51,8 +51,8 @@ def rehearse(job: Job, objective: Objective | None) -> tuple[Objective, dict[str
         evaluation = create_evaluators(trainer, keras_metrics).during_training.run("before training")
         directions = {**trainer.task.lower_is_better, **keras_metrics.lower_is_better()}
         metric = BestTracker(recipe, directions).choose_metric(evaluation.metrics)
-    direction = recipe.best_mode or ("min" if is_minimized(metric, directions) else "max")
-    return Objective(metric, direction, {"epochs": recipe.epochs, "steps": recipe.steps}), data
+    length = {"epochs": recipe.epochs, "steps": recipe.steps}
+    return Objective(metric, recipe.best_mode or ("min" if is_minimized(metric, directions) else "max"), length), data
 
 
 class Pruning(Callback):

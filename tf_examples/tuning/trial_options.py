@@ -6,7 +6,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from tf_examples.config.options import REPEATABLE_FLAGS, Options
 from tf_examples.config.recipe import Recipe
@@ -34,7 +34,7 @@ class Objective:
     """
 
     metric: str
-    direction: str
+    direction: Literal["min", "max"]
     length: dict[str, float | None]
 
 
