@@ -78,7 +78,9 @@ class Padding:
         # The last example fills the further rows, since a row of zeros might give NaN.
         padded = {key: values[np.minimum(positions, count - 1)] for key, values in share.items()}
         padded["weight"][count:] = 0
-        for key, length in self._key_lengths[bucket].items():
+        # A source may name a ragged key that only some data sets have.
+        for key in self._key_lengths[bucket].keys() & padded.keys():
+            length = self._key_lengths[bucket][key]
             widths = [(0, 0)] * padded[key].ndim
             widths[1] = (0, max(0, length - padded[key].shape[1]))
             padded[key] = np.pad(padded[key], widths, constant_values=self._values.get(key, 0))

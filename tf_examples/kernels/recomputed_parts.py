@@ -32,7 +32,8 @@ def recompute_activations(model: keras.Model) -> bool:
     # A subclass may compute something else.
     blocks = [layer for layer in all_layers(model) if type(layer) is TransformerBlock]
     for block in blocks:
-        block.call_with_cache = functools.partial(_call_block, block)  # encoders and decoders both come through here
+        # Encoders and decoders both come through this method.
+        block.call_with_cache = functools.partial(_call_block, block)  # type: ignore[method-assign]
     return bool(blocks)
 
 
@@ -50,8 +51,9 @@ def _call_block(
         return TransformerBlock.call_with_cache(block, x, bias, cache, context, context_bias, training, write)
     new_caches = []
 
-    def transform(*arguments: Any) -> tf.Tensor:
-        output, new_cache = TransformerBlock.call_with_cache(block, *arguments, training=training, write=write)
+    def transform(*tensors: Any) -> tf.Tensor:
+        arguments = (*tensors, training, write)
+        output, new_cache = TransformerBlock.call_with_cache(block, *arguments)
         new_caches.append(new_cache)
         return output
 
