@@ -232,7 +232,7 @@ def test_the_pods_train_one_model_stop_when_a_worker_is_drained_and_resume(flavo
         first = start(launcher, crawling, {**image, **from_operator})
         first.wait_until(Path("asleep").exists)
         workers[1].run(worker["lifecycle"]["preStop"]["exec"]["command"])
-        # Intel MPI ends the other ranks when the first has exited, and then reports a status of its own.
+        # Between hosts, Intel MPI may report a status of its own in place of that of the ranks.
         assert first.wait() in ((143, 255) if flavour == "intel" else (143,)), first.stderr
         assert "stopped at step" in first.stderr
         assert list(Path("run/checkpoints").glob("*.safetensors"))

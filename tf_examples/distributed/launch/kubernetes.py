@@ -195,7 +195,7 @@ def _pod_template(job: Job, pod: Pod, start: Manifest, *, runs_ranks: bool) -> M
             volumes.append({"name": name, "hostPath": {"path": volume.source}})
         else:
             volumes.append({"name": name, "persistentVolumeClaim": {"claimName": volume.source}})
-    spec = {
+    spec: Manifest = {
         "terminationGracePeriodSeconds": job.grace_seconds,
         "serviceAccountName": pod.service_account,
         "imagePullSecrets": [{"name": pod.pull_secret}] if pod.pull_secret else None,
