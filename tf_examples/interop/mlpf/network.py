@@ -56,12 +56,12 @@ def _head_widths(decoding: Parameters, head: str) -> list[int]:
 
 def _transformer(network: Parameters) -> Tree:
     return {
-        "width": network.get("hidden_dim", 256),
-        "attention_heads": network.get("num_heads", 8),
-        "random_features": network.get("num_random_features", 256),
-        "encoder_blocks": network.get("num_layers_encoder", 4),
-        "id_blocks": network.get("num_layers_decoder_cls", 4),
-        "regression_blocks": network.get("num_layers_decoder_reg", 4),
+        "width": network.get("hidden_dim", 256, kind=int),
+        "attention_heads": network.get("num_heads", 8, kind=int),
+        "random_features": network.get("num_random_features", 256, kind=int),
+        "encoder_blocks": network.get("num_layers_encoder", 4, kind=int),
+        "id_blocks": network.get("num_layers_decoder_cls", 4, kind=int),
+        "regression_blocks": network.get("num_layers_decoder_reg", 4, kind=int),
     }
 
 
@@ -71,15 +71,15 @@ def _gnn_dense(network: Parameters, scale_inputs: bool) -> Tree:
     block.one_of("node_message.type", ["GHConvDense"])
     network.one_of("do_node_encoding", [True], True)
     network.one_of("debug", [False], False)
-    hidden_widths = [block.get("ffn_dist_hidden_dim")] * block.get("ffn_dist_num_layers", 2, kind=int)
+    hidden_widths = [block.positive("ffn_dist_hidden_dim")] * block.get("ffn_dist_num_layers", 2, kind=int)
     return {
-        "width": block.get("node_message.output_dim"),
-        "encoder_width": network.get("node_encoding_hidden_dim"),
+        "width": block.positive("node_message.output_dim"),
+        "encoder_width": network.positive("node_encoding_hidden_dim"),
         "encoder_activation": network.get("activation", "gelu"),
         "encoder_dropout": network.get("dropout", 0.0, kind=float),
-        "id_blocks": network.get("num_graph_layers_id"),
-        "regression_blocks": network.get("num_graph_layers_reg"),
-        "distance_widths": [*hidden_widths, block.get("distance_dim")],
+        "id_blocks": network.get("num_graph_layers_id", kind=int),
+        "regression_blocks": network.get("num_graph_layers_reg", kind=int),
+        "distance_widths": [*hidden_widths, block.positive("distance_dim")],
         "distance_activation": block.get("dist_activation", "linear"),
         "activation": block.get("activation", "elu"),
         "layer_norm": block.get("layernorm", False, kind=bool),
@@ -88,9 +88,9 @@ def _gnn_dense(network: Parameters, scale_inputs: bool) -> Tree:
         "skip_connection": network.get("skip_connection", False, kind=bool),
         "scale_inputs": scale_inputs,
         "graph": {
-            "messages": block.get("num_node_messages"),
-            "bin_size": block.get("bin_size"),
-            "max_bins": block.get("max_num_bins"),
+            "messages": block.positive("num_node_messages"),
+            "bin_size": block.positive("bin_size"),
+            "max_bins": block.positive("max_num_bins"),
             "distance_scale": block.get("kernel.dist_mult", 0.1, kind=float),
             "distance_norm": block.get("kernel.dist_norm", "l2"),
             "clip_low": block.get("kernel.clip_value_low", 0.0, kind=float),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import shlex
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
@@ -185,9 +186,9 @@ def _options(file: Parameters, flags: FlagValues, fields: Mapping[str, Any], sea
     return common.training_options(file, common.with_set_flags(changes, flags))
 
 
-def _most_reports(section: Parameters) -> float:
+def _most_reports(section: Parameters) -> int:
     scheduler = section.one_of("sched", (None, "asha", "hyperband"), None)
-    return section.positive(f"{scheduler}.max_t", math.inf)
+    return section.positive(f"{scheduler}.max_t", sys.maxsize)
 
 
 def _pruning(pruner: str, reduction_factor: int, first_chance: int, reports: int) -> dict[str, Any]:
@@ -237,7 +238,7 @@ def _built_in_space(file: Parameters, kept: Mapping[str, Any]) -> dict[str, list
     """The choices of particleflow's `hypertune`, without the fields that `--set` fixes."""
     if file.get("parameters.model") != "gnn_dense":
         raise UsageError("hypertune's own choices are for the graph network; give --search or --space")
-    axes = file.get("parameters.combined_graph_layer.distance_dim")
+    axes = file.positive("parameters.combined_graph_layer.distance_dim")
     space: dict[str, list[Any]] = {
         "model.width": [128, 256, 512, 1024],
         "model.id_blocks": [1, 2, 3, 4, 5],

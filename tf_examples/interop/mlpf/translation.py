@@ -52,7 +52,7 @@ def recipe_fields(file: Parameters, changes: Mapping[str, Any] | None = None) ->
         "freeze": _CLASSIFICATION_LAYERS if trained_part == "regression" else [],
         "data": {"target": file.translate("dataset.target_particles", {"gen": "truth", "cand": "baseline"}, "gen")},
         "dtype": file.translate("setup.dtype", DTYPES, "float32"),
-        "epochs": file.get("setup.num_epochs"),
+        "epochs": file.get("setup.num_epochs", kind=float),
         "seed": _SEED,
         "optimizer": _optimizer(file),
         "schedule": _schedule(file),
@@ -153,7 +153,7 @@ def _loss(file: Parameters, trained_part: str) -> Tree:
     fields = {
         "class_weight": loss.get("classification_loss_coef", kind=float),
         "charge_weight": loss.get("charge_loss_coef", kind=float),
-        "focal_gamma": loss.get("cls_loss.gamma", 2.0),
+        "focal_gamma": loss.get("cls_loss.gamma", 2.0, kind=float),
         "focal_alpha": loss.get("cls_loss.alpha", 0.25),
         "class_by_pt": file.get("dataset.cls_weight_by_pt", False, kind=bool),
         "regression_by_pt": file.get("dataset.reg_weight_by_pt", False, kind=bool),

@@ -129,11 +129,10 @@ def _test(flags: Namespace, settings: Parameters, options: Options) -> dict[str,
     load = _load(settings)
     if load is None or not samples:
         raise UsageError("test needs weights in --load, and a sample in the model's test_datasets")
-    assert isinstance(options.set, Mapping)
     options = dataclasses.replace(options, per_device_batch_size=None, num_devices=None, strategy="single")
     if load.experiment:
         # The run's own recipe has the network, so the job line need not repeat the sizes that it was trained with.
-        fields = {"dtype": options.set["dtype"], **dict(assignments(flags.set))}
+        fields = {"dtype": dict(assignments(options.set))["dtype"], **dict(assignments(flags.set))}
         options = Options(model_dir=str(load.experiment), checkpoint=load.checkpoint, device=options.device, set=fields)
     else:
         options = dataclasses.replace(options, weights=str(load.path))
