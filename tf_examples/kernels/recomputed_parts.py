@@ -52,7 +52,7 @@ def _call_block(
     new_caches = []
 
     def transform(*tensors: Any) -> tf.Tensor:
-        arguments = (*tensors, training, write)
+        arguments: tuple[Any, ...] = (*tensors, training, write)
         output, new_cache = TransformerBlock.call_with_cache(block, *arguments)
         new_caches.append(new_cache)
         return output

@@ -75,7 +75,7 @@ def _gradient_norms(total: Contribution, state: State) -> dict[str, tf.Tensor]:
     """Under each part's name, so that its thawed variables are clipped together with its others."""
     positions = weight_positions(state.model)
     gradients = total.dense | {position: gradient.rows for position, gradient in total.sparse.items()}
-    by_part = collections.defaultdict(list)
+    by_part: dict[str, list[tf.Tensor]] = collections.defaultdict(list)
     for optimized in state.parts:
         own_positions = [positions[id(variable)] for variable in optimized.part.variables]
         by_part[optimized.part.name] += [gradients[position] for position in own_positions if position in gradients]

@@ -26,7 +26,7 @@ def sum_over_replicas(own: Contribution, strategy: Strategy, in_buckets: bool) -
             pass has reached its layers. If not, one collective carries all that is dense.
     """
     *early_buckets, last_bucket = _buckets(own.dense) if in_buckets else [own.dense]
-    dense = {}
+    dense: dict[int, tf.Tensor] = {}
     for bucket in early_buckets:
         dense |= dict(zip(bucket, strategy.all_sum(list(bucket.values())), strict=True))
 

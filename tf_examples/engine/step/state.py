@@ -193,7 +193,7 @@ def model_variables(model: keras.Model) -> dict[str, keras.Variable]:
 
 def optimizer_variables(optimizer: keras.optimizers.Optimizer, prefix: str) -> dict[str, keras.Variable]:
     """Return an optimizer's variables under the names that a checkpoint gives them, which start with `prefix`."""
-    named = {}
+    named: dict[str, ShardedSlot] = {}
     for kind, variables in variables_by_kind(optimizer).items():
         named |= {f"{prefix}/{kind}/{index}": variable for index, variable in enumerate(variables)}
     return named
