@@ -17,6 +17,8 @@ from tf_examples.config.families import public_families
 class Call(NamedTuple):
     function: ConcreteFunction
     arguments: list
+    # A function holds its variables weakly, and the run that made them has ended.
+    variables: tuple
 
 
 class StepDone(BaseException):
@@ -47,7 +49,7 @@ class FirstStep(keras.callbacks.Callback):
         def call(function, arguments, captured_inputs):
             is_of_step = self._is_inside and tf.executing_eagerly()
             if is_of_step:
-                self.calls.append(Call(function, list(arguments)))
+                self.calls.append(Call(function, list(arguments), function.variables))
             if self._runs or not is_of_step:
                 return plain(function, arguments, captured_inputs)
             return tf.nest.map_structure(_zeros_for, function.structured_outputs, expand_composites=True)

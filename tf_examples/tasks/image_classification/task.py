@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_examples.data.in_memory import model_inputs
 from tf_examples.errors import UsageError
 from tf_examples.models.layers.auxiliary import AuxiliaryClassifier, split_heads
+from tf_examples.precision import keep_float32
 from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.image_classification.config import ImageClassificationRecipe
 from tf_examples.tasks.image_classification.data import ClassificationData
@@ -116,7 +117,8 @@ def loss_of_heads(model: keras.Model, outputs: tf.Tensor, loss_of: Callable[[tf.
     if not isinstance(model, AuxiliaryClassifier):
         return loss_of(outputs)
     main, *auxiliary = split_heads(outputs)
-    return loss_of(main) + model.auxiliary_weight * sum(loss_of(head) for head in auxiliary)
+    with keep_float32():
+        return loss_of(main) + model.auxiliary_weight * sum(loss_of(head) for head in auxiliary)
 
 
 def _target_distribution(batch: Batch, num_outputs: int, smoothing: float) -> tf.Tensor:
