@@ -239,7 +239,7 @@ def test_two_ranks_give_the_one_process_weights_and_physics():
     call = {"model": "mlpf", "recipe": "attention_tiny", "data": "data", "batch_size": 7, "steps": 8, "set": settings}
     (alone,) = in_process([{**call, "model_dir": "alone"}])
     (shared,) = on_ranks(2, [{**call, "model_dir": "shared"}])
-    assert shared["world_size"] == 2 and alone["metrics"]["jet_iqr"] > 0
+    assert shared["world_size"] == 2 and 0 < alone["metrics"]["jet_error"] < 1
     assert distance("alone", "shared") < 1e-5
     assert shared["metrics"] == pytest.approx(alone["metrics"], rel=1e-3, abs=1e-4)
 
