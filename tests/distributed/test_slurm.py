@@ -20,6 +20,7 @@ SlurmctldHost=node
 AuthInfo=cred_expire=5
 StateSaveLocation=/run/state
 SlurmdSpoolDir=/run/spool
+TmpFS=/run
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/affinity
 SelectType=select/cons_tres
