@@ -200,3 +200,29 @@ def test_bad_flags_of_the_schedulers(flags, words, launch):
     with pytest.raises(UsageError, match=words):
         launch(f"{flags} -- train --model=resnet --device=hpu --model_dir=/runs/a")
     assert not Path("queue").exists()
+
+
+def stand_in(name, script):
+    Path(name).write_text(f"#!/bin/bash\n{script}\n")
+    Path(name).chmod(0o755)
+
+
+def test_a_pods_set_up_neither_sees_nor_changes_nor_moves_the_command(launch):
+    # Conda's `activate` and oneAPI's `setvars.sh` read the arguments of the shell that sources them.
+    Path("activate").write_text('echo "activating [$*]"; set -- changed; cd /\n')
+    stand_in("python3", 'echo "$PWD: $*"')
+    manifest = yaml.safe_load(launch(f"{POD} --setup='source ./activate' -- program 'a b'")[0])
+    (container,) = manifest["spec"]["template"]["spec"]["containers"]
+    shellcheck(container["command"][2].replace("source ./activate", "true"))
+    activation, command = run(
+        [*container["command"], *container["args"]], {"PATH": os.environ["PATH"]}
+    ).stdout.splitlines()
+    assert activation == "activating []"
+    assert command.startswith(f"{Path.cwd()}: ") and command.endswith(" -- program a b")
+
+
+def test_a_slurm_job_still_restarts_after_a_set_up_that_turns_on_errexit(launch):
+    stand_in("srun", "echo started; exit 1")
+    script, _ = launch(f"{SLURM} --max_restarts=1 --setup='set -euo pipefail' -- list")
+    job = run(["bash", "-c", script], {"PATH": os.environ["PATH"], "SLURM_JOB_ID": "7"})
+    assert job.stdout.split() == ["started", "started"]

@@ -14,6 +14,14 @@ _WAIT_SECONDS = 1800
 # The workers are new, so their keys cannot be known.
 _SSH_OPTIONS = ("ConnectionAttempts=10", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")
 
+_AROUND_SETUP = """\
+# A sourced script would take the command for its own arguments, and a cd would move the run off its volume.
+job_command=("$@") job_folder=$PWD
+set --
+{setup}cd "$job_folder" || exit 2
+set -- "${{job_command[@]}}"
+"""
+
 _WAIT_FOR_WORKERS = """\
 # A name enters DNS a little after its pod is ready, and after a restart a worker may still be on its way.
 deadline=$((SECONDS + {seconds}))
@@ -55,7 +63,7 @@ for rank in "${ranks[@]}"; do while kill -0 "$rank" 2>/dev/null; do sleep 1; don
 
 def one_pod(job: Job) -> str:
     """Returns the script of a pod that holds all ranks. Its arguments are the command."""
-    return shell.setup(job.setup) + shell.RECORD_HARDWARE + _launch(job, [f"--mpi={job.mpi}"])
+    return _setup(job) + shell.RECORD_HARDWARE + _launch(job, [f"--mpi={job.mpi}"])
 
 
 def launcher(job: Job, ssh_port: int) -> str:
@@ -69,19 +77,23 @@ def launcher(job: Job, ssh_port: int) -> str:
         choice = "openmpi" if job.mpi == "auto" else job.mpi
     flags = [f"--mpi={choice}", f"--hostfile={_HOSTFILE}", f"--ssh_port={ssh_port}"]
     flags += [f"--ssh_option={option}" for option in _SSH_OPTIONS]
-    return shell.setup(job.setup) + wait + _launch(job, flags)
+    return _setup(job) + wait + _launch(job, flags)
 
 
 def worker(job: Job, ssh_port: int) -> str:
     """Returns the script of a pod in which the launcher starts ranks."""
     cards = [kind.visibility_variable for kind in KINDS.values() if kind.visibility_variable]
     names = " ".join(["PATH", "LD_LIBRARY_PATH", *cards])
-    return shell.setup(job.setup) + shell.RECORD_HARDWARE + _START_SSHD.format(names=names, port=ssh_port)
+    return _setup(job) + shell.RECORD_HARDWARE + _START_SSHD.format(names=names, port=ssh_port)
 
 
 def uses_intel_mpi(job: Job) -> bool:
     """Whether the job's image has Intel MPI, as that for Intel's cards has."""
     return job.mpi == mpi.INTEL_MPI or (job.mpi == "auto" and job.device == "xpu")
+
+
+def _setup(job: Job) -> str:
+    return _AROUND_SETUP.format(setup=shell.setup(job.setup)) if job.setup else ""
 
 
 def _launch(job: Job, flags: list[str]) -> str:

@@ -23,6 +23,8 @@ def setup(lines: Iterable[str]) -> str:
     for number, line in enumerate(lines, 1):
         # Status 2, because a restart would fail in the same way.
         script += f'{{\n{line}\n}} || {{ echo "error: set-up line {number} failed" >&2; exit 2; }}\n'
+    if script:
+        script += "set +eu  # a sourced script may have left these on, and the job would then end without saving\n"
     return script
 
 
