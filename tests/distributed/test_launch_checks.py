@@ -226,3 +226,17 @@ def test_a_slurm_job_still_restarts_after_a_set_up_that_turns_on_errexit(launch)
     script, _ = launch(f"{SLURM} --max_restarts=1 --setup='set -euo pipefail' -- list")
     job = run(["bash", "-c", script], {"PATH": os.environ["PATH"], "SLURM_JOB_ID": "7"})
     assert job.stdout.split() == ["started", "started"]
+
+
+def test_the_launcher_of_an_exclusive_mpi_job_may_share_its_workers_nodes(launch):
+    roles = yaml.safe_load(launch(f"{POD} --nodes=2 --exclusive -- list")[0])["spec"]["mpiReplicaSpecs"]
+    ((label, value),) = roles["Launcher"]["template"]["metadata"]["labels"].items()
+    worker = roles["Worker"]["template"]
+    (rule,) = worker["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+    assert {"key": label, "operator": "NotIn", "values": [value]} in rule["labelSelector"]["matchExpressions"]
+    assert "metadata" not in worker
+
+
+def test_an_mpi_job_that_asks_for_intels_cards_by_their_resource_gets_intels_mpi(launch):
+    manifest, _ = launch(f"{POD} --nodes=2 --device_resource=gpu.intel.com/i915 -- train --model=resnet")
+    assert yaml.safe_load(manifest)["spec"]["mpiImplementation"] == "Intel"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from tf_examples.cli.flags import FlagValues
 from tf_examples.cli.launch.flags import parse_pairs
 from tf_examples.console import say, warn
@@ -19,6 +21,7 @@ _REMEDY = (
 def manifests_from_flags(flags: FlagValues, jobs: list[Job]) -> tuple[str, list[kubernetes.Manifest]]:
     """Returns the YAML of all jobs and their manifests, and tells the user on standard error what else they need."""
     pod = _pod(flags)
+    jobs = [_with_device_of_resource(job, pod) for job in jobs]
     loss = None if flags.throwaway else _why_a_run_is_lost(jobs, pod)
     if loss:
         # A dry run that says nothing about storage is taken for a first look at the manifest.
@@ -58,6 +61,14 @@ def _pod(flags: FlagValues) -> kubernetes.Pod:
         volumes=[Volume.parse(text) for text in flags.volume],
         secret=flags.secret,
     )
+
+
+def _with_device_of_resource(job: Job, pod: kubernetes.Pod) -> Job:
+    """A command that names no device takes the cards that its pod has, and they decide which MPI the image has."""
+    for device, resource in kubernetes.DEVICE_RESOURCES.items():
+        if job.device == "auto" and pod.device_resource == resource:
+            return dataclasses.replace(job, device=device)
+    return job
 
 
 def _why_a_run_is_lost(jobs: list[Job], pod: kubernetes.Pod) -> str | None:

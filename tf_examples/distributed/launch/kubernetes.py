@@ -26,15 +26,8 @@ _QUANTITY = r"\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?"
 # Kubernetes reads more words as numbers and booleans than PyYAML does, such as 1e-3 and y.
 _NUMBER_OR_BOOLEAN = re.compile(r"[-+.]?\d[\w.+-]*|[yYnN]")
 
-# Keeps a pod off every node that runs another, and keeps others off its node. The exceptions are the system's own pods
-# and those of DaemonSets, which run on every node and always have this label.
-_ALONE_ON_THE_NODE = {
-    "topologyKey": "kubernetes.io/hostname",
-    "labelSelector": {"matchExpressions": [{"key": "pod-template-generation", "operator": "DoesNotExist"}]},
-    "namespaceSelector": {
-        "matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]
-    },
-}
+# The label of an MPIJob's launcher pod. Its value is the job's name.
+_LAUNCHER_LABEL = "tf-examples/launcher-of"
 
 
 @dataclass(frozen=True)
@@ -121,6 +114,7 @@ def _job_spec(job: Job, pod: Pod, run_policy: Manifest) -> Manifest:
 def _mpi_job_spec(job: Job, pod: Pod, run_policy: Manifest, ssh_port: int) -> Manifest:
     """A worker pod with sshd on each node, and a launcher pod whose mpirun starts the ranks in them."""
     launcher = _pod_template(job, pod, _start_ranks(job, pod_scripts.launcher(job, ssh_port)), runs_ranks=False)
+    launcher["metadata"] = {"labels": {_LAUNCHER_LABEL: job.name}}
     worker = _pod_template(job, pod, _start_sshd(job, ssh_port), runs_ranks=True)
     # The operator never replaces a worker that has failed, so for a restart its container must come back by itself.
     worker_policy = "OnFailure" if job.max_restarts else "Never"
@@ -204,8 +198,26 @@ def _pod_template(job: Job, pod: Pod, start: Manifest, *, runs_ranks: bool) -> M
         "volumes": volumes,
     }
     if job.exclusive and runs_ranks:
-        spec["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_ALONE_ON_THE_NODE]}}
+        spec["affinity"] = {
+            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [_alone_on_node(job)]}
+        }
     return {"spec": _without_blanks(spec)}
+
+
+def _alone_on_node(job: Job) -> Manifest:
+    """Keeps a pod off every node that runs another, and keeps others off its node. The system's own pods may stay."""
+    others = [
+        # The pods of DaemonSets run on every node, and always have this label.
+        {"key": "pod-template-generation", "operator": "DoesNotExist"},
+        # The job's own launcher would wait for ever if the workers have taken all nodes that it may use.
+        {"key": _LAUNCHER_LABEL, "operator": "NotIn", "values": [job.name]},
+    ]
+    namespaces = [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system"]}]
+    return {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchExpressions": others},
+        "namespaceSelector": {"matchExpressions": namespaces},
+    }
 
 
 def _named_volumes(pod: Pod) -> dict[str, Volume]:
