@@ -240,3 +240,19 @@ def test_the_launcher_of_an_exclusive_mpi_job_may_share_its_workers_nodes(launch
 def test_an_mpi_job_that_asks_for_intels_cards_by_their_resource_gets_intels_mpi(launch):
     manifest, _ = launch(f"{POD} --nodes=2 --device_resource=gpu.intel.com/i915 -- train --model=resnet")
     assert yaml.safe_load(manifest)["spec"]["mpiImplementation"] == "Intel"
+
+
+@pytest.mark.parametrize(
+    ("flags", "lends_driver"), [("--sbatch=gres=gpu:2", True), ("--device_resource=gpu:a100", True), ("", False)]
+)
+def test_apptainer_gets_the_driver_however_the_job_asks_for_cards(flags, lends_driver, launch):
+    script, _ = launch(f"{SLURM} --image=a.sif {flags} -- train --model=resnet")
+    assert (" --nv " in script) == lends_driver
+
+
+def test_a_jobs_variables_reach_the_ranks_when_sbatch_exports_few(launch, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    with pytest.raises(UsageError, match="add TOKEN to --sbatch=export"):
+        launch(f"{SLURM} --env=TOKEN --sbatch=export=NONE -- list")
+    script, _ = launch(f"{SLURM} --env=TOKEN --sbatch=export=TOKEN -- list")
+    assert " srun --export=ALL " in script and "hunter2" not in script

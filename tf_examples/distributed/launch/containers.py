@@ -37,8 +37,13 @@ class Container:
             if not volume.is_on_node or "," in volume.source + volume.mount:
                 raise UsageError(f"--volume: in Slurm, {volume.source} should be an absolute path with no comma")
 
-    def srun_words(self, job: Job) -> str:
-        """Returns the bash that goes between srun's own options and the rank's command."""
+    def srun_words(self, job: Job, *, may_use_gpu: bool) -> str:
+        """Returns the bash that goes between srun's own options and the rank's command.
+
+        Args:
+            job: What runs in the container.
+            may_use_gpu: Whether the ranks need NVIDIA's driver, should the node have it.
+        """
         mounts = ['"$PWD:$PWD"']
         for volume in self.volumes:
             mounts.append(shell.quote(f"{volume.source}:{volume.mount}{':ro' if volume.read_only else ''}"))
@@ -53,7 +58,7 @@ class Container:
             words = ["apptainer exec", *(f"--bind {mount}" for mount in mounts), '--pwd "$PWD"']
             # Values are passed as they are, where Apptainer would otherwise run them through a shell.
             words.append("--no-eval")
-            if job.device == "gpu":
+            if may_use_gpu:
                 words.append("--nv")  # lends the host's driver libraries
             words.append(shell.quote(self.image))
         return " ".join(words)

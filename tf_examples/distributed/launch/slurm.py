@@ -173,6 +173,10 @@ def _exports(job: Job, allocation: Allocation) -> list[str]:
         "# A requeued job keeps its number, and so finds its run folder again.",
         f'export {RUN_STAMP_VARIABLE}="slurm-$SLURM_JOB_ID"',
     ]
+    exported = allocation.options.get("export", "ALL").split(",")
+    for name in job.env_by_name:
+        if name not in exported and "ALL" not in map(str.upper, exported):
+            raise UsageError(f"--env={name} would not reach the job; add {name} to --sbatch=export")
     for name, value in job.env_values.items():
         if name != RUN_STAMP_VARIABLE:
             lines.append(f"export {name}={shell.quote(value)}")
@@ -186,7 +190,8 @@ def _exports(job: Job, allocation: Allocation) -> list[str]:
 
 
 def _srun_command(job: Job, allocation: Allocation) -> str:
-    words = ["srun", "--distribution=block", "--kill-on-bad-exit=1"]
+    # srun would otherwise take over `sbatch --export=NONE`, and drop the script's own variables too.
+    words = ["srun", "--export=ALL", "--distribution=block", "--kill-on-bad-exit=1"]
     if job.cores.isdecimal():
         # Slurm reserves the cores, and so it binds the ranks too.
         words += [f"--cpus-per-task={job.cores}", "--cpu-bind=cores"]
@@ -198,7 +203,9 @@ def _srun_command(job: Job, allocation: Allocation) -> str:
     if flavour:
         words.append(f"--mpi={mpi.SLURM_PLUGINS[flavour]}")
     if allocation.container:
-        words.append(allocation.container.srun_words(job))
+        gets_cards = bool(allocation.device_resource) or allocation.names_cards
+        may_use_gpu = job.device == "gpu" or (job.device == "auto" and gets_cards)
+        words.append(allocation.container.srun_words(job, may_use_gpu=may_use_gpu))
     python = PYTHON_ON_PATH if allocation.container or job.setup else sys.executable
     return " ".join([*words, shell.join(job.rank_command(python, cores))])
 
