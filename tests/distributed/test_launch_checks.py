@@ -52,6 +52,7 @@ def launch(capsys, monkeypatch):
         ("benchmark --model=resnet --batch_size=1", "smaller than the 2 replicas"),
         ("evaluate --model=resnet", "--model_dir, or --model with --weights"),
         ("export --model_dir=run", "one process"),
+        ("--model=resnet", "the command must come first"),
         ("python3 -m tf_examples trian", "did you mean train"),
         ("resnet --batch_sise=3", "did you mean --batch_size"),
         ("habana ssd --set=epoch=3", "did you mean epochs"),
@@ -121,6 +122,8 @@ assert not {{"tensorflow", "keras", "horovod"}} & sys.modules.keys()"""
         ("--device_resource=amd.com/gpu -- script.py --device=gpu", {"amd.com/gpu": "2"}),
         ("--nocheck -- train --newer_flag --device=gpu", {"nvidia.com/gpu": "2"}),
         ("-- mlpf train -g -c in_the_image.yaml", {"habana.ai/gaudi": "2"}),
+        ("--np=1 -- benchmark --model=resnet --device=gpu --np=1,8,2", {"nvidia.com/gpu": "8"}),
+        ("--np=1 -- doctor --verify --device=hpu --np=8", {"habana.ai/gaudi": "8"}),
         ("-- resnet --device=hpu", {"habana.ai/gaudi": "2"}),
         ("-- train --model=resnet --device=cpu", None),
     ],
@@ -256,3 +259,12 @@ def test_a_jobs_variables_reach_the_ranks_when_sbatch_exports_few(launch, monkey
         launch(f"{SLURM} --env=TOKEN --sbatch=export=NONE -- list")
     script, _ = launch(f"{SLURM} --env=TOKEN --sbatch=export=TOKEN -- list")
     assert " srun --export=ALL " in script and "hunter2" not in script
+
+
+def test_a_mistyped_command_is_not_queued_as_a_program(launch):
+    with pytest.raises(UsageError, match="did you mean train"):
+        launch(f"{SLURM} -- trian --model=resnet")
+    assert "did you mean train" in launch(f"{POD} -- trian --model=resnet")[1]
+    stand_in("trainer", "true")
+    for line in ("-- trainer", "-- only_on_the_nodes", "-- ./train", "--nocheck -- trian"):
+        assert "did you mean" not in launch(f"{SLURM} {line}")[1]

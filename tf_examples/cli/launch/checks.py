@@ -6,11 +6,14 @@ This often runs on a login node. So it imports neither TensorFlow nor the user's
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import importlib
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from tf_examples.cli.flags import HELP_FLAGS, FlagValues, options_from, parse
+from tf_examples.cli.launch.jobs import parse_rank_counts
 from tf_examples.cli.main import COMMANDS
 from tf_examples.config.options import DEVICES, STRATEGIES, Options
 from tf_examples.config.recipe import Recipe
@@ -25,6 +28,10 @@ from tf_examples.errors import UsageError, suggest
 
 _READ_A_TRAINED_MODEL = ("evaluate", "predict", "export")
 _FOR_ONE_PROCESS = ("predict", "export")
+# These start ranks of their own, as many as their `--np` says.
+_START_RANKS = ("benchmark", "doctor")
+# How much a program's name must resemble a command to be taken for a typing mistake. Two swapped letters pass this.
+_LIKENESS = 0.75
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +69,7 @@ def with_needs(job: Job, *, strict: bool) -> Job:
     return dataclasses.replace(
         job,
         device=reading.device,
-        devices_per_rank=reading.num_devices or 1,
+        devices_per_rank=(reading.num_devices or 1) * _inner_ranks(job),
         uses_horovod=reading.strategy == "horovod",
     )
 
@@ -78,7 +85,7 @@ def check_command(job: Job, *, sees_files: bool) -> list[str]:
         A sentence for each thing that cannot be checked from here.
     """
     reading = _read(job)
-    notes = list(reading.notes)
+    notes = [*reading.notes, *_check_program(job.command[0], sees_files)]
     for name, options in reading.runs:
         _check_ranks(name, options, job.ranks)
         obstacle = _why_recipe_is_unknown(name, options, sees_files)
@@ -88,6 +95,26 @@ def check_command(job: Job, *, sees_files: bool) -> list[str]:
         recipe = resolve(options, from_run=name in _READ_A_TRAINED_MODEL)
         _check_recipe(name, options, recipe, job.ranks)
     return notes
+
+
+def _inner_ranks(job: Job) -> int:
+    """The most ranks that the command itself starts on its host."""
+    name, *arguments = own_arguments(job.command) or [""]
+    counts = flag_value(arguments, "np")
+    return max(parse_rank_counts(counts)) if name in _START_RANKS and counts else 1
+
+
+def _check_program(program: str, sees_files: bool) -> list[str]:
+    """Any program may be on the nodes alone, so only a word that looks like a mistake is questioned."""
+    if not program or program.startswith("-"):
+        raise UsageError(f"the command must come first after --, as in `-- train --model=resnet`, and not {program!r}")
+    nearest = difflib.get_close_matches(program, COMMANDS, n=1, cutoff=_LIKENESS)
+    if not nearest or "/" in program or shutil.which(program):
+        return []
+    doubt = f"{program} is neither a command nor a program here; did you mean {nearest[0]}?"
+    if sees_files:
+        raise UsageError(f"{doubt} If it is a program on the nodes, add --nocheck")
+    return [doubt]
 
 
 def _read(job: Job) -> _Reading:
