@@ -144,3 +144,10 @@ def test_what_is_asked_for_is_forwarded_and_a_credential_only_then(others, asked
     assert asked_for - {"TF_CONFIG"} <= set(forwarded) and "TF_CONFIG" not in forwarded
     assert {name for name in forwarded if name.endswith(("TOKEN", "KEY")) or name.startswith("MY")} <= asked_for
     assert not set(kept_here) & set(forwarded)
+
+
+def test_credentials_in_lower_case_or_in_a_bare_proxy_stay_here():
+    # Terraform's variables share TensorFlow's prefix.
+    secret = {"TF_VAR_db_password": "x", "TF_VAR_access_key": "x", "https_proxy": "me:hunter2@localhost:3128"}
+    plain = {"http_proxy": "localhost:3128", "WANDB_USER_EMAIL": "me@example.com"}
+    assert forwarded_variables([], secret | plain) == (sorted(plain), sorted(secret))

@@ -31,8 +31,9 @@ _NAMES = (
 # Each rank works this out for itself.
 _OF_ONE_RANK = "TF_CONFIG"
 
-_CREDENTIAL_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|API_KEY)(_|$)")
-_URL_WITH_CREDENTIAL = re.compile(r"://[^/]*@")
+_CREDENTIAL_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|(API|ACCESS|PRIVATE)_?KEY)(_|$)", re.I)
+# A proxy is often written without its scheme, as USER:PASSWORD@HOST.
+_URL_WITH_CREDENTIAL = re.compile(r"://[^/]*@|^[^/:]+:[^/]*@")
 
 
 def forwarded_variables(asked_for: Iterable[str], env: Mapping[str, str] = os.environ) -> tuple[list[str], list[str]]:
