@@ -220,7 +220,8 @@ def test_particleflows_own_file_data_and_weights():
 def test_two_ranks_give_one_processs_weights_and_history():
     line = f"--pipeline train {SHORT} --optimizer sgd"
     assert run([*mpirun(2), *COMMAND, "mlpf", *f"{JOB} --experiment-dir two {line}".split()]).result["world_size"] == 2
-    mlpf(f"{JOB} --experiment-dir one {line}")
+    # The file gives the batch of each card, so one process needs twice as much.
+    mlpf(f"{JOB} --experiment-dir one {line} --train_datasets.physical.batch_size 2")
     assert distance("one", "two") < 1e-5
     one, two = (flatten(json.loads(Path(name, "history/step_2.json").read_text())) for name in ("one", "two"))
     assert two == pytest.approx(one, rel=1e-3)
