@@ -9,6 +9,8 @@ from unittest import mock
 import pytest
 
 from tf_examples import UsageError, precision
+from tf_examples.config.options import Options
+from tf_examples.config.resolve import resolve
 from tf_examples.distributed import strategies
 from tf_examples.distributed.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
 from tf_examples.distributed.devices.base import Request
@@ -121,6 +123,17 @@ def test_hpu_sets_its_variables_then_loads_the_module_then_lists_devices(machine
 def test_habanas_package_finds_the_keras_2_class_that_it_patches():
     add_keras_2_convolution_class()
     assert isinstance(importlib.import_module("keras.src.layers.convolutional.base_conv").Conv, type)
+
+
+@pytest.mark.parametrize(
+    ("model", "policy"),
+    [("resnet", "float32"), ("ssd", "mixed_bfloat16"), ("mlpf", "mixed_bfloat16"), ("fused_mlp", "mixed_bfloat16")],
+)
+def test_habanas_pass_is_off_for_models_that_compute_with_coordinates(model, policy, machine):
+    has_float32_parts = resolve(Options(model=model)).has_float32_parts
+    device = KINDS["hpu"]()
+    device.start(Request(SECOND_OF_TWO, "horovod", "bf16", None, Path("cache"), has_float32_parts=has_float32_parts))
+    assert device.keras_policy("bf16") == policy
 
 
 def test_the_users_own_hpu_settings_win(machine):

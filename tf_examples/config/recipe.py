@@ -153,6 +153,8 @@ class Recipe(PartSection):
     default_dataset: ClassVar[str | None] = None
     # Patterns for the task's own keys that have no effect on training, and so may change when a run is resumed.
     evaluation_keys: ClassVar[tuple[str, ...]] = ()
+    # Whether the model computes with coordinates, which a device must not round to bfloat16 along with all else.
+    has_float32_parts: ClassVar[bool] = False
 
     family: str
     """The model family, which decides what tasks and named recipes there are."""

@@ -121,10 +121,12 @@ def everywhere(error: Failure) -> Failure:
 
 def start(settings: RuntimeSettings, recipe: Recipe) -> Runtime:
     """Import TensorFlow, claim this process's devices and connect the ranks. It may be called again and again."""
-    return start_for(settings, recipe.dtype, recipe.sync_batch_norm)
+    return start_for(settings, recipe.dtype, recipe.sync_batch_norm, recipe.has_float32_parts)
 
 
-def start_for(settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | None) -> Runtime:
+def start_for(
+    settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | None, has_float32_parts: bool = False
+) -> Runtime:
     """Like `start`, for a program that has no recipe."""
     world = discover()
     console.set_speaking(world.rank == 0)
@@ -135,7 +137,9 @@ def start_for(settings: RuntimeSettings, dtype: str, sync_batch_norm: bool | Non
     jit = uses_jit(settings.jit, device, sync_batch_norm)
 
     watchdog = _watchdog(world)
-    request = Request(world, strategy_name, dtype, settings.num_devices, settings.cache_dir, settings.deterministic)
+    request = Request(
+        world, strategy_name, dtype, settings.num_devices, settings.cache_dir, settings.deterministic, has_float32_parts
+    )
     devices = device.start(request)
     if strategy_name == "mirrored" and len(devices) == 1 and settings.strategy == "auto":
         strategy_name = "single"

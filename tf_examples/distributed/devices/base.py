@@ -39,6 +39,7 @@ class Request:
         num_devices: How many devices this process should use, or None to leave that to the strategy.
         cache_dir: Where a device may keep compiled graphs.
         deterministic: Whether exact results matter more than speed.
+        has_float32_parts: Whether the model needs the layers that it keeps in float32 to stay so.
     """
 
     world: World
@@ -47,6 +48,7 @@ class Request:
     num_devices: int | None
     cache_dir: Path
     deterministic: bool = False
+    has_float32_parts: bool = False
 
 
 class Device(abc.ABC):

@@ -53,11 +53,15 @@ class Hpu(Device):
         cards = sorted(self.visible_cards()) or [str(number) for number in range(count_cards())]
         if world.local_size > len(cards):
             raise UsageError(f"this host needs {world.local_size} HPU devices, and has {len(cards)}")
-        if request.dtype != "bf16" and exported_earlier(_CONVERSION_VARIABLE) == "full":
-            raise devices_already_fixed("an HPU that converts graphs to bf16", request.dtype, "pass dtype='bf16'")
+        # Habana's pass ignores a layer's own dtype, so Keras's policy takes its place where that matters.
+        converts = request.dtype == "bf16" and not request.has_float32_parts
+        if not converts and exported_earlier(_CONVERSION_VARIABLE) == "full":
+            needed = "float32 in parts of the model" if request.dtype == "bf16" else request.dtype
+            advice = "train this model first" if request.has_float32_parts else "pass dtype='bf16'"
+            raise devices_already_fixed("an HPU that converts graphs to bf16", needed, advice)
 
         settings = {
-            _CONVERSION_VARIABLE: "full" if request.dtype == "bf16" else "0",
+            _CONVERSION_VARIABLE: "full" if converts else "0",
             # A folder for each rank, because ranks that share one overwrite each other's compiled graphs.
             "TF_RECIPE_CACHE_PATH": str(request.cache_dir / "hpu-recipes" / str(world.local_rank)),
             "TF_DISABLE_MKL": "1",

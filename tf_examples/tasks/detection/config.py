@@ -105,6 +105,7 @@ class SelectionSection(Section):
 class DetectionRecipe(Recipe):
     """The recipe of a detector."""
 
+    has_float32_parts = True
     evaluation_keys = (
         "selection.least_score",
         "selection.candidates",

@@ -20,6 +20,8 @@ class FittedImageSection(DataSection):
 class ImageFittingRecipe(Recipe):
     """How a model learns the colour at each point of one image."""
 
+    has_float32_parts = True
+
     data: FittedImageSection = Field(default_factory=FittedImageSection)
     """The image."""
     loss: Literal["l1", "l2", "relative_l2"] = "l2"

@@ -92,6 +92,7 @@ class ParticleLoss(Section):
 class ParticleFlowRecipe(Recipe):
     """The recipe of the particle flow task."""
 
+    has_float32_parts = True
     evaluation_keys = (
         "data.eval_*",
         "data.keep_in_memory",
