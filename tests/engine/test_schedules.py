@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tf_examples import UsageError
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.optimizers.schedules import RunLength
@@ -59,3 +60,16 @@ def test_the_imagenet_recipe_has_its_published_rates():
     peak = recipe.optimizer.peak_rate(2048)
     rates = [recipe.schedule.rate(round(epoch * 625), peak, RunLength(90 * 625, 625)) for epoch in (2.5, 5, 30, 60, 80)]
     assert rates == pytest.approx([0.4, 0.8, 0.08, 0.008, 0.0008], rel=1e-3)
+
+
+@pytest.mark.parametrize("recipe", ["clic", "cld_hits", "cms"])
+def test_the_last_rate_follows_the_peak_unless_it_is_given(recipe):
+    def last_rate(*settings):
+        schedule = resolve(Options(model="mlpf_attention", recipe=recipe, set=settings)).schedule
+        return schedule.rate(100, 1e-6, RunLength(100, 10))
+
+    assert last_rate() == pytest.approx(1e-7)
+    assert last_rate("schedule.end_rate=0") == 0
+    assert last_rate("schedule.name=constant") == 1e-6
+    with pytest.raises(UsageError, match="only one of end_rate and end_share"):
+        last_rate("schedule={end_rate: 0.1, end_share: 0.1}")

@@ -52,7 +52,7 @@ def test_each_model_of_particleflows_file(model, production, schema, rate, batch
     options = training_options(settings, {})
     recipe = resolve(options)
     assert (recipe.model.arguments["schema"], options.per_device_batch_size) == (schema, batch_size)
-    assert (recipe.optimizer.learning_rate, recipe.schedule.end_rate) == pytest.approx((rate, rate / 10))
+    assert (recipe.optimizer.learning_rate, recipe.schedule.last_rate(rate)) == pytest.approx((rate, rate / 10))
     assert (recipe.steps, recipe.dtype, recipe.model.arguments["width"]) == (100_000, "bf16", 256)
     assert recipe.data.dir.startswith("/site/path/") and recipe.data.dir.endswith("/tfds")
     with_pileup = dict.fromkeys(("cms_pf_ttbar", "cms_pf_qcd", "cms_pf_ztt"), 4 / 64)
@@ -91,7 +91,7 @@ def test_any_setting_is_a_flag_in_any_order_and_spelling():
         words = [choices.choice(options) for options in choices.sample(spellings, len(spellings))]
         recipe = recipe_of(f"{JOB} train {' '.join(words)}")
         assert recipe.data.dataset.startswith("cld_edm_ttbar_pf/1:3.2.0,cld_edm_ttbar_pf/3:3.2.0,cld_edm_ww"), words
-        assert (recipe.optimizer.learning_rate, recipe.schedule.end_rate, recipe.steps) == (1e-3, 1e-4, 7)
+        assert (recipe.optimizer.learning_rate, recipe.schedule.last_rate(1e-3), recipe.steps) == (1e-3, 1e-4, 7)
         arguments = recipe.model.arguments
         assert (arguments["width"], arguments["task_queries"], recipe.loss.eta.weight) == (64, False, 0.5)
 

@@ -23,6 +23,8 @@ _FAST_SAFE_LOADER = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoad
 # Pairs of fields that say the same thing in two units.
 _ALTERNATIVES = (("epochs", "steps"), ("eval_epochs", "eval_steps"))
 _NO_WARMUP = {"warmup_steps": None, "warmup_epochs": None, "warmup_fraction": 0.0}
+# Each way to say where a schedule ends, with what takes the other way out.
+_OTHER_END = {"end_rate": {"end_share": None}, "end_share": {"end_rate": 0.0}}
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Family:
 
 
 def override(base: Tree, changes: Tree) -> Tree:
-    """Merge two recipes. A length or a warm-up replaces the earlier one, whichever unit that is in."""
+    """Merge two recipes. A length, a warm-up or a last rate replaces the earlier one, whichever unit that is in."""
     for alternatives in _ALTERNATIVES:
         if any(changes.get(key) is not None for key in alternatives):
             base = {**base, **dict.fromkeys(alternatives)}
@@ -116,6 +118,8 @@ def override(base: Tree, changes: Tree) -> Tree:
         section, _, name = key.rpartition(".")
         if section.endswith("schedule") and name in WARMUP_FIELDS and value is not None:
             base = merge(base, nest(section, _NO_WARMUP))
+        if section.endswith("schedule") and name in _OTHER_END and value is not None:
+            base = merge(base, nest(section, _OTHER_END[name]))
     return merge(base, changes)
 
 

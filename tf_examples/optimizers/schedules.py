@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, model_validator
 
 from tf_examples.config.section import Fraction, Section
 
@@ -176,6 +176,18 @@ class _Annealing(_ScheduleWithTimes):
     """When the rate reaches `end_rate`. By default that is at the end of the run; a later time flattens the fall."""
     end_rate: NonNegativeFloat = 0.0
     """The rate that the decay ends at."""
+    end_share: Fraction | None = None
+    """The same as a share of the peak rate, so that it follows that. Setting one of the two replaces the recipe's."""
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> _Annealing:
+        if self.end_rate and self.end_share is not None:
+            raise ValueError("give only one of end_rate and end_share")
+        return self
+
+    def last_rate(self, peak: float) -> float:
+        """Return the rate that the decay ends at."""
+        return self.end_rate if self.end_share is None else self.end_share * peak
 
     def last_times(self) -> dict[str, float]:
         return {"decay_start": self.decay_start}
@@ -191,7 +203,8 @@ class Cosine(_Annealing):
     """The rate falls along half a cosine."""
 
     def decay(self, step: int, peak: float, length: RunLength) -> float:
-        return self.end_rate + (peak - self.end_rate) * (1 + math.cos(math.pi * self.progress(step, length))) / 2
+        last = self.last_rate(peak)
+        return last + (peak - last) * (1 + math.cos(math.pi * self.progress(step, length))) / 2
 
 
 class OneCycle(Cosine):
@@ -223,4 +236,5 @@ class Polynomial(_Annealing):
     """The polynomial's degree."""
 
     def decay(self, step: int, peak: float, length: RunLength) -> float:
-        return self.end_rate + (peak - self.end_rate) * (1 - self.progress(step, length)) ** self.power
+        last = self.last_rate(peak)
+        return last + (peak - last) * (1 - self.progress(step, length)) ** self.power

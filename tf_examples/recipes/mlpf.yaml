@@ -147,7 +147,7 @@ recipes:
     eval_steps: 10000
     checkpoint_steps: 10000
     optimizer: {name: adamw, base_rate: 5.0e-4, weight_decay: 0.01, decay_vectors: true}
-    schedule: {name: cosine, end_rate: 5.0e-5}
+    schedule: {name: cosine, end_share: 0.1}
   attention_cld:
     extends: attention_clic
     model: {schema: cld}
@@ -156,7 +156,6 @@ recipes:
     model: {schema: clic_hits_v3}
     batch_size: 16
     optimizer: {base_rate: 1.0e-4}
-    schedule: {end_rate: 1.0e-5}
   attention_cld_hits:
     extends: attention_clic_hits
     model: {schema: cld_hits}
@@ -168,7 +167,6 @@ recipes:
     data: {max_batch_elements: 25600}
     batch_size: 64
     optimizer: {base_rate: 4.0e-4}
-    schedule: {end_rate: 4.0e-5}
 
   attention_quick:
     model: {name: mlpf_attention, width: 32, blocks: 2, task_queries: false, scale_inputs: true, geometry: true}

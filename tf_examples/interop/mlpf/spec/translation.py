@@ -148,7 +148,7 @@ def _schedule(settings: Parameters) -> Tree:
     name = settings.one_of("lr_schedule", ("cosinedecay", "onecycle", "constant"), "cosinedecay")
     peak_rate = _peak_rate(settings)
     if name == "cosinedecay":
-        return {"name": "cosine", "end_rate": peak_rate / 10}
+        return {"name": "cosine", "end_share": 0.1}
     if name == "constant":
         return {"name": "constant"}
     steps = settings.positive("num_steps", 100_000)
