@@ -96,6 +96,11 @@ def test_any_setting_is_a_flag_in_any_order_and_spelling():
         assert (arguments["width"], arguments["task_queries"], recipe.loss.eta.weight) == (64, False, 0.5)
 
 
+def test_the_short_check_reads_the_configs_that_are_asked_for():
+    assert recipe_of(f"{JOB} --pipeline train").data.dataset == "cld_edm_ttbar_pf/10:3.2.0"
+    assert recipe_of(f"{JOB} --pipeline train --data_config 1").data.dataset == "cld_edm_ttbar_pf/1:3.2.0"
+
+
 def test_the_site_chooses_the_paths(monkeypatch):
     path = edited({"project.sites": {"home": {"storage_root": "/${project.disk}"}}, "project.disk": "big"}, SPEC)
     line = f"--spec-file {path} --production cld --model-name pyg-cld-v1 train"

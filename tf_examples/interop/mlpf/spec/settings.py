@@ -17,7 +17,7 @@ COPY_IN_EXPERIMENT = "particleflow_spec.yaml"
 
 _REFERENCE = re.compile(r"\$\{([^}]+)\}")
 _MOST_REFERENCES = 20
-# `--pipeline` keeps the last config of this sample.
+# `--pipeline` keeps the last config of this sample, unless `data_config` chooses others.
 _PIPELINE_SAMPLES = {"cms": "cms_pf_ttbar", "cld": "cld_edm_ttbar_pf", "clic": "clic_edm_ttbar_pf"}
 _PIPELINE_CONFIG = "10"
 _SAMPLE_KEYS = ("name", "version", "splits", "batch_size")
@@ -129,10 +129,9 @@ def _as_pipeline(settings: Parameters) -> Parameters:
     for group in groups(settings, "train_datasets"):
         for entry in _entries(group, "samples"):
             if entry.get("name") == _PIPELINE_SAMPLES.get(detector):
-                samples = [{**entry.tree, "splits": [_PIPELINE_CONFIG]}]
+                samples = [entry.tree if _chosen_configs(settings) else {**entry.tree, "splits": [_PIPELINE_CONFIG]}]
                 only_group = {"physical": {"batch_size": group.get("batch_size", None), "samples": samples}}
                 changes |= {"train_datasets": only_group, "validation_datasets": only_group, "test_datasets": samples}
-                changes["data_config"] = None
     return settings.with_values(changes)
 
 
