@@ -15,7 +15,7 @@ from tf_examples.config.options import Options
 from tf_examples.config.resolve import assignments, resolve
 from tf_examples.tuning.settings import SearchSettings
 from tf_examples.tuning.space import Choices, Range, as_assignment, grid_point, grid_size, read_space
-from tf_examples.tuning.trial_options import Objective, options_of_trial, train_command, with_values
+from tf_examples.tuning.trial_options import Objective, options_of_trial, train_command, warn_of_swept_loss, with_values
 
 
 def test_flags_and_a_file_give_the_same_space():
@@ -66,6 +66,7 @@ RATES = "--search=learning_rate=0.1,0.2"
         ("--search=optimizer.lerning_rate=0.1,0.2", "did you mean optimizer.learning_rate"),
         ("--search=optimizer.name=sgd,adam --search=optimizer.momentum=0,0.9", "momentum is not a setting of adam"),
         ("--search=best_metric=loss,accuracy", "cannot be swept"),
+        ("--search=data.selection_holdout=0,0.1", "cannot be swept"),
         ("--search=steps=2,3 --epochs=1", "epochs cannot be given too"),
         ("--search=batch_size=2,4 --per_device_batch_size=2", "cannot be given too"),
         ("--search=optimizer.base_rate=0.1,0.2 --learning_rate=0.1", "has no effect"),
@@ -84,6 +85,15 @@ def test_a_bad_search_is_refused_and_leaves_nothing(flags, message):
     with pytest.raises(UsageError, match=message):
         dispatch(["tune", "--model=cifar_cnn", "--recipe=tiny", "--model_dir=search", *flags.split()])
     assert not Path("search").exists()
+
+
+@pytest.mark.parametrize(
+    ("key", "metric", "warns"),
+    [("loss.pt.weight", "loss", True), ("loss.pt.weight", "jet_error", False), ("loss_scale", "loss", False)],
+)
+def test_a_loss_that_is_swept_is_no_score(key, metric, warns, capsys):
+    warn_of_swept_loss(read_space([f"{key}=1,2"]), metric)
+    assert ("another --metric" in capsys.readouterr().err) == warns
 
 
 def test_a_grid_has_every_combination_once():

@@ -20,7 +20,14 @@ from tf_examples.trials import TRIALS_FILE, trial_folder
 from tf_examples.tuning.definition import Definition, describe_command, read_definition, refuse_changes
 from tf_examples.tuning.settings import DEFAULT_TRIALS, MAX_TRIALS, SearchSettings
 from tf_examples.tuning.space import Space, describe_point, grid_size, read_space
-from tf_examples.tuning.trial_options import Objective, check_space, first_point, with_metric, with_values
+from tf_examples.tuning.trial_options import (
+    Objective,
+    check_space,
+    first_point,
+    warn_of_swept_loss,
+    with_metric,
+    with_values,
+)
 
 
 def run_search(options: Options, settings: SearchSettings) -> dict[str, Any]:
@@ -62,6 +69,7 @@ def run_search(options: Options, settings: SearchSettings) -> dict[str, Any]:
     stored = runtime.from_chief(lambda: _check_folder(named_path, recipe, command))
     say(f"checking the data and the model, with {describe_point(first_point(space))}")
     objective, data = rehearse(job, Objective(**stored) if stored else None)
+    warn_of_swept_loss(space, objective.metric)
     if options.dry_run:
         swept = {key: str(values) for key, values in space.items()}
         return {"metric": objective.metric, "direction": objective.direction, "space": swept, "trials": total}

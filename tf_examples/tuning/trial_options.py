@@ -12,6 +12,7 @@ from tf_examples.config.options import REPEATABLE_FLAGS, Options
 from tf_examples.config.recipe import Recipe
 from tf_examples.config.resolve import assignments, resolve
 from tf_examples.config.trees import flatten
+from tf_examples.console import warn
 from tf_examples.distributed.launch import shell
 from tf_examples.errors import UsageError
 from tf_examples.tuning.settings import Method, SearchSettings
@@ -19,6 +20,10 @@ from tf_examples.tuning.space import Space, as_assignment, keys_overlap
 
 # Trials that differed in these could not be compared.
 _NEVER_SWEPT = ("family", "task", "task_class", "best_metric", "best_mode")
+# These choose the examples that are scored, so a search would find the easiest ones.
+_SCORED_EXAMPLES = ("data.eval", "data.eval_dataset", "data.eval_events", "data.selection_holdout", "physics_events")
+# These change what the loss means.
+_LOSS_SETTINGS = ("loss", "label_smoothing")
 # Each pair says one thing in two ways.
 _SAME_MEANING = (("epochs", "steps"), ("eval_epochs", "eval_steps"), ("batch_size", "per_device_batch_size"))
 
@@ -77,6 +82,13 @@ def check_space(options: Options, space: Space) -> Recipe:
     return resolve(with_values(options, first))
 
 
+def warn_of_swept_loss(space: Space, metric: str) -> None:
+    """Warn if trials are compared by a loss that the search itself changes, since the smallest weight would win."""
+    swept = [key for key in space if key.partition(".")[0] in _LOSS_SETTINGS]
+    if swept and metric.partition("/")[0] == "loss":
+        warn(f"sweeping {', '.join(swept)} changes what {metric} means in each trial; compare them by another --metric")
+
+
 def options_of_trial(options: Options, point: Mapping[str, Any], objective: Objective, method: Method) -> Options:
     """Return the options that train one point of the space."""
     options = with_values(options, point)
@@ -120,7 +132,7 @@ def _refuse_fixed_keys(options: Options, space: Space) -> None:
     if options.per_device_batch_size:
         fixed.append("per_device_batch_size")
     for key in space:
-        if key in _NEVER_SWEPT:
+        if key in (*_NEVER_SWEPT, *_SCORED_EXAMPLES):
             raise UsageError(f"{key} cannot be swept, because the trials' scores could not be compared")
         for other in fixed:
             if keys_overlap(key, other):
