@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tf_examples import UsageError
@@ -109,6 +109,7 @@ VALUES = st.recursive(SCALARS | TEXTS, lambda inner: st.lists(inner, max_size=2)
 
 
 @given(VALUES)
+@example({"\x85": ["a\x85b"]})
 def test_any_value_comes_back_from_the_printed_command(value):
     options = with_values(Options(model="m", data_dir="my data", sync_batch_norm=False, model_dir="s"), {"key": value})
     define_options(flags := FlagValues())

@@ -151,7 +151,9 @@ def as_assignment(key: str, value: Any) -> str:
     if is_simple and dict(assignments([plain]))[key] == value:
         return plain
     style = '"' if isinstance(value, str) else None
-    text = yaml.safe_dump(value, default_flow_style=True, default_style=style, width=math.inf, allow_unicode=True)
+    # PyYAML reads this line break back as a space, unless it was written as an escape.
+    as_typed = "\x85" not in json.dumps(value, ensure_ascii=False, default=str)
+    text = yaml.safe_dump(value, default_flow_style=True, default_style=style, width=math.inf, allow_unicode=as_typed)
     return f"{key}={text.strip()}"
 
 
