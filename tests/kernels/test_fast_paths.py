@@ -192,6 +192,13 @@ def test_normalisations_and_gelu_match_their_plain_forms(build, name):
 
 
 @needs_compiler
+@pytest.mark.parametrize("width", [32, 64])
+def test_layer_norm_of_short_rows_matches_its_plain_form(width):
+    x = np.random.default_rng(0).normal(1, 2, (3, 50, width)).astype("float32")
+    assert_same_with_fast_path(keras.layers.LayerNormalization(), x, "native layer norm", 1e-4)
+
+
+@needs_compiler
 def test_native_dropout_has_its_rate_new_masks_and_a_matching_gradient():
     layer = tf_examples.accelerate(keras.layers.Dropout(0.25, seed=1))
     x = tf.ones([300, 1000])

@@ -34,7 +34,7 @@ from tf_examples.tasks.pipeline import FinishingObjective
 # Keeps the seeds of dropout apart from those of the examples.
 _DROPOUT_SEED_STREAM = 1
 # For a smaller model, a native optimizer is not worth compiling.
-_FEWEST_WEIGHTS_FOR_NATIVE_OPS = 50_000
+_FEWEST_WEIGHTS_FOR_NATIVE_OPS = 20_000
 
 
 class Trainer:

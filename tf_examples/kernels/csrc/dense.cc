@@ -38,25 +38,12 @@ class LayerNorm : public OpKernel {
     const int64_t blocks = RoundUp(rows, kRows) / kRows;
     float* out = Out(context, 0, shape);
     if (!context->status().ok()) return;
-    const ConstArray scale(In(context, 1), width), offset(In(context, 2), width);
     Buffer partial(Backward ? 2 * blocks * width : 0);
+    // In a short row, loops of unknown length cost more than the arithmetic.
+    const auto normalize = width == 32 ? &LayerNorm::Rows<32> : width == 64 ? &LayerNorm::Rows<64> : &LayerNorm::Rows<Eigen::Dynamic>;
     ParallelFor(context, blocks, 8 * kRows * width, [&](int64_t block) {
-      for (int64_t row = block * kRows; row < std::min(rows, (block + 1) * kRows); ++row) {
-        const ConstArray x(In(context, 0) + row * width, width);
-        Array y(out + row * width, width);
-        y = x - x.mean();
-        const float inverse = 1 / std::sqrt(y.square().mean() + epsilon_);
-        if (!Backward) {
-          y = y * inverse * scale + offset;
-          continue;
-        }
-        const ConstArray dy(In(context, 3) + row * width, width);
-        y *= inverse;
-        Array(partial.data() + block * width, width) += dy * y;
-        Array(partial.data() + (blocks + block) * width, width) += dy;
-        const float centre = (dy * scale).mean(), slope = (dy * scale * y).mean();
-        y = inverse * (dy * scale - centre - slope * y);
-      }
+      float* sums = Backward ? partial.data() + block * width : nullptr;
+      (this->*normalize)(context, block * kRows, std::min(rows, (block + 1) * kRows), width, out, sums, blocks * width);
     });
     for (int i = 0; Backward && i < 2; ++i) {
       if (float* sum = Out(context, 1 + i, vector)) SumRows(partial.data() + i * blocks * width, blocks, width, sum);
@@ -64,6 +51,31 @@ class LayerNorm : public OpKernel {
   }
 
  private:
+  // Backwards, it adds the scale's gradient to `sums`, and the offset's `apart` floats further on.
+  template <int Width>
+  void Rows(OpKernelContext* context, int64_t first, int64_t end, int64_t width, float* out, float* sums, int64_t apart) const {
+    using Row = Eigen::Map<Eigen::Array<float, Width, 1>>;
+    using ConstRow = Eigen::Map<const Eigen::Array<float, Width, 1>>;
+    const ConstRow scale(In(context, 1), width), offset(In(context, 2), width);
+    const float *inputs = In(context, 0), *gradients = Backward ? In(context, 3) : nullptr;
+    for (int64_t row = first; row < end; ++row) {
+      const ConstRow x(inputs + row * width, width);
+      Row y(out + row * width, width);
+      y = x - x.mean();
+      const float inverse = 1 / std::sqrt(y.square().mean() + epsilon_);
+      if (!Backward) {
+        y = y * inverse * scale + offset;
+        continue;
+      }
+      const ConstRow dy(gradients + row * width, width);
+      y *= inverse;
+      Row(sums, width) += dy * y;
+      Row(sums + apart, width) += dy;
+      const float centre = (dy * scale).mean(), slope = (dy * scale * y).mean();
+      y = inverse * (dy * scale - centre - slope * y);
+    }
+  }
+
   float epsilon_;
 };
 
