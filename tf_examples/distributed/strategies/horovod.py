@@ -83,6 +83,8 @@ def environment(world: World, *, on_cpu: bool) -> dict[str, str]:
     """Returns the variables that Horovod and MPI should start with. The user's own values win."""
     # The engine's watchdog reports stalls, and knows which step is allowed to be slow.
     settings = {"HOROVOD_STALL_CHECK_DISABLE": "1"}
+    # Which buckets are ready together depends on timing. Joining them would change the rounding from run to run.
+    settings["HOROVOD_DISABLE_GROUP_FUSION"] = "1"
     if on_cpu:
         # Horovod's background thread polls through MPI on the cores that compute, so it must not spin there.
         settings["OMPI_MCA_mpi_yield_when_idle"] = "1"
