@@ -172,6 +172,27 @@ def test_is_recording_gradients():
         assert private_apis.is_recording_gradients()
 
 
+def test_is_watched():
+    watched, other = tf.constant(1.0), tf.constant(2.0)
+    with tf.GradientTape() as tape:
+        tape.watch(watched)
+        assert private_apis.is_watched(watched) and not private_apis.is_watched(other)
+    assert not private_apis.is_watched(watched)
+
+
+def test_without_autocast():
+    class Probe(keras.layers.Dense):
+        def call(self, inputs):
+            with private_apis.without_autocast():
+                own = self.kernel.value
+            self.dtypes = (self.kernel.value.dtype, own.dtype)
+            return inputs
+
+    layer = Probe(1, dtype="mixed_bfloat16")
+    layer(tf.ones([1, 1]))
+    assert layer.dtypes == (tf.bfloat16, tf.float32)
+
+
 def test_is_watched_by_several_tapes():
     value = tf.constant(1.0)
     with tf.GradientTape() as outer:
@@ -495,6 +516,13 @@ def test_weighted_total():
 def test_batch_size_of():
     numbers = tf.data.Dataset.range(10)
     assert private_apis.batch_size_of(numbers.batch(4).repeat()) == 4 and private_apis.batch_size_of(numbers) is None
+
+
+def test_save_hdf5_weights():
+    saved, loaded = (keras.Sequential([keras.Input([3]), keras.layers.Dense(2)]) for _ in range(2))
+    private_keras.save_hdf5_weights(saved, Path("weights.hdf5"))
+    loaded.load_weights("weights.hdf5")
+    np.testing.assert_array_equal(loaded.get_weights()[0], saved.get_weights()[0])
 
 
 def test_nested_layers():
