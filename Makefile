@@ -11,8 +11,8 @@ help:
 	@echo "make demo    train a ResNet on handwritten digits, over two ranks"
 	@echo "make docs    write the manual's generated pages from the code"
 	@echo "make check   lint, and run the quick tests"
-	@echo "make test    lint, build Horovod and the vendors' stacks, and run the tests"
-	@echo "make test-all  also download checkpoints, compare them with PyTorch, and try every family on every task"
+	@echo "make test    lint, build Horovod, and run the tests"
+	@echo "make test-all  also build the vendors' stacks, download checkpoints, and try every family on every task"
 
 demo: $(VENV)/.base
 	$(BIN)/tf-examples launch --np=2 -- train --model=resnet --recipe=demo
@@ -27,13 +27,13 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 
 check: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not exhaustive"
 
 test: $(VENV)/.test
-	$(MAKE) --jobs=2 $(VENV)/.horovod lint .venv-intel-cpu/.ready .venv-hpu/.ready
+	$(MAKE) --jobs=2 $(VENV)/.horovod lint
 	$(PYTEST) -m "not exhaustive"
 
-test-all: test
+test-all: test .venv-intel-cpu/.ready .venv-hpu/.ready
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	$(PYTEST) -m exhaustive
 

@@ -10,7 +10,7 @@ from distributed.stacks import built_stack, habanas_library, in_stack
 from distributed.step_graphs import every_kind_of_step
 from support import ROOT, mpirun, needs_horovod, needs_mpirun, run, shares_fixtures
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 HERE = Path(__file__).parent
 # These join graphs and branches, and the runtime takes care of them on any device.
@@ -56,7 +56,6 @@ def test_habanas_library_loads_and_has_a_kernel_for_each_op_of_a_step_that_round
     assert without_kernel([["Conv2D", float64], ["Svd", []]], kernels) == {"Conv2D", "Svd"}
 
 
-@pytest.mark.exhaustive
 @needs_mpirun
 @needs_horovod
 def test_on_two_gaudis_train_fit_and_horovod_scripts_sum_on_the_card_and_in_float32(tmp_path):
@@ -81,7 +80,6 @@ def every_step(tmp_path_factory):
     return reports
 
 
-@pytest.mark.exhaustive
 @shares_fixtures("every_step")
 @pytest.mark.parametrize("device", ["GPU", "XPU", "HPU"])
 def test_each_op_of_each_family_has_a_kernel_or_is_listed_as_running_on_the_host(device, every_step, tmp_path):
@@ -90,7 +88,6 @@ def test_each_op_of_each_family_has_a_kernel_or_is_listed_as_running_on_the_host
     assert set().union(*on_the_host.values()) == listed_as_on_the_host(device), on_the_host
 
 
-@pytest.mark.exhaustive
 @shares_fixtures("every_step")
 def test_habanas_pass_rounds_no_familys_sums_statistics_or_updates(every_step):
     assert all(report["protected"] for report in every_step.values())

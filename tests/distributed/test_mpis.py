@@ -48,6 +48,7 @@ def test_an_mpi_that_is_not_installed_is_refused(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @other_mpis
 def test_arguments_arrive_unchanged(flavour):
     reports(cli("launch", "--via=mpirun", f"--mpi={flavour}", *reporting(), env={"PATH": mpi_path(flavour)}))

@@ -10,7 +10,7 @@ from support import ROOT, distance, in_process, run, stack_python
 from tf_examples.config.families import public_families
 from tf_examples.distributed.devices import hpu
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 HABANA_NAMES = """
 import inspect, tensorflow as tf
@@ -28,16 +28,9 @@ def on_stack(python, calls):
     return results
 
 
-@pytest.mark.parametrize(
-    "families",
-    [
-        pytest.param(["resnet", "unet2d", "bert", "wide_deep", "fused_mlp"], id="some"),
-        pytest.param([family.name for family in public_families()], id="all", marks=pytest.mark.exhaustive),
-    ],
-)
-def test_the_families_train_with_intels_cpu_plugin(families):
+def test_the_families_train_with_intels_cpu_plugin():
     tiny = {"recipe": "tiny", "dataset": "synthetic", "steps": 2}
-    results = on_stack(stack_python("intel-cpu"), [{"model": family, **tiny} for family in families])
+    results = on_stack(stack_python("intel-cpu"), [{"model": family.name, **tiny} for family in public_families()])
     assert all(result["step"] == 2 and result["metrics"]["loss"] is not None for result in results)
 
 
