@@ -1,6 +1,7 @@
 """Rules of the source tree, and installing it elsewhere."""
 
 import ast
+import collections
 import importlib.util
 import re
 import shutil
@@ -57,6 +58,14 @@ def test_imports_go_one_way(layer):
 @pytest.mark.parametrize("layer", sorted(MAY_IMPORT.keys() - {"config"}))
 def test_flags_stay_out_of_the_engine_and_all_below_it(layer):
     assert [file for file, name in imports_of(layer) if name.startswith("tf_examples.config.options")] == []
+
+
+def test_no_two_saved_classes_share_a_name():
+    """Keras keeps only the one that was registered last, so a stored model would load as another's layer."""
+    sources = [path.read_text() for path in (*(ROOT / "models").rglob("*.py"), *PACKAGE.rglob("*.py"))]
+    names = collections.Counter(re.findall(r"^@serializable\n(?:class|def) (\w+)", "\n".join(sources), re.M))
+    assert len(names) > 30
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_the_engine_names_no_model():

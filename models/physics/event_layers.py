@@ -115,7 +115,7 @@ class AttentionBlock(_Block):
         activation: Follows both dense layers.
         dropout: The dropout rate after them.
         attention_dropout: The dropout rate of the attention weights.
-        anchored: Whether it is called with the result of `Anchors`. That needs attention in float32.
+        anchored: Whether it is called with the result of `DirectionAnchors`. That needs attention in float32.
     """
 
     def __init__(

@@ -70,7 +70,7 @@ class Directions(keras.Layer):
 
 
 @serializable
-class Anchors(keras.Layer):
+class DirectionAnchors(keras.Layer):
     """Makes attention prefer the elements that are near in the calorimeter, which takes long to learn.
 
     It turns the result of `Directions` into the first three values of each head's queries and keys, and zeros for the

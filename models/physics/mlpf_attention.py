@@ -24,7 +24,7 @@ from . import columns
 from .element_layers import ACTIVATIONS, DensePerType, Head, HeadPerType, HiddenLayer, layer_norm
 from .event_layers import AttentionBlock, Readout
 from .features import ElementFeatures
-from .geometry import Anchors, Directions, NeighbourSums
+from .geometry import DirectionAnchors, Directions, NeighbourSums
 from .schemas import schema_named
 
 INPUT_ENCODINGS = ("split", "joint")
@@ -74,7 +74,7 @@ def ParticleAttention(
         attention_dropout: The dropout rate of the attention weights.
         scale_inputs: Whether to standardise the inputs, as in `GnnDense`. Upstream does not.
         geometry: Whether to add features of the detector's geometry, as in `GnnDense`, and to let attention prefer
-            near elements; see `Anchors`. Upstream does neither.
+            near elements; see `DirectionAnchors`. Upstream does neither.
         include_top: Whether the output heads follow, as in `GnnDense`.
         name: The model's Keras name.
 
@@ -108,7 +108,7 @@ def ParticleAttention(
         directions = Directions(schema, name="directions")(elements)
         sums = NeighbourSums(_BIN_SIZE, _MAX_BINS, name="neighbours")([elements, directions])
         features = layers.Concatenate(dtype="float32", name="all_features")([features, directions, sums])
-        anchors = Anchors(width, head_size, name="anchors")(directions)
+        anchors = DirectionAnchors(width, head_size, name="anchors")(directions)
 
     # Raw inputs need float32: a position in millimetres would overflow float16 here.
     hidden = HiddenLayer(width, activation, dropout, dtype="float32", name="encoder")(features)

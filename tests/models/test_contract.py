@@ -57,7 +57,7 @@ def test_every_recipe_resolves(family):
 @each_family
 def test_memorises_one_batch_in_bf16(family, task):
     with started(family, task, dtype="bf16", set=["optimizer.name=adam"]) as trainer:
-        trainer.learning_rates = lambda: [3e-3] * len(trainer.state.parts)
+        trainer._rates = lambda step: [3e-3] * len(trainer.state.parts)
         batches, losses = trainer.next_batches(), []
         while len(losses) < 300 and (not losses or losses[-1] > losses[0] / 2):
             trainer.send(batches, trainer.examples_in(0))
