@@ -76,7 +76,9 @@ def watch(job, until, *, with_launcher=True):
 
     def look():
         is_last_look = Path(until).exists()
-        seen.update(listening([job.process, *job.descendants] if with_launcher else job.descendants))
+        # Asked anew, since a quick job may have started everything after the last look.
+        descendants = job.process.children(recursive=True) if job.process.poll() is None else []
+        seen.update(listening([job.process, *descendants] if with_launcher else descendants))
         return is_last_look
 
     job.wait_until(look)

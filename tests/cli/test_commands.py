@@ -65,6 +65,7 @@ def test_list_as_json():
     assert {"reference", "quick", "tiny", "lars"} <= set(resnet["recipes"]) and "resnet152" in resnet["presets"]
 
 
+@pytest.mark.slow
 def test_train_prints_a_plan_and_one_object_and_fills_the_run_folder():
     job = cli("train", *TINY, "--device=CPU", "--profile_steps=2,3")
     (folder,) = Path("runs").glob("cifar_cnn-*")
@@ -94,6 +95,7 @@ def test_a_terminal_gets_a_progress_bar():
     assert "\rtraining:" in shown and "step 1/5" not in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "env", "words"),
     [
@@ -117,6 +119,7 @@ def test_bad_input_gives_status_2_and_one_message(arguments, env, words):
     assert not Path("runs").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_benchmark_compares_rank_counts_and_saves_nothing():
     result = cli("benchmark", *TINY, "--dataset=synthetic", "--np=1,2", "--steps=3").result
@@ -126,6 +129,7 @@ def test_benchmark_compares_rank_counts_and_saves_nothing():
     assert two["independent_examples_per_second"] > 0 and not Path("runs").exists()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @needs_mpirun
 def test_the_mpirun_script_trains_one_model_on_two_ranks():

@@ -261,6 +261,7 @@ def test_tensorflow_datasets_by_folder_and_by_name_with_no_cloud_look_up(file_fo
         opened(None, where={"dataset": "cifar1O"})
 
 
+@pytest.mark.slow
 def test_unsplit_data_is_held_out_for_training_and_read_whole_otherwise(capsys):
     before = sorted(class_folders("data", 10).rglob("*"))
     trained = tf_examples.train("resnet", recipe="tiny", data="data", steps=1, model_dir="run")
@@ -270,6 +271,7 @@ def test_unsplit_data_is_held_out_for_training_and_read_whole_otherwise(capsys):
     assert sorted(Path("data").rglob("*")) == before
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_jobs_that_prepare_together_build_the_index_once_even_after_a_kill():
     class_folders("data", 300)
@@ -284,6 +286,7 @@ def test_jobs_that_prepare_together_build_the_index_once_even_after_a_kill():
     assert (first.stderr + second.stderr).count("checking 900 images") == 1
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @needs_mpirun
 def test_31_records_in_two_files_feed_three_ranks_to_the_exact_step():
@@ -295,6 +298,7 @@ def test_31_records_in_two_files_feed_three_ranks_to_the_exact_step():
     assert (result["step"], result["examples"], result["world_size"]) == (7, 4, 3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_memory_stays_flat_when_the_data_grows_tenfold():
     peaks = []

@@ -46,6 +46,7 @@ def test_only_more_devices_than_tensorflow_has_are_refused():
     assert last["metrics"] == pytest.approx(first["metrics"])
 
 
+@pytest.mark.exhaustive
 def test_a_late_multi_worker_is_refused_only_where_it_needs_tensorflows_server():
     Path("notebook.py").write_text(NOTEBOOK + LAUNCHED)
     with_server, first, second = cli("launch", "--np=2", "--", "notebook.py").result

@@ -22,6 +22,7 @@ print([int(port) for port in sys.argv[2:] if socket.socket().connect_ex((sys.arg
 LISTEN = "import pathlib, socket, time; s = socket.create_server(('', 0)); pathlib.Path('up').touch(); time.sleep(600)"
 
 
+@pytest.mark.exhaustive
 @needs_mpirun
 def test_ranks_under_a_bare_mpirun_listen_on_no_port():
     with Job([*mpirun(2), *COMMAND, *TRAIN, "--strategy=multi_worker", "--model_dir=run"]) as job:
@@ -29,6 +30,7 @@ def test_ranks_under_a_bare_mpirun_listen_on_no_port():
         assert (job.result["strategy"], job.result["world_size"]) == ("multi_worker", 2)
 
 
+@pytest.mark.exhaustive
 def test_one_launched_worker_listens_on_no_port():
     with Job([*COMMAND, "launch", "--np=1", "--", *TRAIN, "--strategy=multi_worker", "--model_dir=run"]) as job:
         assert watch(job, "run/result.json") == set()
@@ -68,6 +70,7 @@ def test_without_a_compiler_mpirun_is_refused_with_the_remedies(monkeypatch):
     assert dispatch([*launch, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", *TRAIN]) == 0
 
 
+@pytest.mark.exhaustive
 def test_tensorflows_own_server_is_used_only_on_request(two_hosts):
     command = [*two_hosts[0].prefix, *LAUNCH, "--env=TF_EXAMPLES_OPEN_PORTS=1", "--", *TRAIN, "--model_dir=run"]
     with Job(command) as job:

@@ -142,6 +142,7 @@ def test_mistakes_in_a_task_are_named(arguments, words):
         train_dense(**arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["sparse_categorical_crossentropy", keras.losses.SparseCategoricalCrossentropy()])
 def test_a_cross_entropy_on_probabilities_trains_a_model_that_gives_logits(loss):
     assert train_dense(loss=loss)["metrics"] == pytest.approx(train_dense()["metrics"], abs=1e-5)

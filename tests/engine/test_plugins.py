@@ -73,6 +73,7 @@ def test_one_file_adds_one_of_everything_and_two_ranks_give_the_one_process_weig
     assert best["metrics"]["residual_noise"] == pytest.approx(min(scores)) and min(scores) < scores[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("decay_vectors", [False, True])
 def test_a_plugins_optimizer_gets_the_recipes_weight_decay(signals, decay_vectors):
     """Lion moves each weight by exactly the rate, so what remains is the decay."""

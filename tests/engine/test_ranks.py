@@ -29,7 +29,10 @@ CALLS = {
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param("multi_worker", marks=needs_mpirun), pytest.param("horovod", marks=needs_horovod)],
+    params=[
+        pytest.param("multi_worker", marks=needs_mpirun),
+        pytest.param("horovod", marks=[needs_horovod, pytest.mark.exhaustive]),
+    ],
 )
 def job(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)

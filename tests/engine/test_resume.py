@@ -23,6 +23,7 @@ def saved_files(model_dir):
     return sorted(path.name for path in Path(model_dir, "checkpoints").iterdir())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_killed_run_ends_bit_identical_with_dropout_ema_and_loss_scale():
     command = ["train", "--model=subjects:troubled", "--dataset=synthetic", "--deterministic", "--dtype=fp16"]
@@ -137,6 +138,7 @@ files.write(store.path(7), store.newest_whole()[1])
 """
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_save_leaves_the_last_whole_checkpoint(stored, capsys):
     assert run([sys.executable, "-c", KILLED_WHILE_SAVING]).wait() == -9
     assert saved_files(stored)[0].startswith(".partial")

@@ -31,7 +31,8 @@ CASES = {
 # Across processes, CI runs one rank count for each strategy.
 JOBS = [
     pytest.param(("single", 1), id="single"),
-    *(pytest.param(("mirrored", count), id=f"mirrored-{count}") for count in (1, 2, 3)),
+    *(pytest.param(("mirrored", count), id=f"mirrored-{count}") for count in (1, 3)),
+    pytest.param(("mirrored", 2), id="mirrored-2", marks=pytest.mark.exhaustive),
     pytest.param(("multi_worker", 1), id="multi_worker-1", marks=[needs_mpirun, pytest.mark.exhaustive]),
     pytest.param(("multi_worker", 2), id="multi_worker-2", marks=[needs_mpirun, pytest.mark.exhaustive]),
     pytest.param(("multi_worker", 3), id="multi_worker-3", marks=needs_mpirun),

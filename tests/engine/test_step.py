@@ -136,7 +136,7 @@ def test_dropout_differs_between_replicas_and_steps():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("accumulation", [1, 2])
+@pytest.mark.parametrize("accumulation", [pytest.param(1, marks=pytest.mark.exhaustive), 2])
 @pytest.mark.parametrize("jit", ["on", "off"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("fp32", 1e-6), ("bf16", 3e-3), ("fp16", 5e-4)])
 def test_every_precision_runs_mirrored_with_and_without_xla(dtype, tolerance, jit, accumulation):

@@ -12,6 +12,7 @@ import tf_examples
 from tf_examples.config.stored import FORMAT_VERSION
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_run_scores_as_it_did_and_resumes(version):
     shutil.copytree(ROOT / "tests" / "stored" / f"format-{version}", "run")

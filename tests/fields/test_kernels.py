@@ -242,6 +242,7 @@ for batch in (2**10, 2**20):
 """
 
 
+@pytest.mark.exhaustive
 @needs_compiler
 @pytest.mark.slow
 def test_memory_does_not_grow_with_the_batch():

@@ -215,6 +215,7 @@ def test_native_dropout_has_its_rate_new_masks_and_a_matching_gradient():
     assert np.abs(np.corrcoef(rows) - np.eye(4)).max() < 0.01
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("num_devices", [1, 2])
 def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch, capsys):

@@ -54,6 +54,7 @@ def with_batch_norm(input_shape, num_classes):
     return keras.Sequential([keras.Input(input_shape), *body, layers.Dense(num_classes)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_devices", [1, 2])
 def test_a_user_can_go_on_with_the_model_that_train_returns(num_devices):
     # Keras's `fit` keeps the model's strategy, with statistics for each replica. Equal halves give equal statistics.

@@ -31,6 +31,7 @@ def write_corpus():
     Path("train.txt").write_text("\n\n".join(documents))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bert", "albert"])
 def test_the_form_of_the_parts_does_not_tell_the_label(family):
     write_corpus()

@@ -153,6 +153,7 @@ def test_translation_learns_from_parallel_files():
     assert_refuses_bad_input(predictor, "one")
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @needs_horovod
 @pytest.mark.parametrize(

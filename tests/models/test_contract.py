@@ -20,14 +20,18 @@ from tf_examples.models import create_model, list_models
 FAMILIES = public_families()
 
 
-def cases(every_family):
-    """The first use of each task's code, and optionally each family's first task. The rest are `exhaustive`."""
+def cases(every_family, only=None):
+    """The first use of each task's code, and optionally each family's first task. The rest are `exhaustive`.
+
+    So are the tasks that `only` leaves out.
+    """
     seen, found = set(), []
     for family in FAMILIES:
         for place, (task, module) in enumerate(family.tasks.items()):
             if task == "features":
                 continue  # it trains nothing
             usual = module not in seen or (every_family and not place)
+            usual = usual and (only is None or task in only)
             marks = [shares_fixtures(family.name), pytest.mark.slow, *[pytest.mark.exhaustive] * (not usual)]
             found.append(pytest.param(family, task, id=f"{family.name}-{task}", marks=marks))
             seen.add(module)
@@ -54,7 +58,7 @@ def test_every_recipe_resolves(family):
         assert resolve(Options(model=family.name, recipe=name, task=task, weights="mine")).model.name in list_models()
 
 
-@each_family
+@each_task
 def test_memorises_one_batch_in_bf16(family, task):
     with started(family, task, dtype="bf16", set=["optimizer.name=adam"]) as trainer:
         trainer._rates = lambda step: [3e-3] * len(trainer.state.parts)
@@ -118,7 +122,7 @@ def on_jax():
         yield ask
 
 
-@each_task
+@cases(every_family=False, only=("classification", "detection", "particle_flow"))
 def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_run, on_jax):
     folder = reference_run(family, task)[0]
     # Stacked instance norms amplify rounding: to 2e-4 of the largest value in CycleGAN.
@@ -127,7 +131,7 @@ def test_the_saved_model_gives_the_same_outputs_on_jax(family, task, reference_r
         np.testing.assert_allclose(found, expected, atol=share * np.abs(expected).max(initial=1), rtol=1e-3)
 
 
-@each_task
+@cases(every_family=False, only=("classification", "segmentation"))
 def test_exports_give_the_models_own_outputs(family, task, reference_run):
     """`export` checks what it wrote, and keeps nothing that differs."""
     folder = reference_run(family, task)[0]

@@ -241,7 +241,11 @@ def test_two_ranks_give_the_one_process_weights_and_physics():
     (shared,) = on_ranks(2, [{**call, "model_dir": "shared"}])
     assert shared["world_size"] == 2 and 0 < alone["metrics"]["jet_error"] < 1
     assert distance("alone", "shared") < 1e-5
-    assert shared["metrics"] == pytest.approx(alone["metrics"], rel=1e-3, abs=1e-4)
+    # A score that has nothing to be measured on is None.
+    found, expected = (
+        {key: value for key, value in r["metrics"].items() if value is not None} for r in (shared, alone)
+    )
+    assert "jet_iqr" in expected and found == pytest.approx(expected, rel=1e-3, abs=1e-4)
 
     # The run also loads, as a predictor and as a Keras file.
     elements = event(9)["X"]

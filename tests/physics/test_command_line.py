@@ -44,6 +44,7 @@ def history(folder, epoch):
     return json.loads((folder / f"history/history_{epoch}.json").read_text())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @needs_horovod
 def test_the_gaudi_job_counts_each_event_once_and_gives_one_processs_weights_and_jets():

@@ -29,6 +29,7 @@ def of_recipe(name, **changes):
     return create_model(model.name, **model.arguments | changes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("recipe", "count"),
     [

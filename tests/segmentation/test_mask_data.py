@@ -130,6 +130,7 @@ def test_habanas_records_match_the_brats_folders(monkeypatch):
     assert abs(from_folders["x"].std() - 1) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "name", "classes"),
     [
