@@ -80,6 +80,7 @@ def succeed(*command):
     return job
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_wheel_and_a_git_url_install_the_same_files_and_run_the_demo_command():
     """In a new environment with the base dependencies alone."""

@@ -112,6 +112,7 @@ def train(model="bert", settings=(), **flags):
     return tf_examples.train(model, data="synthetic", recipe="tiny", learning_rate=0.02, set=settings, **flags)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_run_resumes_on_two_replicas_and_saves_the_plain_model():
     whole = train(steps=4, model_dir="whole")
