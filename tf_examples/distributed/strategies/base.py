@@ -38,6 +38,7 @@ class Strategy:
         replicas: The number of replicas in the whole job.
         local_replicas: The numbers of the replicas in this process.
         is_chief: Whether this process is rank 0, which writes the run's files.
+        sums_while_computing: Whether it pays to start summing gradients before the backward pass has ended.
 
     Example:
         def mean_loss(batch):
@@ -48,6 +49,7 @@ class Strategy:
     """
 
     name = "single"
+    sums_while_computing = True
 
     def __init__(self, world: World, devices: Sequence[str]) -> None:
         self.world = world

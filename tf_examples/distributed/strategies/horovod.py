@@ -23,7 +23,10 @@ class Horovod(Strategy):
 
     def __init__(self, world: World, devices: Sequence[str]) -> None:
         super().__init__(world, devices)
-        self._hvd = start_horovod(world, on_cpu="CPU" in devices[0])
+        on_cpu = "CPU" in devices[0]
+        self._hvd = start_horovod(world, on_cpu=on_cpu)
+        # There Horovod's thread would wait for the other ranks on the very cores that compute.
+        self.sums_while_computing = not on_cpu
 
     def all_sum(self, tensors: list[tf.Tensor]) -> list[tf.Tensor]:
         """Inside `run`: returns each tensor summed over all replicas."""
@@ -83,12 +86,13 @@ def environment(world: World, *, on_cpu: bool) -> dict[str, str]:
     """Returns the variables that Horovod and MPI should start with. The user's own values win."""
     # The engine's watchdog reports stalls, and knows which step is allowed to be slow.
     settings = {"HOROVOD_STALL_CHECK_DISABLE": "1"}
-    # Which buckets are ready together depends on timing. Joining them would change the rounding from run to run.
-    settings["HOROVOD_DISABLE_GROUP_FUSION"] = "1"
     if on_cpu:
         # Horovod's background thread polls through MPI on the cores that compute, so it must not spin there.
         settings["OMPI_MCA_mpi_yield_when_idle"] = "1"
         settings["HOROVOD_CYCLE_TIME"] = "5"
+    else:
+        # Which buckets are ready together depends on timing. Joining them would change the rounding from run to run.
+        settings["HOROVOD_DISABLE_GROUP_FUSION"] = "1"
     if world.on_one_host:
         # Shared memory only, so that no rank opens a port.
         settings["OMPI_MCA_pml"] = "ob1"

@@ -93,7 +93,7 @@ class StepGraphs:
         self._jit = jit
         # Only there is it free for the work of a step to depend on its data, as a branch or a sparse sum does.
         is_plain_cpu = "CPU" in strategy.devices[0] and not jit
-        self._overlaps = accumulation_steps == 1 and not jit
+        self._overlaps = accumulation_steps == 1 and not jit and strategy.sums_while_computing
         self._apply = Update(state, strategy, self._maybe_compile, branches=is_plain_cpu and len(batch_specs) == 1)
         parts = [optimized.part for optimized in state.parts]
         gradient_function = GradientFunction(state.model, objective, parts, is_plain_cpu and not state.is_sharded)
