@@ -174,11 +174,11 @@ def run_export(
 
 
 def _load_with_fast_paths(job: Job) -> LoadedPredictor:
-    from tf_examples.engine.setup.model import use_prediction_paths
+    from tf_examples.engine.setup.model import use_fast_paths
     from tf_examples.inference import loading
 
     loaded = loading.load_predictor(job.recipe, job.user, job.settings, job.runtime)
-    use_prediction_paths(loaded.predictor.model, job.runtime)
+    use_fast_paths(loaded.predictor.model, job.runtime)
     return loaded
 
 

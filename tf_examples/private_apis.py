@@ -21,6 +21,7 @@ from keras.src.backend.common.masking import set_keras_mask as _set_keras_mask
 from keras.src.layers.convolutional import base_conv
 from keras.src.legacy.saving import legacy_h5_format
 from keras.src.losses import loss as keras_loss
+from keras.src.ops.numpy import GetItem
 from keras.src.random import seed_generator
 from keras.src.trainers import data_adapters
 from keras.src.trainers.compile_utils import CompileMetrics
@@ -45,10 +46,19 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from tf_examples.errors import import_extra
 
+# The operation that a functional model has for `tensor[key]`.
+Indexing = GetItem
+
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
     """Return `model` and every layer inside it, at any depth."""
     return list(model._flatten_layers())
+
+
+def readers_of(tensor: keras.KerasTensor) -> list[keras.Operation]:
+    """Return the layers and operations that have been called on a symbolic tensor, once for each call."""
+    nodes = tensor._keras_history.operation._outbound_nodes
+    return [node.operation for node in nodes if any(given is tensor for given in node.input_tensors)]
 
 
 def set_global_seed_generator(generator: keras.random.SeedGenerator | None) -> None:

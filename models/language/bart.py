@@ -16,7 +16,7 @@ from keras import KerasTensor, layers, ops
 from ..convert.bart import load_bart, stored_architecture
 from ..convert.stored_arguments import checkpoint_decides
 from ..layers.attention import TransformerBlock, normal
-from ..layers.embeddings import LastToken, tied_logits
+from ..layers.embeddings import LastToken
 from ..layers.encoder_decoder import (
     BaseEncoderDecoder,
     DecoderCache,
@@ -119,7 +119,7 @@ class EncoderDecoder(BaseEncoderDecoder):
         training: bool | None = False,
     ) -> tuple[Any, DecoderCache]:
         x, cache = self._run_decoder(target_ids, start, cache, source, training)
-        return tied_logits(x, self.words) + self.logits_bias, cache
+        return self.tied_logits(x, self.words.embeddings) + self.logits_bias, cache
 
     def features(self, token_ids: Any, mask: Any, training: bool | None = False) -> Any:
         """The encoder and the decoder both read the text, and the decoder's last output stands for each token."""

@@ -19,7 +19,6 @@ from ..convert.stored_arguments import checkpoint_decides
 from ..convert.stored_layers import T5_LAYER
 from ..convert.t5 import load_t5, stored_architecture
 from ..layers.attention import RootMeanSquareNorm, TransformerBlock
-from ..layers.embeddings import tied_logits
 from ..layers.encoder_decoder import (
     BaseEncoderDecoder,
     DecoderCache,
@@ -143,7 +142,7 @@ class EncoderDecoder(BaseEncoderDecoder):
         x, cache = run_decoder_blocks(self.decoder, x, bias, cache, source, training)
         x = self.dropout(self.norms[1](x), training=training)
         output_words = self.words if self.output_words is None else self.output_words
-        return tied_logits(x * self.output_scale, output_words), cache
+        return self.tied_logits(x * self.output_scale, output_words.embeddings), cache
 
     def _relative_bias(
         self, table: layers.Embedding, query_positions: Any, key_positions: Any, bidirectional: bool

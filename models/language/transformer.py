@@ -13,7 +13,6 @@ from ..convert.stored_arguments import checkpoint_decides
 from ..convert.stored_layers import TRANSFORMER_LAYER
 from ..convert.transformer import stored_architecture
 from ..layers.attention import TransformerBlock
-from ..layers.embeddings import tied_logits
 from ..layers.encoder_decoder import (
     BaseEncoderDecoder,
     DecoderCache,
@@ -109,7 +108,7 @@ class EncoderDecoder(BaseEncoderDecoder):
         x = self._embed(target_ids, new_positions, training)
         bias = causal_bias(new_positions, all_positions)
         x, cache = run_decoder_blocks(self.decoder, x, bias, cache, source, training)
-        return tied_logits(self.norms[1](x), self.words), cache
+        return self.tied_logits(self.norms[1](x), self.words.embeddings), cache
 
     def _embed(self, token_ids: Any, positions: Any, training: bool | None) -> Any:
         x = self.words(token_ids) * self.width**0.5

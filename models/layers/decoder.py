@@ -9,7 +9,7 @@ from keras import layers, ops
 
 from ..registry import serializable
 from .attention import normal
-from .embeddings import SequenceLayout, tied_logits
+from .embeddings import SequenceLayout, TiedLogits
 from .encoder_decoder import causal_bias
 
 
@@ -41,10 +41,11 @@ class TokenTable(keras.Layer):
         self.width = width
         self.table = layers.Embedding(vocab_size, width, normal(0.02), dtype=self.dtype_policy)
         self.table.build((None, None))
+        self.tied_logits = TiedLogits(self.dtype_policy)
         self.built = True
 
     def call(self, inputs: Any, scoring: bool = False) -> Any:
-        return tied_logits(inputs, self.table) if scoring else self.table(inputs)
+        return self.tied_logits(inputs, self.table.embeddings) if scoring else self.table(inputs)
 
     def compute_output_spec(self, inputs: Any, scoring: bool = False) -> Any:
         if scoring:

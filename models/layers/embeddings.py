@@ -35,6 +35,24 @@ class SequenceLayout(keras.Layer):
         return keras.KerasTensor(mask.shape, "int32"), keras.KerasTensor((None, 1, None, None))
 
 
+class TiedLogits(keras.Layer):
+    """Scores every token by its embedding. It has no weights of its own.
+
+    It is called on vectors, [batch, length, width], and the embeddings, [vocabulary, width], and gives float32 logits,
+    [batch, length, vocabulary].
+    """
+
+    def __init__(self, dtype: keras.DTypePolicy) -> None:
+        super().__init__(dtype=dtype, autocast=False, name="tied_logits")
+        self.built = True
+
+    def call(self, x: Any, table: Any) -> Any:
+        vocab_size, width = table.shape
+        # A product for each example would read the whole table once for each.
+        logits = ops.matmul(ops.reshape(x, (-1, width)), ops.transpose(ops.cast(table, x.dtype)))
+        return ops.cast(ops.reshape(logits, (ops.shape(x)[0], ops.shape(x)[1], vocab_size)), "float32")
+
+
 @serializable
 class TokenEmbeddings(keras.Layer):
     """Adds up the embeddings of each token, its position and its type, and normalizes the sum.
@@ -71,11 +89,12 @@ class TokenEmbeddings(keras.Layer):
         self.norm = layers.LayerNormalization(epsilon=epsilon, dtype=self.dtype_policy)
         for layer in (*self.tables.values(), self.norm):
             layer.build((None, None, width))
+        self.tied_logits = TiedLogits(self.dtype_policy)
         self.built = True
 
     def call(self, inputs: Any, scoring: bool = False) -> Any:
         if scoring:
-            return tied_logits(inputs, self.tables["word"])
+            return self.tied_logits(inputs, self.tables["word"].embeddings)
         token_ids, positions, token_types = inputs
         x = self.tables["word"](token_ids) + self.tables["position"](positions + self.offset)
         if "token_type" in self.tables:
@@ -88,15 +107,6 @@ class TokenEmbeddings(keras.Layer):
         if scoring:
             return keras.KerasTensor((*inputs.shape[:2], self.vocab_size))
         return keras.KerasTensor((*inputs[0].shape, self.width), self.compute_dtype)
-
-
-def tied_logits(x: Any, embedding: layers.Embedding) -> Any:
-    """Score every token by its embedding: [batch, length, width] gives float32 [batch, length, vocabulary]."""
-    table = ops.cast(embedding.embeddings, x.dtype)
-    vocab_size, width = table.shape
-    # A product for each example would read the whole table once for each.
-    logits = ops.matmul(ops.reshape(x, (-1, width)), ops.transpose(table))
-    return ops.cast(ops.reshape(logits, (ops.shape(x)[0], ops.shape(x)[1], vocab_size)), "float32")
 
 
 @serializable

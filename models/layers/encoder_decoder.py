@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from .attention import MASKED_SCORE, KeysAndValues, TransformerBlock
+from .embeddings import TiedLogits
 
 # The self-attention's keys and values so far, for each block of a decoder.
 DecoderCache = list[KeysAndValues]
@@ -47,6 +48,7 @@ class BaseEncoderDecoder(keras.Layer):
         self.width = width
         self.decoder_start_id = decoder_start_id
         self.max_length = max_length
+        self.tied_logits = TiedLogits(self.dtype_policy)
 
     def encode(self, source_ids: Any, source_mask: Any, training: bool | None = False) -> EncodedSource:
         """Run the encoder on ids and their mask, which are [batch, source length]. The mask is 0 at padding."""

@@ -6,6 +6,7 @@ A "CPU" here is what the system numbers: one hardware thread. A core is a list o
 from __future__ import annotations
 
 import math
+import functools
 import os
 import sys
 from collections.abc import Iterable
@@ -83,6 +84,7 @@ def free_memory(cgroup: Path = _CGROUP_FOLDER) -> int:
     return min(free_on_host, limit - used)
 
 
+@functools.cache
 def processor_features() -> set[str]:
     """Returns this processor's instruction-set flags, such as `avx2`. Empty where the system does not list them."""
     try:
@@ -94,6 +96,11 @@ def processor_features() -> set[str]:
         if label.startswith(("flags", "Features")):
             return set(features.split())
     return set()
+
+
+def has_bfloat16_instructions() -> bool:
+    """Returns whether this is an x86 processor that multiplies bfloat16 numbers itself, with AVX-512 BF16 or AMX."""
+    return bool({"avx512_bf16", "amx_bf16"} & processor_features())
 
 
 def _socket_and_core(cpu: int, folder: Path) -> tuple[int, int]:

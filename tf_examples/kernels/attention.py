@@ -1,16 +1,18 @@
-"""The fast path of attention, for training on a CPU. Its op, in `csrc/dense_attention.h`, stores no scores."""
+"""The fast path of attention, on a CPU. Its op, in `csrc/dense_attention.h`, stores no scores."""
 
 from __future__ import annotations
 
+import numpy as np
 import tensorflow as tf
 
 from tf_examples.kernels import native
 from tf_examples.kernels.dense import next_seed
 from tf_examples.kernels.derivatives import second_gradients
+from tf_examples.kernels.fusion import may_go_round
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.models.layers.attention import Attention
-from tf_examples.private_apis import is_recording_gradients, needs_input_gradient
+from tf_examples.private_apis import needs_input_gradient
 
 # The op works on whole vectors of this many floats.
 _HEAD_SIZE_MULTIPLE = 16
@@ -22,8 +24,8 @@ _UNUSED_SEED = (0, 0)
 
 
 def fast_attention(layer: Attention, target: Target) -> FastPath | None:
-    """Return the fast path of a float32 attention layer whose head size is a multiple of 16."""
-    if layer.size % _HEAD_SIZE_MULTIPLE or layer.compute_dtype != "float32":
+    """Return the fast path of an attention layer whose head size is a multiple of 16."""
+    if layer.size % _HEAD_SIZE_MULTIPLE or layer.variable_dtype != "float32":
         return None
     ops = native.load("dense", target)
     if not ops:
@@ -33,23 +35,31 @@ def fast_attention(layer: Attention, target: Target) -> FastPath | None:
         x: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor | None = None, training: bool | None = None
     ) -> tf.Tensor:
         # Decoding has one query a step, which does not repay copying the keys.
-        if not is_recording_gradients():
+        if x.shape[1] == 1:
             return plain_call(layer)(x, keys, values, bias, training=training)
-        batch = tf.shape(x)[0]
-        length = tf.shape(x)[1]
+        batch, length, _ = tf.unstack(tf.shape(x), num=3)
+        keys = _length_first(keys)
+        values = _length_first(values)
         queries = tf.reshape(layer.query(x), [batch, length, layer.heads, layer.size])
         # The op always takes a bias, with four axes and a value for each key.
-        no_bias = tf.zeros([1, 1, 1, tf.shape(keys)[2]])
+        no_bias = tf.zeros([1, 1, 1, tf.shape(keys)[1]])
         bias = no_bias if bias is None else no_bias + bias
         rate = layer.dropout.rate if training else 0
         seed = next_seed(layer.dropout) if rate else _UNUSED_SEED
-        # The graph optimiser cancels these against the transposes that made the keys and values.
-        keys = tf.transpose(keys, _LENGTH_BEFORE_HEADS)
-        values = tf.transpose(values, _LENGTH_BEFORE_HEADS)
-        attended = ops.examples_attention(queries, keys, values, bias, seed, scale=layer.scale, rate=rate)
-        return layer.out(tf.reshape(attended, [batch, length, layer.heads * layer.size]))
+        inputs = [tf.cast(tensor, tf.float32) for tensor in (queries, keys, values)]
+        attended = ops.examples_attention(*inputs, bias, seed, scale=layer.scale, rate=rate)
+        return layer.out(tf.reshape(tf.cast(attended, queries.dtype), [batch, length, layer.heads * layer.size]))
 
     return FastPath("native attention", call)
+
+
+def _length_first(x: tf.Tensor) -> tf.Tensor:
+    """Keys and values were mostly just transposed from that order."""
+    if may_go_round(x) and x.op.type == "Transpose":
+        original, order = x.op.inputs
+        if np.array_equal(tf.get_static_value(order), _LENGTH_BEFORE_HEADS):
+            return original
+    return tf.transpose(x, _LENGTH_BEFORE_HEADS)
 
 
 @tf.RegisterGradient("ExamplesAttention")

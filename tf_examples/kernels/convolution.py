@@ -1,56 +1,49 @@
 """Chooses the fast path of a 2-D or 3-D convolution on a CPU.
 
-Where a native op of `csrc/convnet.cc` is faster than TensorFlow's, it is used. What is left to TensorFlow goes through
+Where the native op of `products.py` is faster than TensorFlow's, it is used. What is left to TensorFlow goes through
 `onednn_layers.py`, on the processors that need it.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from tf_examples.distributed.topology import processor_features
-from tf_examples.kernels import native, onednn, onednn_layers
-from tf_examples.kernels.derivatives import second_gradients
-from tf_examples.kernels.native import Ops, Target
-from tf_examples.kernels.onednn_layers import Product, through_float32
-from tf_examples.kernels.overrides import FastPath, plain_call
-from tf_examples.private_apis import is_recording_gradients, needs_input_gradient
+from tf_examples.distributed.topology import has_bfloat16_instructions
+from tf_examples.kernels import fusion, native, onednn, onednn_layers
+from tf_examples.kernels.native import Target
+from tf_examples.kernels.onednn_layers import through_float32
+from tf_examples.kernels.overrides import FastPath, takes_only_weight_gradients
+from tf_examples.kernels.products import Product, Windows
+from tf_examples.kernels.stages import LINEAR, RELU, Stage, known_activation
 
-# With fewer, copying overlapping windows costs so much that oneDNN is faster.
+# With fewer filters, or with fewer channels in any but a stem, copying overlapping windows costs so much that oneDNN
+# is faster.
 _LEAST_CHANNELS = 32
+_MOST_CHANNELS_OF_A_STEM = 4
 # The floats in oneDNN's widest vector.
 _VECTOR_CHANNELS = 16
-_BFLOAT16_FEATURES = {"avx512_bf16", "amx_bf16"}
 
 
 def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: Target) -> FastPath | None:
     """Return the first of several fast paths that suits the layer."""
     if not _is_usual(layer, target):
         return None
+    is_undilated = max(layer.dilation_rate) == 1
+    if is_undilated and _native_is_faster(layer, layer.kernel.shape[-2] * layer.groups) and native.load("convnet", target):
+        return product_path("native convolution", layer, _windows_of(layer, layer.groups), lambda: layer.kernel)
+
     rearranged = onednn_layers.rearranged_convolution(layer, target)
-    is_dense = layer.groups == 1 and max(layer.dilation_rate) == 1
-
-    ops = native.load("convnet", target) if is_dense and _native_is_faster(layer) else None
-    if ops:
-        convolve = functools.partial(ops.examples_convolve, strides=list(layer.strides), same=layer.padding == "same")
-        return _training_path("native convolution", layer, convolve, rearranged, ops)
-
-    if is_dense and _overruns_in_onednn(layer):
+    if is_undilated and layer.groups == 1 and _overruns_in_onednn(layer):
         sample_first = functools.partial(_sample_then_convolve, layer.strides, rearranged is not None)
-        return _training_path("strided 1x1 convolution", layer, sample_first, rearranged)
-
-    convolve_in_tensorflow = functools.partial(onednn_layers.convolve, layer) if rearranged else layer.convolution_op
-    if layer.compute_dtype != "float32" and not _has_16_bit_hardware(layer):
-        return _training_path("16-bit convolution through float32", layer, convolve_in_tensorflow, rearranged)
-
-    # oneDNN's own gradient of a kernel with its bias is several times as slow as that of the kernel alone.
-    # But a model with only narrow layers would wait longer for the compiler than it gains.
-    ops = native.load("convnet", target) if layer.filters >= _LEAST_CHANNELS and _has_bias_and_relu(layer) else None
-    if ops:
-        return _training_path("native bias and ReLU", layer, convolve_in_tensorflow, rearranged, ops)
+        return _path_through_float32("strided 1x1 convolution", layer, sample_first)
+    if layer.compute_dtype != "float32" and not has_16_bit_hardware(layer):
+        convolve = functools.partial(onednn_layers.convolve, layer) if rearranged else layer.convolution_op
+        return _path_through_float32("16-bit convolution through float32", layer, convolve)
     return rearranged
 
 
@@ -58,78 +51,106 @@ def fast_transposed_convolution(
     layer: keras.layers.Conv2DTranspose | keras.layers.Conv3DTranspose, target: Target
 ) -> FastPath | None:
     """Return the fast path of a transposed convolution, which is the input gradient of an ordinary one."""
-    rearranged = onednn_layers.rearranged_transposed_convolution(layer, target)
     is_supported = _is_usual(layer, target) and max(layer.dilation_rate) == 1 and layer.output_padding is None
-    ops = native.load("convnet", target) if is_supported and _native_is_faster(layer) else None
-    if not ops:
-        return rearranged
+    if not is_supported or not _native_is_faster(layer, layer.kernel.shape[-1]) or not native.load("convnet", target):
+        return onednn_layers.rearranged_transposed_convolution(layer, target)
 
     def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         shape = tf.stack([onednn.axis_size(x, 0), *onednn_layers.transposed_sizes(layer, x), layer.filters])
-        outputs = ops.examples_convolve_input(
-            kernel, x, shape, strides=list(layer.strides), same=layer.padding == "same"
-        )
+        outputs = _windows_of(layer).input_gradient(kernel, x, shape)
         outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
         return outputs
 
-    return _training_path("native convolution", layer, convolve, rearranged, ops)
+    return _path_through_float32("native convolution", layer, convolve)
 
 
 def fast_depthwise(layer: keras.layers.DepthwiseConv2D, target: Target) -> FastPath | None:
-    """Return the fast path of a depthwise convolution. The native op takes square kernels with "same" padding."""
-    is_square = len(set(layer.kernel_size)) == 1 and len(set(layer.strides)) == 1
-    is_simple = layer.padding == "same" and layer.depth_multiplier == 1 and max(layer.dilation_rate) == 1
-    ops = native.load("convnet", target) if _is_usual(layer, target) and is_square and is_simple else None
-    if not ops:
+    """Return the fast path of a depthwise convolution."""
+    if not _has_native_depthwise(layer, target):
         return onednn_layers.rearranged_depthwise(layer, target)
+    windows = _windows_of(layer, groups=layer.kernel.shape[2])
+    return product_path("native depthwise convolution", layer, windows, lambda: _as_groups(layer.kernel))
 
-    def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        outputs = ops.examples_depthwise(x, kernel, stride=layer.strides[0])
-        outputs.set_shape(layer.compute_output_shape(tuple(x.shape)))
-        return outputs
 
+def fast_separable(layer: keras.layers.SeparableConv2D, target: Target) -> FastPath | None:
+    """Return the fast path of a depthwise convolution that is followed by a 1 x 1 one."""
+    if not _has_native_depthwise(layer, target) or layer.compute_dtype != "float32":
+        return onednn_layers.rearranged_separable(layer, target)
+    windows = _windows_of(layer, groups=layer.depthwise_kernel.shape[2])
+    pointwise = product_path("native depthwise convolution", layer, Windows((1, 1)), lambda: layer.pointwise_kernel)
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        x, before = fusion.stage_before(inputs)
+        return pointwise.call(Product(x, _as_groups(layer.depthwise_kernel), windows, before).run().values)
+
+    return FastPath(pointwise.name, call)
+
+
+def product_path(name: str, layer: keras.Layer, windows: Windows, read_kernel: Callable[[], Any]) -> FastPath:
+    """Return the path of a convolution or a dense layer through the native op, which has to be loaded.
+
+    Args:
+        name: The path's name.
+        layer: Has the bias and the activation.
+        windows: How the kernel moves.
+        read_kernel: Returns the kernel, [*taps, channels of one group, filters].
+    """
+    has_relu = known_activation(layer.activation) == RELU
+    is_complete = has_relu or known_activation(layer.activation) == LINEAR
+
+    def alone(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return Product(x, kernel, windows).run().values
+
+    def call(inputs: tf.Tensor) -> tf.Tensor:
+        if layer.compute_dtype != "float32":
+            return through_float32(layer, alone, inputs, read_kernel())
+        x, before = fusion.stage_before(inputs)
+        bias = [tf.convert_to_tensor(layer.bias)] if layer.use_bias else []
+        after = Stage(bias, activation=RELU if has_relu else LINEAR)
+        has_moments = is_complete and takes_only_weight_gradients() and fusion.feeds_batch_norm(layer)
+        outputs = Product(x, tf.convert_to_tensor(read_kernel()), windows, before, after, has_moments).run().values
+        return outputs if is_complete else layer.activation(outputs)
+
+    return FastPath(name, call)
+
+
+def has_16_bit_hardware(layer: keras.Layer) -> bool:
+    """Return whether oneDNN multiplies in this layer's type faster than the native ops do in float32."""
+    return layer.compute_dtype == "bfloat16" and not onednn.lacks_vector_code() and has_bfloat16_instructions()
+
+
+def _path_through_float32(name: str, layer: keras.Layer, convolve: onednn_layers.Product) -> FastPath:
     def call(inputs: tf.Tensor) -> tf.Tensor:
         return through_float32(layer, convolve, inputs, layer.kernel)
 
-    return FastPath("native depthwise convolution", call)
-
-
-def _training_path(
-    name: str, layer: keras.Layer, product: Product, rearranged: FastPath | None, ops: Ops | None = None
-) -> FastPath:
-    """A path that computes `product`, except in float32 inference. Given `ops`, it fuses a bias with its ReLU."""
-    # Without gradients TensorFlow's own op is as fast, since it fuses with what follows.
-    infer = rearranged.call if rearranged else plain_call(layer)
-
-    def call(inputs: tf.Tensor) -> tf.Tensor:
-        if layer.compute_dtype == "float32" and not is_recording_gradients():
-            return infer(inputs)
-        if ops and _has_bias_and_relu(layer):
-            return ops.examples_bias_relu(product(inputs, layer.kernel), layer.bias)
-        return through_float32(layer, product, inputs, layer.kernel)
-
     return FastPath(name, call)
+
+
+def _windows_of(layer: keras.Layer, groups: int = 1) -> Windows:
+    return Windows(tuple(layer.strides), layer.padding == "same", groups)
+
+
+def _as_groups(depthwise_kernel: keras.Variable) -> tf.Tensor:
+    """From [height, width, channels, 1] to the same values as [height, width, 1, channels]."""
+    height, width, channels, _ = depthwise_kernel.shape
+    return tf.reshape(depthwise_kernel, [height, width, 1, channels])
 
 
 def _is_usual(layer: keras.Layer, target: Target) -> bool:
     return target.on_cpu and layer.variable_dtype == "float32" and layer.data_format == "channels_last"
 
 
-def _native_is_faster(layer: keras.Layer) -> bool:
-    if _has_16_bit_hardware(layer):
+def _has_native_depthwise(layer: keras.Layer, target: Target) -> bool:
+    is_simple = layer.depth_multiplier == 1 and max(layer.dilation_rate) == 1
+    return _is_usual(layer, target) and is_simple and bool(native.load("convnet", target))
+
+
+def _native_is_faster(layer: keras.Layer, channels: int) -> bool:
+    if has_16_bit_hardware(layer):
         return False
     windows_overlap = any(taps > stride for taps, stride in zip(layer.kernel_size, layer.strides, strict=True))
-    return not windows_overlap or min(layer.kernel.shape[-2:]) >= _LEAST_CHANNELS
-
-
-def _has_bias_and_relu(layer: keras.Layer) -> bool:
-    return layer.compute_dtype == "float32" and layer.use_bias and layer.activation is keras.activations.relu
-
-
-def _has_16_bit_hardware(layer: keras.Layer) -> bool:
-    if layer.compute_dtype != "bfloat16" or onednn.lacks_vector_code():
-        return False
-    return bool(_BFLOAT16_FEATURES & processor_features())
+    has_enough_channels = channels >= _LEAST_CHANNELS or channels <= _MOST_CHANNELS_OF_A_STEM
+    return not windows_overlap or (has_enough_channels and layer.filters >= _LEAST_CHANNELS)
 
 
 def _overruns_in_onednn(layer: keras.Layer) -> bool:
@@ -143,78 +164,3 @@ def _sample_then_convolve(strides: tuple[int, int], rearrange: bool, x: tf.Tenso
     if rearrange:
         return onednn.convolve(samples, kernel, strides=[1, 1], padding="valid", dilations=[1, 1])
     return tf.nn.conv2d(samples, kernel, 1, "VALID")
-
-
-# A convolution is linear in both its tensors, so it and its two gradients are also each other's gradients.
-# The next three functions run those three ops, with the strides and the padding of `op`.
-
-
-def _convolve(op: tf.Operation, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-    run = native.loaded("convnet").examples_convolve
-    return run(x, kernel, strides=op.get_attr("strides"), same=op.get_attr("same"))
-
-
-def _input_gradient(op: tf.Operation, kernel: tf.Tensor, dy: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-    run = native.loaded("convnet").examples_convolve_input
-    return run(kernel, dy, shape, strides=op.get_attr("strides"), same=op.get_attr("same"))
-
-
-def _kernel_gradient(op: tf.Operation, x: tf.Tensor, dy: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
-    run = native.loaded("convnet").examples_convolve_kernel
-    return run(x, dy, shape, strides=op.get_attr("strides"), same=op.get_attr("same"))
-
-
-@tf.RegisterGradient("ExamplesConvolve")
-def _gradient_of_convolution(op: tf.Operation, dy: tf.Tensor) -> tuple[tf.Tensor | None, tf.Tensor]:
-    x, kernel = op.inputs
-    dkernel = _kernel_gradient(op, x, dy, tf.shape(kernel))
-    dx = _input_gradient(op, kernel, dy, tf.shape(x)) if needs_input_gradient(op, 0) else None
-    return dx, dkernel
-
-
-@tf.RegisterGradient("ExamplesConvolveInput")
-def _gradient_of_input_gradient(op: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
-    kernel, dy, _shape = op.inputs
-    dkernel = _kernel_gradient(op, upstream, dy, tf.shape(kernel))
-    ddy = _convolve(op, upstream, kernel)
-    return dkernel, ddy, None
-
-
-@tf.RegisterGradient("ExamplesConvolveKernel")
-def _gradient_of_kernel_gradient(op: tf.Operation, upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, None]:
-    x, dy, _shape = op.inputs
-    dx = _input_gradient(op, upstream, dy, tf.shape(x))
-    ddy = _convolve(op, x, upstream)
-    return dx, ddy, None
-
-
-@tf.RegisterGradient("ExamplesBiasRelu")
-def _bias_relu_gradient(op: tf.Operation, dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    return native.loaded("convnet").examples_bias_relu_grad(dy, op.outputs[0])
-
-
-@tf.RegisterGradient("ExamplesBiasReluGrad")
-def _bias_relu_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> tuple[tf.Tensor, None]:
-    dy, y = op.inputs
-    total = tf.zeros_like(dy)
-    for gradient in upstream:
-        if gradient is not None:
-            total += gradient
-    return tf.raw_ops.ReluGrad(gradients=total, features=y), None
-
-
-@tf.RegisterGradient("ExamplesDepthwise")
-def _depthwise_gradient(op: tf.Operation, dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    x, kernel = op.inputs
-    return native.loaded("convnet").examples_depthwise_grad(x, kernel, dy, stride=op.get_attr("stride"))
-
-
-@tf.RegisterGradient("ExamplesDepthwiseGrad")
-def _depthwise_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor]:
-    stride = op.get_attr("stride")
-
-    def depthwise(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        return tf.nn.depthwise_conv2d(x, kernel, [1, stride, stride, 1], "SAME")
-
-    x, kernel, dy = op.inputs
-    return second_gradients(depthwise, [x, kernel], dy, upstream)

@@ -1,4 +1,4 @@
-"""Fast paths for layer norm, GELU and dropout. Their ops are in `csrc/dense.cc`, and compute in float32."""
+"""Fast paths for layer norm, GELU and dropout. Their ops are in `csrc/dense_rows.h`, and compute in float32."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tf_examples.kernels import native
 from tf_examples.kernels.derivatives import second_gradients
-from tf_examples.kernels.native import Target
+from tf_examples.kernels.native import Target, storable
 from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.models.layers.attention import Nonlinearity
 
@@ -25,7 +25,7 @@ def fast_layer_norm(layer: keras.layers.LayerNormalization, target: Target) -> F
         is_over_last_axis = layer.axis in (-1, [-1], [inputs.shape.rank - 1])
         if not is_over_last_axis:
             return plain_call(layer)(inputs)
-        x = tf.cast(inputs, tf.float32)
+        x = storable(inputs)
         outputs = ops.examples_layer_norm(x, layer.gamma.value, layer.beta.value, epsilon=layer.epsilon)
         return tf.cast(tf.cast(outputs, inputs.dtype), layer.compute_dtype)
 
@@ -41,9 +41,10 @@ def _layer_norm_gradient(op: tf.Operation, dy: tf.Tensor) -> tuple[tf.Tensor, ..
 @tf.RegisterGradient("ExamplesLayerNormGrad")
 def _layer_norm_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor]:
     def layer_norm(x: tf.Tensor, scale: tf.Tensor, offset: tf.Tensor) -> tf.Tensor:
-        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        values = tf.cast(x, tf.float32)
+        centred = values - tf.reduce_mean(values, -1, keepdims=True)
         variance = tf.reduce_mean(centred**2, -1, keepdims=True)
-        return centred * tf.math.rsqrt(variance + op.get_attr("epsilon")) * scale + offset
+        return tf.cast(centred * tf.math.rsqrt(variance + op.get_attr("epsilon")) * scale + offset, x.dtype)
 
     *inputs, dy = op.inputs
     return second_gradients(layer_norm, inputs, dy, upstream)
@@ -58,7 +59,7 @@ def fast_gelu(layer: Nonlinearity, target: Target) -> FastPath | None:
         return None
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
-        outputs = ops.examples_gelu(tf.cast(inputs, tf.float32), approximate=layer.function == "gelu_new")
+        outputs = ops.examples_gelu(storable(inputs), approximate=layer.function == "gelu_new")
         return tf.cast(outputs, inputs.dtype)
 
     return FastPath("native GELU", call)
@@ -90,7 +91,7 @@ def fast_dropout(layer: keras.layers.Dropout, target: Target) -> FastPath | None
     def call(inputs: tf.Tensor, training: bool = False) -> tf.Tensor:
         if not training:
             return inputs
-        outputs = ops.examples_dropout(tf.cast(inputs, tf.float32), next_seed(layer), rate=layer.rate)
+        outputs = ops.examples_dropout(storable(inputs), next_seed(layer), rate=layer.rate)
         return tf.cast(outputs, inputs.dtype)
 
     return FastPath("native dropout", call)

@@ -36,14 +36,24 @@ def second_gradients(
     Returns:
         The gradient of each of `inputs`, and then that of `dy`.
     """
+
+    def first_gradients(*tensors: tf.Tensor) -> list[tf.Tensor]:
+        return gradients(function, tensors[:-1], tensors[-1])
+
+    return gradients_of_several(first_gradients, [*inputs, dy], upstream)
+
+
+def gradients_of_several(
+    function: Callable[..., list[tf.Tensor]], inputs: Sequence[tf.Tensor], upstream: Sequence[tf.Tensor | None]
+) -> list[tf.Tensor]:
+    """Return the gradient of each of `inputs`, given that of each result of `function(*inputs)`, or None if unused."""
     # With copies, the tape tells the arguments apart even where one was computed from another.
     inputs = [tf.identity(tensor) for tensor in inputs]
-    dy = tf.identity(dy)
     with tf.GradientTape() as tape:
-        tape.watch([*inputs, dy])
+        tape.watch(inputs)
         terms = []
-        for first, weight in zip(gradients(function, inputs, dy), upstream, strict=True):
+        for result, weight in zip(function(*inputs), upstream, strict=True):
             if weight is not None:
-                terms.append(tf.reduce_sum(first * weight))
+                terms.append(tf.reduce_sum(tf.cast(result * weight, tf.float32)))
         total = tf.add_n(terms)
-    return tape.gradient(total, [*inputs, dy], unconnected_gradients="zero")
+    return tape.gradient(total, inputs, unconnected_gradients="zero")

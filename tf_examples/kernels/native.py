@@ -71,7 +71,7 @@ def load(name: str, target: Target) -> Ops | None:
         >>> ops = load("dense", Target(on_cpu=True, cache_dir=default_cache_dir()))
         >>> ops.examples_gelu(x, approximate=False)
     """
-    if not target.on_cpu or os.environ.get(SWITCH_VARIABLE) == "off":
+    if not is_wanted(target):
         return None
     if name not in _loaded:
         try:
@@ -80,6 +80,16 @@ def load(name: str, target: Target) -> Ops | None:
             warn(f"the {name} kernels are not in use, so training is slower: {error}")
             _loaded[name] = None
     return _loaded[name]
+
+
+def is_wanted(target: Target) -> bool:
+    """Return whether native ops may run there. This compiles nothing."""
+    return target.on_cpu and os.environ.get(SWITCH_VARIABLE) != "off"
+
+
+def storable(x: tf.Tensor) -> tf.Tensor:
+    """Return x in a type that the ops without a product read and write, which is bfloat16 or float32."""
+    return x if x.dtype == tf.bfloat16 else tf.cast(x, tf.float32)
 
 
 def loaded(name: str) -> Ops:

@@ -13,25 +13,27 @@ from tf_examples.kernels import (
     attention,
     batch_norm,
     convolution,
-    decoding,
     dense,
     elements,
     fields,
+    first_token,
     onednn_layers,
     overrides,
     pixels,
+    projections,
 )
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.overrides import FastPath
 from tf_examples.models.fields import FusedMLP, HashGrid
-from tf_examples.models.layers.attention import Attention, Nonlinearity, TransformerBlock
+from tf_examples.models.layers.attention import Attention, Nonlinearity
 from tf_examples.models.layers.convolution import GroupedConv2D
-from tf_examples.models.layers.decoder import TokenTable
+from tf_examples.models.layers.embeddings import TiedLogits
 from tf_examples.models.layers.normalization import InstanceNorm
 from tf_examples.models.physics.element_layers import DensePerType, ElementDense, HeadPerType
 from tf_examples.models.physics.event_layers import KeyProjection, SoftmaxAttention
 from tf_examples.models.physics.geometry import NeighbourSums
-from tf_examples.private_apis import all_layers
+from tf_examples.models.physics.graph import GraphMessages
+from tf_examples.private_apis import Indexing, all_layers
 
 ChoosePath = Callable[[Any, Target], FastPath | None]
 
@@ -48,9 +50,14 @@ FAST_PATHS: dict[type[keras.Layer], ChoosePath] = {
     keras.layers.DepthwiseConv1D: onednn_layers.rearranged_depthwise,
     keras.layers.DepthwiseConv2D: convolution.fast_depthwise,
     keras.layers.SeparableConv1D: onednn_layers.rearranged_separable,
-    keras.layers.SeparableConv2D: onednn_layers.rearranged_separable,
+    keras.layers.SeparableConv2D: convolution.fast_separable,
+    keras.layers.Dense: projections.fast_dense,
+    TiedLogits: projections.fast_tied_logits,
+    GraphMessages: projections.fast_graph_messages,
     keras.layers.BatchNormalization: batch_norm.fast_batch_norm,
     keras.layers.Activation: batch_norm.fast_activation,
+    keras.layers.ReLU: batch_norm.fast_activation,
+    keras.layers.LeakyReLU: batch_norm.fast_activation,
     InstanceNorm: batch_norm.fast_instance_norm,
     keras.layers.Cropping2D: pixels.fast_cropping,
     keras.layers.Rescaling: pixels.fast_rescaling,
@@ -83,26 +90,20 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
     for layer in all_layers(model):
         if isinstance(layer, keras.Model):
             overrides.keep_exports_plain(layer)
-        _swap_in(layer, FAST_PATHS.get(type(layer)), target)
+        if isinstance(layer, keras.Function):
+            for operation in layer.operations:
+                if type(operation) is Indexing:
+                    _swap_in(operation, first_token.fast_indexing, target)
+        if layer.built:
+            _swap_in(layer, FAST_PATHS.get(type(layer)), target)
         path = overrides.fast_path_in_use(layer)
         if path:
             names.add(path.name)
     return sorted(names)
 
 
-def swap_in_decoding_paths(model: keras.Layer, target: Target) -> None:
-    """Give a model that is about to predict the fast paths of generation. They apply to one token at a time."""
-    for layer in all_layers(model):
-        if isinstance(layer, TokenTable):
-            _swap_in(layer, decoding.fast_scoring, target)
-        elif isinstance(layer, TransformerBlock):
-            projections = [inner for inner in all_layers(layer) if type(inner) is keras.layers.Dense]
-            for projection in projections:
-                _swap_in(projection, decoding.fast_projection, target)
-
-
-def _swap_in(layer: keras.Layer, choose_path: ChoosePath | None, target: Target) -> None:
-    if choose_path is None or not layer.built or not overrides.can_take_fast_path(layer):
+def _swap_in(layer: keras.Operation, choose_path: ChoosePath | None, target: Target) -> None:
+    if choose_path is None or not overrides.can_take_fast_path(layer):
         return
     path = choose_path(layer, target)
     if path:

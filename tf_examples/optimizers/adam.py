@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
-from tf_examples.optimizers.base import Gradient, GradientPairs, apply_constraint
+from tf_examples.optimizers.base import Gradient, GradientPairs
 from tf_examples.optimizers.settings import AdamSettings
-from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
+from tf_examples.optimizers.shardable import UNSHARDED, FusedRule, ShardableOptimizer, Shards
 
 
 class _Coefficients(NamedTuple):
@@ -40,7 +40,8 @@ class Adam(ShardableOptimizer):
         super().__init__(settings, adam, variables, shards)
         self.momentum = settings.beta_1
         self._has_fused_op = shards.count == 1 and not settings.amsgrad
-        self._native_ops: Any = None
+        if not settings.amsgrad:
+            self.fused_rule = FusedRule("adam", ["momentum", "velocity"], self._fused_scalars)
 
     def direction(
         self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor
@@ -59,28 +60,18 @@ class Adam(ShardableOptimizer):
         self._decay(variable, rate)
         variable.value.assign_sub(direction)
 
-    def use_native_ops(self, load_ops: Callable[[], Any]) -> str | None:
-        self._native_ops = load_ops() if self._has_fused_op else None
-        return "native Adam" if self._native_ops else None
-
-    def apply(
-        self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor | None = None
-    ) -> None:
-        momentum = self.momentum_or(momentum)
+    def update_each(self, gradients: GradientPairs, rate: tf.Tensor, momentum: tf.Tensor) -> None:
         coefficients = self._coefficients(rate, momentum)
-        with_decay = _native_arguments(coefficients, clip_factor, 1 - rate * self.settings.weight_decay)
-        without_decay = _native_arguments(coefficients, clip_factor, 1.0)
-
         for variable, gradient in gradients:
-            if not self._has_fused_op or variable.dtype != "float32":
-                self.update_whole(variable, self.clipped(gradient, clip_factor), rate, momentum)
-            elif self._native_ops:
-                arguments = with_decay if self._decays(variable) else without_decay
-                self._native_ops.examples_adam(*self._handles(variable), tf.convert_to_tensor(gradient), arguments)
-            else:
+            if self._has_fused_op and variable.dtype == "float32":
                 self._decay(variable, rate)
-                self._fused_update(variable, self.clipped(gradient, clip_factor), coefficients)
-            apply_constraint(variable)
+                self._fused_update(variable, gradient, coefficients)
+            else:
+                self.update_whole(variable, gradient, rate, momentum)
+
+    def _fused_scalars(self, rate: tf.Tensor, beta_1: tf.Tensor) -> list[tf.Tensor]:
+        coefficients = self._coefficients(rate, beta_1)
+        return [rate, beta_1, coefficients.beta_2, coefficients.epsilon, coefficients.corrected_rate()]
 
     def _decays(self, variable: keras.Variable) -> bool:
         return not self.decays_through_l2 and self.settings.decay_for(variable) > 0
@@ -121,11 +112,3 @@ class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter, 2019)."""
 
     decays_through_l2 = False
-
-
-def _native_arguments(
-    coefficients: _Coefficients, clip_factor: tf.Tensor, decay_factor: tf.Tensor | float
-) -> tf.Tensor:
-    """The native op clips and decays too. It takes its scalars as one vector, in this order (kernels/csrc/dense.cc)."""
-    rate = coefficients.corrected_rate()
-    return tf.stack([rate, coefficients.beta_1, coefficients.beta_2, coefficients.epsilon, clip_factor, decay_factor])

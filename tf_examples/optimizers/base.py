@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import keras
@@ -84,8 +84,8 @@ class Optimizer:
         iterations = self.keras_optimizer.iterations
         iterations.assign_add(tf.cast(is_applied, iterations.dtype))
 
-    def use_native_ops(self, load_ops: Callable[[], Any]) -> str | None:
-        """Switch to a compiled CPU op, if there is one and `load_ops` does not return None. Return its name."""
+    def use_native_ops(self, ops: Any) -> str | None:
+        """Switch to one of these compiled CPU ops, if there is one for this optimizer. Return its name."""
         return None
 
     def finalize(self) -> None:

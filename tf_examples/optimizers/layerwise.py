@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf_examples.optimizers.base import Gradient, Slots
 from tf_examples.optimizers.settings import LambSettings, LarsSettings, is_vector
 from tf_examples.optimizers.sgd import with_momentum
-from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
+from tf_examples.optimizers.shardable import UNSHARDED, FusedRule, ShardableOptimizer, Shards
 
 
 class Lars(ShardableOptimizer):
@@ -43,6 +43,12 @@ class Lamb(ShardableOptimizer):
     def __init__(self, settings: LambSettings, variables: Sequence[keras.Variable], shards: Shards = UNSHARDED) -> None:
         super().__init__(settings, Slots("momentum", "velocity"), variables, shards)
         self.momentum = settings.beta_1
+        self.fused_rule = FusedRule("lamb", ["momentum", "velocity"], self._fused_scalars)
+
+    def _fused_scalars(self, rate: tf.Tensor, beta_1: tf.Tensor) -> list[tf.Tensor | float]:
+        beta_2 = tf.constant(self.settings.beta_2, tf.float32)
+        step = tf.cast(self.keras_optimizer.iterations + 1, tf.float32)
+        return [rate, beta_1, beta_2, float(self.settings.epsilon), 1 - beta_1**step, 1 - beta_2**step]
 
     def direction(
         self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor

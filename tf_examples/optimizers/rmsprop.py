@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_examples.optimizers.base import Gradient, TableGradient, read_rows, write_rows
 from tf_examples.optimizers.settings import RMSpropSettings
-from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
+from tf_examples.optimizers.shardable import UNSHARDED, FusedRule, ShardableOptimizer, Shards
 
 
 class RMSprop(ShardableOptimizer):
@@ -29,6 +29,11 @@ class RMSprop(ShardableOptimizer):
         super().__init__(settings, keras_optimizer, variables, shards)
         self.momentum = settings.momentum or None
         self.skips_unused_rows = not (settings.momentum or settings.centered)
+        if settings.momentum and not settings.centered:
+            self.fused_rule = FusedRule("rmsprop", ["momentum", "velocity"], self._fused_scalars)
+
+    def _fused_scalars(self, rate: tf.Tensor, momentum: tf.Tensor) -> list[tf.Tensor | float]:
+        return [rate, momentum, float(self.settings.rho), float(self.settings.epsilon)]
 
     def direction(
         self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor

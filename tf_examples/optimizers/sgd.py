@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tf_examples.optimizers.base import Gradient
 from tf_examples.optimizers.settings import SGDSettings
-from tf_examples.optimizers.shardable import UNSHARDED, ShardableOptimizer, Shards
+from tf_examples.optimizers.shardable import UNSHARDED, FusedRule, ShardableOptimizer, Shards
 
 
 class SGD(ShardableOptimizer):
@@ -21,6 +21,9 @@ class SGD(ShardableOptimizer):
         keras_optimizer = keras.optimizers.SGD(momentum=settings.momentum, nesterov=settings.nesterov)
         super().__init__(settings, keras_optimizer, variables, shards)
         self.momentum = settings.momentum or None
+        if settings.momentum:
+            nesterov = float(settings.nesterov)
+            self.fused_rule = FusedRule("momentum", ["momentum"], lambda rate, momentum: [rate, momentum, nesterov])
 
     def direction(
         self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from tf_examples.optimizers.base import Gradient, GradientPairs, Optimizer, apply_constraint, variables_by_kind
-from tf_examples.optimizers.settings import OptimizerSettings
+from tf_examples.optimizers.settings import OptimizerSettings, is_vector
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,20 @@ class Shards:
 UNSHARDED = Shards()
 
 
+class FusedRule(NamedTuple):
+    """An update that one native op applies to all weights, as `kernels/csrc/dense_updates.h` has it.
+
+    Attributes:
+        name: The rule's name there.
+        slots: The kinds of slot that it takes, in its order.
+        scalars: Given the rate and the momentum, returns the numbers that it takes, in its order.
+    """
+
+    name: str
+    slots: Sequence[str]
+    scalars: Callable[[tf.Tensor, tf.Tensor], Sequence[Any]]
+
+
 class ShardableOptimizer(Optimizer):
     """An update in two halves: `direction` advances the slots, and `move` changes the weights.
 
@@ -50,7 +65,10 @@ class ShardableOptimizer(Optimizer):
 
     Attributes:
         shards: Which elements this replica keeps the slots of.
+        fused_rule: The same update as a native op, or None if there is none for these settings.
     """
+
+    fused_rule: FusedRule | None = None
 
     def __init__(
         self,
@@ -68,14 +86,53 @@ class ShardableOptimizer(Optimizer):
         super().__init__(settings, keras_optimizer, variables)
         self.shards = shards
         self._slots = variables_by_kind(keras_optimizer)
+        self._native_ops: Any = None
+
+    def use_native_ops(self, ops: Any) -> str | None:
+        if self.fused_rule is None or self.shards.count > 1:
+            return None
+        self._native_ops = ops
+        return f"native {type(self).__name__}"
 
     def apply(
         self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor | None = None
     ) -> None:
         momentum = self.momentum_or(momentum)
+        fused = []
+        others = []
         for variable, gradient in gradients:
-            self.update_whole(variable, self.clipped(gradient, clip_factor), rate, momentum)
+            if self._native_ops and variable.dtype == "float32":
+                fused.append((variable, gradient))
+            else:
+                others.append((variable, self.clipped(gradient, clip_factor)))
+        if fused:
+            self._update_natively(fused, rate, clip_factor, momentum)
+        if others:
+            self.update_each(others, rate, momentum)
+        for variable, _ in gradients:
             apply_constraint(variable)
+
+    def update_each(self, gradients: GradientPairs, rate: tf.Tensor, momentum: tf.Tensor) -> None:
+        """Update one variable after another, from clipped gradients."""
+        for variable, gradient in gradients:
+            self.update_whole(variable, gradient, rate, momentum)
+
+    def _update_natively(
+        self, gradients: GradientPairs, rate: tf.Tensor, clip_factor: tf.Tensor, momentum: tf.Tensor
+    ) -> None:
+        rule = self.fused_rule
+        assert rule is not None, "`use_native_ops` has checked"
+        variables = [variable for variable, _ in gradients]
+        self._native_ops.examples_update(
+            [variable.value.handle for variable in variables],
+            [tf.convert_to_tensor(gradient) for _, gradient in gradients],
+            [self.slot(kind, variable).value.handle for kind in rule.slots for variable in variables],
+            clip_factor,
+            tf.stack(rule.scalars(rate, momentum)),
+            rule=rule.name,
+            decays=[0.0 if self.decays_through_l2 else self.settings.decay_for(variable) for variable in variables],
+            is_vector=[is_vector(variable) for variable in variables],
+        )
 
     def update_whole(self, variable: keras.Variable, gradient: Gradient, rate: tf.Tensor, momentum: tf.Tensor) -> None:
         """Take both halves at once, without shards. An optimizer that has a fused op uses it here."""

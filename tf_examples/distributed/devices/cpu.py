@@ -2,32 +2,14 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import platform
-from typing import Any, NamedTuple
+from typing import Any
 
 from tf_examples.distributed.devices.base import Device, Request, installed_version
 from tf_examples.distributed.devices.errors import devices_already_fixed
-from tf_examples.distributed.topology import allowed_cpus, cores_for_rank
-
-
-class _MallocSetting(NamedTuple):
-    """A parameter of glibc's `mallopt`, and the two ways in which a user may have set it already."""
-
-    parameter: int
-    value: int
-    variable: str
-    tunable: str
-
-
-_MALLOC_SETTINGS = (
-    _MallocSetting(parameter=-4, value=0, variable="MALLOC_MMAP_MAX_", tunable="glibc.malloc.mmap_max"),
-    _MallocSetting(
-        parameter=-1, value=2**31 - 1, variable="MALLOC_TRIM_THRESHOLD_", tunable="glibc.malloc.trim_threshold"
-    ),
-    _MallocSetting(parameter=-8, value=1, variable="MALLOC_ARENA_MAX", tunable="glibc.malloc.arena_max"),
-)
+from tf_examples.distributed.devices.heap import tune_heap
+from tf_examples.distributed.topology import allowed_cpus, cores_for_rank, has_bfloat16_instructions
 
 
 class Cpu(Device):
@@ -42,7 +24,7 @@ class Cpu(Device):
 
     def start(self, request: Request) -> list[str]:
         """Tunes the memory allocator, and then starts as every device does."""
-        keep_freed_memory()
+        tune_heap()
         return super().start(request)
 
     def environment(self, request: Request) -> dict[str, str]:
@@ -70,27 +52,24 @@ class Cpu(Device):
         return [f"/CPU:{index}" for index in range(count)]
 
     def notes(self, request: Request) -> list[str]:
-        """Warns a rank that its launcher has bound to one core of many."""
+        """Warns of a precision that is slower here than float32, and of a rank that is bound to one core of many."""
+        notes = []
+        if request.dtype == "fp16" or (request.dtype == "bf16" and not has_bfloat16_instructions()):
+            notes.append(
+                f"{request.dtype} is slower than fp32 on this processor, which computes it in fp32 and then rounds; "
+                "only bf16 with AVX-512 BF16 or AMX is computed natively"
+            )
         fair_share = (os.cpu_count() or 1) // request.world.local_size
-        if len(allowed_cpus()) > 1 or fair_share <= 1:
-            return []
-        return [f"this rank is bound to 1 core and could have {fair_share}; use `tf-examples launch` or --bind-to none"]
+        if len(allowed_cpus()) == 1 and fair_share > 1:
+            notes.append(
+                f"this rank is bound to 1 core and could have {fair_share}; use `tf-examples launch` or --bind-to none"
+            )
+        return notes
 
 
 def has_intel_plugin() -> bool:
     """Whether Intel Extension for TensorFlow is installed."""
     return installed_version("intel-extension-for-tensorflow-lib") is not None
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each large tensor to the kernel, only to fault it in again at the next step."""
-    library, _version = platform.libc_ver()
-    if library != "glibc":
-        return
-    for setting in _MALLOC_SETTINGS:
-        user_chose = setting.variable in os.environ or setting.tunable in os.environ.get("GLIBC_TUNABLES", "")
-        if not user_chose:
-            ctypes.CDLL(None).mallopt(setting.parameter, setting.value)
 
 
 def _hide_cards(tf: Any) -> None:

@@ -26,7 +26,7 @@ from tf_examples.engine.setup.weights_report import announce_weights
 from tf_examples.errors import Failure, UsageError, suggest
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.recomputed_parts import recompute_activations
-from tf_examples.kernels.swap import swap_in_decoding_paths, swap_in_fast_paths
+from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models.convert.load_report import load_report
 from tf_examples.models.convert.stored_arguments import CheckpointConflictError
 from tf_examples.models.registry import get_constructor
@@ -147,13 +147,6 @@ def use_fast_paths(model: keras.Model, runtime: Runtime) -> list[str]:
     if runtime.jit:
         return []
     return swap_in_fast_paths(model, kernel_target(runtime))
-
-
-def use_prediction_paths(model: keras.Model, runtime: Runtime) -> None:
-    """Swap in the fast paths, and those that only generation has a use for."""
-    use_fast_paths(model, runtime)
-    if not runtime.jit:
-        swap_in_decoding_paths(model, kernel_target(runtime))
 
 
 def kernel_target(runtime: Runtime) -> Target:

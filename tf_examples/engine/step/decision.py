@@ -45,8 +45,8 @@ class Decision(NamedTuple):
 def decide(total: Contribution, loss_scale: LossScale, state: State) -> Decision:
     """Return the decision on a step, given its completed gradient and the loss scale that it was computed with."""
     norms = _gradient_norms(total, state)
-    gradient_norm = _norm(list(norms.values()))
-    state_change_norm = _norm(list(total.state_changes.values()))
+    gradient_norm = state.lists.norm(list(norms.values()))
+    state_change_norm = state.lists.norm(list(total.state_changes.values()))
     loss_is_finite = tf.math.is_finite(tf.add_n([*total.losses.values(), state_change_norm]))
     is_finite = loss_is_finite & tf.math.is_finite(gradient_norm)
     overflowed = loss_is_finite & ~is_finite & (loss_scale.factor > _LOWEST_LOSS_SCALE)
@@ -79,8 +79,4 @@ def _gradient_norms(total: Contribution, state: State) -> dict[str, tf.Tensor]:
     for optimized in state.parts:
         own_positions = [positions[id(variable)] for variable in optimized.part.variables]
         by_part[optimized.part.name] += [gradients[position] for position in own_positions if position in gradients]
-    return {name: _norm(tensors) for name, tensors in by_part.items()}
-
-
-def _norm(tensors: list[tf.Tensor]) -> tf.Tensor:
-    return tf.cast(tf.linalg.global_norm(tensors), tf.float32) if tensors else tf.constant(0.0)
+    return {name: state.lists.norm(tensors) for name, tensors in by_part.items()}

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tf_examples.engine.sync_batch_norm import contributing
 from tf_examples.errors import UsageError, suggest
+from tf_examples.kernels.lists import PLAIN_LISTS, Lists
 from tf_examples.kernels.overrides import only_weight_gradients
 from tf_examples.models.layers.additive_state import AdditiveStateLayer
 from tf_examples.precision import keep_float32
@@ -78,9 +79,11 @@ class GradientFunction:
         parts: The variables that train.
         keeps_sparse: Whether an embedding's gradient holds only the rows that were used. Their number differs from
             step to step, so a compiler would compile again each time, and a card would wait for the host to learn it.
+        lists: Does the arithmetic on the non-trainable weights.
     """
 
-    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part], keeps_sparse: bool) -> None:
+    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part], keeps_sparse: bool, lists: Lists = PLAIN_LISTS) -> None:
+        self._lists = lists
         self._keeps_sparse = keeps_sparse
         self._model = model
         self._objective = objective
@@ -185,14 +188,14 @@ class GradientFunction:
         self, scope: keras.StatelessScope, share_of_step: tf.Tensor, has_real_rows: tf.Tensor
     ) -> dict[int, tf.Tensor]:
         """Weighted so that their sum over the step is a mean for statistics, and a plain sum for stores."""
-        changes = {}
-        for weight in self._model.non_trainable_weights:
-            new_value = scope.get_current_value(weight)
-            if new_value is None:
-                continue
-            change = tf.cast(new_value, tf.float32) - tf.cast(weight.value, tf.float32)
-            factor = has_real_rows if id(weight) in self._additive_weights else share_of_step
-            changes[self._positions[id(weight)]] = tf.math.multiply_no_nan(change, factor)
+        changed = [weight for weight in self._model.non_trainable_weights if scope.get_current_value(weight) is not None]
+        changes: dict[int, tf.Tensor] = {}
+        for is_additive, factor in ((False, share_of_step), (True, has_real_rows)):
+            weights = [weight for weight in changed if (id(weight) in self._additive_weights) == is_additive]
+            old = [tf.cast(weight.value, tf.float32) for weight in weights]
+            new = [tf.cast(scope.get_current_value(weight), tf.float32) for weight in weights]
+            positions = [self._positions[id(weight)] for weight in weights]
+            changes.update(zip(positions, self._lists.changes(old, new, factor), strict=True))
         return changes
 
 

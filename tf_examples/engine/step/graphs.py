@@ -94,9 +94,12 @@ class StepGraphs:
         # Only there is it free for the work of a step to depend on its data, as a branch or a sparse sum does.
         is_plain_cpu = "CPU" in strategy.devices[0] and not jit
         self._overlaps = accumulation_steps == 1 and not jit and strategy.sums_while_computing
-        self._apply = Update(state, strategy, self._maybe_compile, branches=is_plain_cpu and len(batch_specs) == 1)
+        # A card would have to wait for the host to jump over the update of a step that is not finite.
+        self._branches = is_plain_cpu and len(batch_specs) == 1
+        self._apply = Update(state, strategy, self._maybe_compile, is_always_finite=self._branches)
         parts = [optimized.part for optimized in state.parts]
-        gradient_function = GradientFunction(state.model, objective, parts, is_plain_cpu and not state.is_sharded)
+        keeps_sparse = is_plain_cpu and not state.is_sharded
+        gradient_function = GradientFunction(state.model, objective, parts, keeps_sparse, state.lists)
         self._gradient_function = self._maybe_compile(gradient_function)
 
         counted_terms = _trace(objective.counts, batch_specs[0]).structured_outputs
@@ -144,7 +147,14 @@ class StepGraphs:
 
     def update(self, inputs: StepInputs, reduced: Reduced) -> LossScale:
         """Apply what `reduced_gradient` returned (update.py), and return the next step's loss scale."""
-        self._update_graph(reduced.totals, reduced.decisions, inputs.controls)
+
+        def apply() -> None:
+            self._update_graph(reduced.totals, reduced.decisions, inputs.controls)
+
+        if self._branches:
+            tf.cond(tf.cast(reduced.decisions[0].is_finite, tf.bool), apply, lambda: None)
+        else:
+            apply()
         return reduced.decisions[0].loss_scale
 
     def group(self, count: int) -> Callable[[list[StepInputs], LossScale], tuple[tf.Tensor, LossScale]]:

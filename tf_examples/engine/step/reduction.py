@@ -11,6 +11,7 @@ import tensorflow as tf
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.engine.step.gradients import Contribution, SparseGradient, weight_positions
 from tf_examples.engine.step.state import OptimizedPart, State
+from tf_examples.kernels.lists import Lists
 
 # Large enough to hide a collective's latency, and small enough that the first starts early in the backward pass.
 BUCKET_BYTES = 25 << 20
@@ -53,7 +54,7 @@ def completed(total: Contribution, loss_scale: tf.Tensor, state: State) -> Contr
     total = total._replace(dense=dense, sparse=sparse, row_uses=dict(total.row_uses))
     positions = weight_positions(state.model)
     for optimized in state.parts:
-        _add_regularization(total, optimized, positions)
+        _add_regularization(total, optimized, positions, state.lists)
     return total
 
 
@@ -77,28 +78,34 @@ def _gathered(gradient: SparseGradient, strategy: Strategy) -> SparseGradient:
     return SparseGradient(strategy.all_gather(own.indices), strategy.all_gather(own.rows)).deduplicated()
 
 
-def _add_regularization(total: Contribution, optimized: OptimizedPart, positions: Mapping[int, int]) -> None:
+def _add_regularization(
+    total: Contribution, optimized: OptimizedPart, positions: Mapping[int, int], lists: Lists
+) -> None:
+    """Add the gradients of the recipe's L2 term, and of each variable's Keras regularizer."""
+    settings = optimized.settings.optimizer
+    decayed_weights = {}
     for variable in optimized.part.variables:
         position = positions[id(variable)]
-        penalties = _penalty_gradients(variable, optimized)
-        if not penalties:
+        decays = optimized.optimizer.decays_through_l2 and settings.decay_for(variable) > 0
+        if not decays and variable.regularizer is None:
             continue
         # A penalty reaches every row of a table.
         total.row_uses.pop(position, None)
         if position in total.sparse:
             total.dense[position] = total.sparse.pop(position).as_table(variable.shape[0])
-        if position in total.dense:
-            total.dense[position] = tf.add_n([total.dense[position], *penalties])
+        if position not in total.dense:
+            continue
+        if decays:
+            decayed_weights[position] = tf.convert_to_tensor(variable.value)
+        if variable.regularizer is not None:
+            total.dense[position] += _regularizers_gradient(variable)
+
+    gradients = [total.dense[position] for position in decayed_weights]
+    with_decay = lists.mix(gradients, list(decayed_weights.values()), 1, settings.weight_decay)
+    total.dense.update(zip(decayed_weights, with_decay, strict=True))
 
 
-def _penalty_gradients(variable: keras.Variable, optimized: OptimizedPart) -> list[tf.Tensor]:
-    """The gradients of the recipe's L2 term and of the variable's Keras regularizer."""
-    gradients = []
-    decay = optimized.settings.optimizer.decay_for(variable)
-    if decay and optimized.optimizer.decays_through_l2:
-        gradients.append(decay * variable.value)
-    if variable.regularizer is not None:
-        with tf.GradientTape() as tape:
-            penalty = variable.regularizer(variable)
-        gradients.append(tape.gradient(penalty, variable.value, unconnected_gradients="zero"))
-    return gradients
+def _regularizers_gradient(variable: keras.Variable) -> tf.Tensor:
+    with tf.GradientTape() as tape:
+        penalty = variable.regularizer(variable)
+    return tf.convert_to_tensor(tape.gradient(penalty, variable.value, unconnected_gradients="zero"))

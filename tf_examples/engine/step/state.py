@@ -13,6 +13,7 @@ from tf_examples.config.recipe import PartSection, Recipe
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.engine.step.sharding import ShardedSlot, gather_slots
 from tf_examples.errors import UsageError, listing, suggest
+from tf_examples.kernels.lists import PLAIN_LISTS
 from tf_examples.optimizers.base import COUNTER_KINDS, Optimizer, variables_by_kind
 from tf_examples.optimizers.keras_optimizer import KerasOptimizer
 from tf_examples.optimizers.layer_decay import rate_factors
@@ -107,6 +108,7 @@ class State:
         all_parts: Every part with its optimizer, in the order of `parts`. Those that thaw come last.
         generators: The states of the random generators, for a step that does not derive them from its number.
         is_sharded: Whether each replica keeps only its shard of the optimizers' slots.
+        lists: Does the arithmetic that a step has for every weight.
     """
 
     def __init__(
@@ -126,6 +128,7 @@ class State:
         self.progress = Progress(loss_scale=recipe.loss_scale.initial if self.scales_loss else 1.0)
         self.all_parts: list[OptimizedPart] = []
         self.generators: list[keras.Variable] = []
+        self.lists = PLAIN_LISTS
         self._strategy = strategy
         # From a position in `model.weights` to that weight's moving average.
         self._averages: dict[int, keras.Variable] = {}

@@ -27,6 +27,7 @@ from tf_examples.engine.step.update import Controls
 from tf_examples.engine.sync_batch_norm import has_few_examples, synchronise
 from tf_examples.errors import UsageError
 from tf_examples.kernels import native
+from tf_examples.kernels.lists import NativeLists
 from tf_examples.optimizers.keras_optimizer import rate_of
 from tf_examples.tasks.base import Batch
 from tf_examples.tasks.pipeline import FinishingObjective
@@ -270,7 +271,11 @@ class Trainer:
     def _use_native_optimizers(self) -> list[str]:
         if self.runtime.jit or self.model.count_params() < _FEWEST_WEIGHTS_FOR_NATIVE_OPS:
             return []
-        names = {optimized.optimizer.use_native_ops(self._load_native_ops) for optimized in self.state.all_parts}
+        ops = self._load_native_ops()
+        if not ops:
+            return []
+        self.state.lists = NativeLists()
+        names = {optimized.optimizer.use_native_ops(ops) for optimized in self.state.all_parts}
         return sorted(name for name in names if name)
 
     def _load_native_ops(self) -> Any:

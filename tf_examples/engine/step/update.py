@@ -44,15 +44,15 @@ class Update:
         state: What is updated.
         strategy: Runs the update on each local replica.
         maybe_compile: Wraps a function for XLA, if that is in use.
-        branches: Whether a step that is not finite jumps over the update. A card would have to wait for the host to
-            take that jump, so there the update always runs, and its results are then dropped.
+        is_always_finite: Whether the caller leaves the update out where a step is not finite. If not, it always runs,
+            and its results are then dropped.
     """
 
-    def __init__(self, state: State, strategy: Strategy, maybe_compile: Wrapper, branches: bool) -> None:
+    def __init__(self, state: State, strategy: Strategy, maybe_compile: Wrapper, is_always_finite: bool) -> None:
         self._state = state
         self._strategy = strategy
         self._maybe_compile = maybe_compile
-        self._branches = branches
+        self._is_always_finite = is_always_finite
         self._positions = weight_positions(state.model)
 
     def __call__(self, totals: list[Contribution], decisions: list[Decision], controls: Controls) -> None:
@@ -99,11 +99,11 @@ class Update:
                     self._move(state.parts[number], directions, controls.rates[number])
                 else:
                     self._apply_optimizer(number, total, decision, controls)
-            for position, change in total.state_changes.items():
-                _add_change(weights[position], change)
-            for weight, average in state.averaged_weights():
-                share = tf.cast(1 - controls.ema_decay, average.dtype)
-                average.value.assign_sub((average.value - weight.value) * share)
+            changed_weights = [weights[position].value for position in total.state_changes]
+            state.lists.add_to(changed_weights, list(total.state_changes.values()))
+            averaged = state.averaged_weights()
+            new_weights = [tf.convert_to_tensor(weight.value) for weight, _ in averaged]
+            state.lists.move_towards([average.value for _, average in averaged], new_weights, 1 - controls.ema_decay)
 
         written = [weights[position] for position in total.state_changes]
         written += [average for _, average in state.averaged_weights()]
@@ -168,8 +168,8 @@ class Update:
         return pairs
 
     def _if_finite(self, decision: Decision, apply: Callable[[], None], written: Sequence[keras.Variable]) -> None:
-        if self._branches:
-            tf.cond(decision.is_finite > 0, apply, lambda: None)
+        if self._is_always_finite:
+            apply()
         else:
             _undone_unless(decision, apply, written)
 
@@ -181,12 +181,6 @@ def _undone_unless(decision: Decision, apply: Callable[[], None], written: Seque
     apply()
     for variable, earlier in zip(written, earlier_values, strict=True):
         variable.value.assign(tf.where(is_finite, variable.value, earlier))
-
-
-def _add_change(weight: keras.Variable, change: tf.Tensor) -> None:
-    if not weight.value.dtype.is_floating:
-        change = tf.round(change)
-    weight.value.assign_add(tf.cast(change, weight.value.dtype))
 
 
 def _shardable(optimized: OptimizedPart) -> ShardableOptimizer:

@@ -1,129 +1,175 @@
-// Depthwise convolution with "same" padding and one filter a channel, forward and backward.
+// A convolution over two axes in which each channel is a group of its own. Its time is that of its memory, so a thread
+// keeps the last few lines of an image in its cache, and takes each line through all stages at once.
 #pragma once
 
-#include "windows.h"
+#include "convnet_fused.h"
 
 namespace {
 
-// A tap, and the pixel that it joins another to, each as an offset along one axis or both.
-struct Link {
-  int64_t tap, pixel;
-};
-
-// For each pixel along an axis of the output, its links to the input. With `backward`, the other way round.
-std::vector<std::vector<Link>> LinksAlong(int64_t size, int64_t side, int64_t stride, bool backward) {
-  const int64_t count = Ceiling(size, stride), pad = PadBefore(size, side, stride, count);
-  std::vector<std::vector<Link>> links(backward ? size : count);
-  for (int64_t out = 0; out < count; ++out) {
-    for (int64_t tap = 0, in = out * stride - pad; tap < side; ++tap, ++in) {
-      if (in >= 0 && in < size) links[backward ? in : out].push_back({tap, backward ? out : in});
-    }
-  }
-  return links;
-}
-
-// `Vectors` of one pixel's channels, or with 0 the last `count` of them. Backwards, it also adds to the kernel's `sums`.
-template <bool Backward, int Vectors>
-inline __attribute__((always_inline)) void Gather(const Link* links, const Link* end, const float* from, const float* kernel,
-                                                  const float* x, float* sums, float* to, int count) {
-  constexpr int kCount = std::max(1, Vectors);
-  const auto load = [=](const float* at, int v) { return Vectors ? Load(at + v * kLanes) : LoadFirst(at, count); };
-  const auto store = [=](float* at, int v, Floats values) { Vectors ? Store(at + v * kLanes, values) : StoreFirst(at, values, count); };
-  const int64_t newest = links == end ? 0 : end[-1].pixel, middle = links == end ? 0 : links[(end - links) / 2].pixel;
-  Floats total[kCount] = {}, own[kCount];
-  for (int v = 0; Backward && v < kCount; ++v) own[v] = load(x, v);
-  // With this much arithmetic for each line, the processor does not look far enough ahead by itself.
-  constexpr int64_t kAhead = 768;
-  for (int v = 0; v < kCount; ++v) {
-    __builtin_prefetch(to + kAhead + v * kLanes, 1), __builtin_prefetch(from + newest + kAhead + v * kLanes);
-    __builtin_prefetch((Backward ? x : from + middle) + kAhead + v * kLanes);
-  }
-  for (; links != end; ++links) {
-    const auto [tap, pixel] = *links;
-#pragma GCC unroll 4
-    for (int v = 0; v < kCount; ++v) {
-      const Floats values = load(from + pixel, v);
-      total[v] += values * load(kernel + tap, v);
-      if (Backward) store(sums + tap, v, load(sums + tap, v) + values * own[v]);
-    }
-  }
-  for (int v = 0; v < kCount; ++v) store(to, v, total[v]);
-}
-
-// Inputs: x, the kernel, and backwards the gradient of the output.
-template <bool Backward>
-class DepthwiseOp : public OpKernel {
+class Depthwise {
  public:
-  explicit DepthwiseOp(OpKernelConstruction* context) : OpKernel(context) {
-    OP_REQUIRES_OK(context, context->GetAttr("stride", &stride_));
+  static bool Suits(const Convolution& convolution) {
+    const Windows& windows = convolution.windows;
+    return convolution.groups == windows.channels && convolution.filters == windows.channels && windows.channels > 1 &&
+           windows.axes[0].size == 1 && windows.axes[0].IsPointwise() && windows.Rows();
   }
 
-  void Compute(OpKernelContext* context) override {
-    const Tensor &input = context->input(0), &weights = context->input(1);
-    OP_REQUIRES(context,
-                input.dims() == 4 && weights.dims() == 4 &&
-                    weights.shape() == TensorShape({weights.dim_size(0), weights.dim_size(0), input.dim_size(3), 1}),
-                errors::InvalidArgument("the depthwise convolution got mismatched shapes"));
-    const int64_t images = input.dim_size(0), channels = input.dim_size(3), side = weights.dim_size(0), taps = weights.NumElements();
-    const TensorShape output({images, Ceiling(input.dim_size(1), stride_), Ceiling(input.dim_size(2), stride_), channels});
-    OP_REQUIRES(context, !Backward || context->input(2).shape() == output,
-                errors::InvalidArgument("the depthwise convolution got a gradient of mismatched shape"));
-    float *out = Out(context, 0, Backward ? input.shape() : output), *of_kernel = Backward ? Out(context, 1, weights.shape()) : nullptr;
-    if (!context->status().ok()) return;
-    const auto rows = LinksAlong(input.dim_size(1), side, stride_, Backward), columns = LinksAlong(input.dim_size(2), side, stride_, Backward);
-    const Tensor& source = context->input(Backward ? 2 : 0);
-    const int64_t height = rows.size(), width = columns.size(), source_height = source.dim_size(1), source_width = source.dim_size(2);
-    const float *x = In(context, 0), *kernel = In(context, 1), *from = source.flat<float>().data();
+  explicit Depthwise(const Convolution& convolution)
+      : images_(convolution.windows.images), channels_(convolution.filters), down_(convolution.windows.axes[1]),
+        across_(convolution.windows.axes[2]) {}
 
-    constexpr int64_t kBandRows = 32;
-    const int64_t bands = Ceiling(height, kBandRows);
-    Buffer partial(Backward ? images * bands * taps : 0);
-    ParallelFor(context, images * bands, side * side * std::min(height, kBandRows) * width * channels, [=, &rows, &columns, partial = partial.data()](int64_t piece) {
-      const int64_t image = piece / bands, first = piece % bands * kBandRows;
-      float* sums = Backward ? partial + piece * taps : out;
-      std::vector<Link> links(side * side);
-      for (int64_t row = first, at = (image * height + first) * width * channels; row < std::min(height, first + kBandRows); ++row) {
-        for (int64_t column = 0; column < width; ++column, at += channels) {
-          Link* end = links.data();
-          for (const Link down : rows[row]) {
-            const int64_t line = (image * source_height + down.pixel) * source_width;
-            for (const Link across : columns[column]) *end++ = {(down.tap * side + across.tap) * channels, (line + across.pixel) * channels};
-          }
-          int64_t c = 0;
-          const auto gather = [&](auto vectors, int count = 0) __attribute__((always_inline)) {
-            Gather<Backward, vectors>(links.data(), end, from + c, kernel + c, Backward ? x + at + c : x, sums + c, out + at + c, count);
-          };
-          for (; c + 4 * kLanes <= channels; c += 4 * kLanes) gather(std::integral_constant<int, 4>());
-          for (; c + 2 * kLanes <= channels; c += 2 * kLanes) gather(std::integral_constant<int, 2>());
-          for (; c < channels; c += kLanes) gather(std::integral_constant<int, 0>(), std::min<int64_t>(kLanes, channels - c));
+  void Run(OpKernelContext* context, const Forward& pass) const {
+    const Parts bands = BandsOf(down_.count, across_.count);
+    Moments moments(pass.mean ? images_ * bands.count : 0, channels_);
+    ParallelFor(context, images_ * bands.count, bands[0].size * across_.size * channels_ * 4, [&](int64_t task) {
+      const int64_t image = task / bands.count, line_size = across_.size * channels_;
+      const Span band = bands[task % bands.count];
+      Ring inputs(*this, across_.size, 1);
+      float* sums = inputs.Spare(0);
+      std::vector<Tap> taps;
+      for (int64_t line = band.start, loaded = 0; line < band.End(); ++line) {
+        const int64_t top = line * down_.stride - down_.pad, bottom = std::min(down_.size, top + down_.taps);
+        for (loaded = std::max(loaded, top); loaded < bottom; ++loaded) {
+          pass.before.Apply({pass.x + (image * down_.size + loaded) * line_size, channels_}, {inputs.Line(loaded), channels_}, across_.size);
         }
+        taps.clear();
+        for (int64_t y = std::max<int64_t>(0, top); y < bottom; ++y) {
+          for (int64_t x = 0; x < across_.taps; ++x) {
+            taps.push_back({inputs.Line(y) + (x - across_.pad) * channels_, ((y - top) * across_.taps + x) * channels_});
+          }
+        }
+        const int64_t first = (image * down_.count + line) * across_.count;
+        Ahead ahead(Fetches(across_.count));
+        ahead.Add(pass.x + (image * down_.size + loaded) * line_size, std::min(down_.stride, down_.size - loaded) * line_size);
+        ahead.Add(pass.y + first * channels_, across_.count * channels_);
+        Gather<false>(taps, across_.count, across_.stride * channels_, pass.kernel, {sums, channels_}, nullptr, nullptr, ahead);
+        pass.Close({sums, channels_}, first, across_.count, moments, task);
       }
     });
-    if (Backward) SumRows(partial.data(), images * bands, taps, of_kernel);
+    if (pass.mean) moments.Write(pass.mean, pass.variance);
+  }
+
+  // Each input pixel gathers from the outputs that it went into, which gives both gradients from the same loads.
+  BackwardSums Run(OpKernelContext* context, const Backward& pass) const {
+    const Parts bands = BandsOf(down_.size, across_.size);
+    const int64_t tasks = images_ * bands.count, weights = down_.taps * across_.taps * channels_;
+    BackwardSums sums(pass, tasks, tasks);
+    Buffer partial(tasks * weights);
+    ParallelFor(context, tasks, bands[0].size * across_.size * channels_ * 4, [&](int64_t task) {
+      const int64_t image = task / bands.count, stride = across_.stride;
+      const Span band = bands[task % bands.count];
+      Ring totals(*this, across_.count, 2);
+      float *own = totals.Spare(0), *gradient = totals.Spare(1);
+      std::vector<Tap> taps;
+      for (int64_t line = band.start, loaded = 0; line < band.End(); ++line) {
+        // The lines of the output whose windows hold this one.
+        const int64_t top = Ceiling(std::max<int64_t>(0, line + down_.pad - down_.taps + 1), down_.stride);
+        const int64_t bottom = std::min(down_.count, (line + down_.pad) / down_.stride + 1);
+        for (loaded = std::max(loaded, top); loaded < bottom; ++loaded) {
+          pass.Open((image * down_.count + loaded) * across_.count, across_.count, {totals.Line(loaded), channels_});
+        }
+        if (pass.dbias && line % down_.stride == 0 && line / down_.stride < down_.count) {
+          AddRows({totals.Line(line / down_.stride), channels_}, across_.count, channels_, sums.bias.Of(task));
+        }
+        const int64_t first = (image * down_.size + line) * across_.size;
+        pass.before.Apply({pass.x + first * channels_, channels_}, {own, channels_}, across_.size);
+
+        Ahead ahead(Fetches(across_.size));
+        const int64_t next_output = (image * down_.count + loaded) * across_.count * channels_;
+        ahead.Add(pass.x + (first + across_.size) * channels_, across_.size * channels_);
+        ahead.Add(pass.dy + next_output, across_.count * channels_);
+        if (pass.y) ahead.Add(pass.y + next_output, across_.count * channels_);
+        if (pass.dx) ahead.Add(pass.dx + first * channels_, across_.size * channels_);
+        // Pixels that are a whole stride apart meet the same taps.
+        for (int64_t phase = 0; phase < std::min(stride, across_.size); ++phase) {
+          taps.clear();
+          for (int64_t y = top; y < bottom; ++y) {
+            for (int64_t x = (phase + across_.pad) % stride; x < across_.taps; x += stride) {
+              const int64_t tap = (line + down_.pad - y * down_.stride) * across_.taps + x;
+              taps.push_back({totals.Line(y) + (phase + across_.pad - x) / stride * channels_, tap * channels_});
+            }
+          }
+          Gather<true>(taps, Ceiling(across_.size - phase, stride), channels_, pass.kernel, {gradient + phase * channels_, stride * channels_},
+                       own + phase * channels_, partial.data() + task * weights, ahead);
+        }
+        if (pass.dx) pass.Close({gradient, channels_}, first, across_.size, sums.before, task);
+      }
+    });
+    if (pass.dkernel) SumRows(partial.data(), tasks, weights, pass.dkernel);
+    return sums;
   }
 
  private:
-  int stride_;
-};
+  // The pixels that are computed together. Lines have room for a last group that is not full.
+  static constexpr int kPixels = 4;
+  // The channels between two requests for memory.
+  static constexpr int64_t kChannelsAtOnce = 32;
 
-REGISTER_OP("ExamplesDepthwise")
-    .Input("x: float")
-    .Input("kernel: float")
-    .Attr("stride: int >= 1")
-    .Output("y: float")
-    .SetShapeFn([](InferenceContext* c) {
-      c->set_output(0, c->UnknownShapeOfRank(4));
-      return Status();
-    });
-REGISTER_OP("ExamplesDepthwiseGrad")
-    .Input("x: float")
-    .Input("kernel: float")
-    .Input("dy: float")
-    .Attr("stride: int >= 1")
-    .Output("dx: float")
-    .Output("dkernel: float")
-    .SetShapeFn(ShapedLikeInputs);
-REGISTER_KERNEL_BUILDER(Name("ExamplesDepthwise").Device(DEVICE_CPU), DepthwiseOp<false>);
-REGISTER_KERNEL_BUILDER(Name("ExamplesDepthwiseGrad").Device(DEVICE_CPU), DepthwiseOp<true>);
+  struct Tap {
+    // Where it meets the first pixel.
+    const float* pixels;
+    int64_t weights;
+  };
+
+  // In a thread's scratch: the last few lines that were read, between zeros, and some spare lines of the input's width.
+  class Ring {
+   public:
+    Ring(const Depthwise& shape, int64_t width, int spares)
+        : count_(shape.down_.taps), margin_(shape.across_.taps * shape.channels_),
+          step_(OddLines((std::max(width, shape.across_.size) + (kPixels + 1) * shape.across_.stride) * shape.channels_ + 2 * margin_ + kLanes)),
+          data_(Scratch((count_ + spares) * step_)) {
+      for (int64_t i = 0; i < count_ + spares; ++i) {
+        float* line = data_ + i * step_;
+        const int64_t pixels = i < count_ ? width : shape.across_.size;
+        std::fill_n(line, margin_, 0.f);
+        std::fill(line + margin_ + pixels * shape.channels_, line + step_, 0.f);
+      }
+    }
+
+    float* Line(int64_t number) const { return data_ + number % count_ * step_ + margin_; }
+    float* Spare(int number) const { return data_ + (count_ + number) * step_ + margin_; }
+
+   private:
+    int64_t count_, margin_, step_;
+    float* data_;
+  };
+
+  // A band reads a few lines of its neighbours, so there are only as many as threads and float32 sums need.
+  Parts BandsOf(int64_t lines, int64_t width) const {
+    return {lines, std::max(std::min(Ceiling(16, images_), lines / 8), lines * width / 4096), 1};
+  }
+
+  int64_t Fetches(int64_t pixels) const { return pixels / kPixels * Ceiling(channels_, kChannelsAtOnce); }
+
+  // result[pixel] = the sum over the taps of pixels[pixel] * weights. Backwards, the weights' sums gain pixels[pixel] * own[pixel].
+  template <bool IsBackward>
+  __attribute__((noinline)) void Gather(const std::vector<Tap>& taps, int64_t count, int64_t source_step, const float* kernel, Rows result,
+                                        const float* own, float* kernel_sums, Ahead& ahead) const {
+    const Tap *const begin = taps.data(), *const end = begin + taps.size();
+    for (int64_t pixel = 0; pixel < count; pixel += kPixels) {
+      EachVector(channels_, [=, &ahead](int64_t c, auto lanes) ALWAYS_INLINE {
+        if (c % kChannelsAtOnce == 0) ahead.Fetch();
+        Floats sums[kPixels] = {}, mine[kPixels];
+        for (int i = 0; IsBackward && i < kPixels; ++i) mine[i] = Load(own + (pixel + i) * result.step + c);
+        for (const Tap* tap = begin; tap != end; ++tap) {
+          const float* from = tap->pixels + pixel * source_step + c;
+          const int64_t at = tap->weights + c;
+          const Floats weights = lanes.Read(kernel + at);
+          Floats kernel_sum = IsBackward ? lanes.Read(kernel_sums + at) : Floats{};
+          for (int i = 0; i < kPixels; ++i) {
+            const Floats values = Load(from + i * source_step);
+            sums[i] += values * weights;
+            if (IsBackward) kernel_sum += values * mine[i];
+          }
+          if (IsBackward) lanes.Write(kernel_sums + at, kernel_sum);
+        }
+        for (int i = 0; i < kPixels; ++i) lanes.Write(result.At(pixel + i, c), sums[i]);
+      });
+    }
+  }
+
+  int64_t images_, channels_;
+  Axis down_, across_;
+};
 
 }  // namespace

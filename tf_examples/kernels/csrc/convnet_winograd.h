@@ -24,7 +24,7 @@ void TransformImages(const float* pixels, const Windows& windows, Span chunk, Sp
           patch[i][j] = inside ? const_cast<float*>(pixels) + windows.Offset(corner.image, 0, y, x) + block * kBlock : outside;
           // The pixels that the next tile adds.
           if (inside && j >= Side::kSize - 4) {
-            for (int64_t c = 0; c < kBlock; c += 16) __builtin_prefetch(patch[i][j] + 4 * windows.channels + c, 0, 2);
+            for (int64_t c = 0; c < WidthOf(block, windows.channels); c += kLine) __builtin_prefetch(patch[i][j] + 4 * windows.pixel_step + c, 0, 2);
           }
         }
       }
@@ -46,11 +46,13 @@ class Winograd {
     const auto& [depth, height, width] = windows.axes;
     const bool is_wide = std::min(windows.channels, filters) >= 32 && windows.channels % 16 == 0 && filters % 16 == 0;
     return is_wide && depth.size == 1 && depth.IsPointwise() && height.taps == 3 && width.taps == 3 &&
-           height.stride == 1 && width.stride == 1 && height.count * width.count >= 36 && windows.images;
+           height.stride == 1 && width.stride == 1 && height.count * width.count >= 36 &&
+           windows.Rows() >= 128;
   }
 
-  Winograd(OpKernelContext* context, const Windows& windows, int64_t filters)
-      : context_(context), inputs_(windows), outputs_{windows.images, filters},
+  // `output_step` is the distance between the output's pixels.
+  Winograd(OpKernelContext* context, const Windows& windows, int64_t filters, int64_t output_step)
+      : context_(context), inputs_(windows), outputs_{windows.images, filters, {}, output_step},
         in_blocks_(Ceiling(windows.channels, kBlock)), out_blocks_(Ceiling(filters, kBlock)) {
     for (int i = 1; i < 3; ++i) {
       const Axis& axis = windows.axes[i];
@@ -60,7 +62,7 @@ class Winograd {
   }
 
   // With `backward`, the kernel is that of the opposite convolution: mirrored, and [3, 3, filters, channels].
-  void Convolve(const float* x, const float* kernel, bool backward, float* y) const {
+  void Convolve(const float* x, const float* kernel, bool backward, float* y, const Finish& finish = nullptr) const {
     const int64_t pairs = in_blocks_ * out_blocks_, threads = Threads(context_);
     const bool keeps = KeepsWeights();
     Tensor kept;
@@ -85,6 +87,7 @@ class Winograd {
           MultiplyTiles(before.Block(in), false, weights, after, chunk.size, Depth(in), Width(out), in > 0);
         }
         TransformImages<OutputSide, true>(y, outputs_, chunk, {out, 1}, after);
+        if (finish) FinishTiles(chunk, {out * kBlock, Width(out)}, finish);
       }
     });
   }
@@ -130,6 +133,19 @@ class Winograd {
   // As tiles, a kernel is four times its size. A large one is transformed again for each chunk, so its chunks are longer.
   bool KeepsWeights() const { return in_blocks_ * out_blocks_ <= 8; }
   int64_t ChunkSize() const { return KeepsWeights() ? 48 : 192; }
+
+  // Tiles that lie side by side are finished together, a line of pixels at a time.
+  void FinishTiles(Span tiles, Span filters, const Finish& finish) const {
+    const Axis &down = outputs_.axes[1], &across = outputs_.axes[2];
+    for (int64_t tile = tiles.start, count; tile < tiles.End(); tile += count) {
+      const Windows::Corner corner = outputs_.CornerOf(tile);
+      count = std::min(tiles.End() - tile, across.count - corner.at[2] / 4);
+      const int64_t pixels = std::min(4 * count, across.size - corner.at[2]);
+      for (int64_t y = corner.at[1]; y < std::min(down.size, corner.at[1] + 4); ++y) {
+        finish({(corner.image * down.size + y) * across.size + corner.at[2], pixels}, filters);
+      }
+    }
+  }
 
   void TransformKernel(const float* kernel, bool backward, int64_t in, int64_t out, Tiles to) const {
     const int64_t channels = inputs_.channels, filters = outputs_.channels;

@@ -12,21 +12,19 @@ class DropoutMask {
     first_ = Mix(Mix(low) + high), second_ = Mix(Mix(high) ^ ~low);
   }
 
-  // For `count` values from position `start` of the whole tensor. `x` may be `y`.
+  // What the values from position `start` of the whole tensor on are multiplied by.
+  Floats At(int64_t start) const {
+    Bits lanes;
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = lane;
+    return Mix(Mix(lanes + uint32_t(start + first_)) ^ second_) >= threshold_ ? Spread(gain_) : Floats{};
+  }
+
+  // `x` may be `y`.
   void Apply(int64_t start, int64_t count, const float* x, float* y) const {
-    const DropoutMask own = *this;
-    Bits places;
-    for (int lane = 0; lane < kLanes; ++lane) places[lane] = start + first_ + lane;
-    for (int64_t at = 0; at < count; at += kLanes, places += kLanes) {
-      const Floats factors = Mix(Mix(places) ^ own.second_) >= own.threshold_ ? Floats{} + own.gain_ : Floats{};
-      const int64_t left = count - at;
-      left >= kLanes ? Store(y + at, Load(x + at) * factors) : StoreFirst(y + at, LoadFirst(x + at, left) * factors, left);
-    }
+    EachVector(count, [=, mask = *this](int64_t at, auto lanes) { lanes.Write(y + at, lanes.Read(x + at) * mask.At(start + at)); });
   }
 
  private:
-  using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
-
   // MurmurHash3's finaliser.
   template <typename Hash>
   static Hash Mix(Hash h) {

@@ -1,41 +1,9 @@
 // The ops of particle flow, whose tensors have thousands of short rows: one for each element of a batch's events.
 #pragma once
 
-#include "product.h"
+#include "packing.h"
 
 namespace {
-
-// For x <= 0, to float32's precision. It is 2^n exp(r), with n whole and r small enough for Taylor's series.
-inline Floats ExpOfNegative(Floats x) {
-  using Bits = uint32_t __attribute__((vector_size(4 * kLanes)));
-  // Adding this rounds a float to a whole number, and leaves in its last bits the exponent field of 2^n.
-  constexpr float kRounder = 12582912.f + 127;
-  x = x < -80.f ? Floats{} - 80.f : x;
-  const Floats rounded = x * 1.442695041f + kRounder, r = x - (rounded - kRounder) * 0.6931471806f;
-  const Floats series = 1 + r * (1 + r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f))))));
-  return series * (Floats)((Bits)rounded << 23);
-}
-
-// The right operand of many small products, packed once.
-class PackedMatrix {
- public:
-  PackedMatrix(const Matrix& matrix, int64_t depth, int64_t columns)
-      : depth_(depth), columns_(columns), packed_(depth * RoundUp(columns, kLanes)) {
-    PackRight(matrix, {0, depth}, {0, columns}, packed_.data());
-  }
-
-  // Writes a times this matrix, in rows that are `step` apart and have room for whole vectors.
-  void MultiplyInto(Left a, int64_t rows, float* to, int64_t step) const {
-    for (int64_t panel = 0; panel < columns_; panel += kPanel) {
-      const int64_t width = PanelWidth(columns_ - panel);
-      Multiply(a, {packed_.data() + panel * depth_, width}, rows, depth_, width, Into{to + panel, step});
-    }
-  }
-
- private:
-  int64_t depth_, columns_;
-  Buffer packed_;
-};
 
 inline Floats LoadUpTo(const float* from, int64_t count) { return count >= kLanes ? Load(from) : LoadFirst(from, count); }
 inline void StoreUpTo(float* to, Floats values, int64_t count) { count >= kLanes ? Store(to, values) : StoreFirst(to, values, count); }
@@ -81,7 +49,7 @@ class ElementDense : public OpKernel {
         const Floats offset = LoadUpTo(bias + column, columns - column);
         for (int64_t row = 0; row < count; ++row) {
           Floats z = Load(sums + row * step + column) + offset;
-          if (elu) z = z > 0 ? z : ExpOfNegative(z) - 1;
+          if (elu) z = z > 0 ? z : Exp(z) - 1;
           StoreUpTo(y + (first + row) * columns + column, z, columns - column);
         }
       }
@@ -158,7 +126,7 @@ class NeighbourSums : public OpKernel {
         const float own_x = axes[j], own_y = axes[line + j], own_z = axes[2 * line + j];
         for (int64_t i = 0; i < size; i += kLanes) {
           const Floats x = Load(axes + i) - own_x, y = Load(axes + line + i) - own_y, z = Load(axes + 2 * line + i) - own_z;
-          Store(nearness + j * line + i, ExpOfNegative((x * x + y * y + z * z) * sharpness));
+          Store(nearness + j * line + i, Exp((x * x + y * y + z * z) * sharpness));
         }
       }
       const int64_t padded = RoundUp(size, kLanes);

@@ -101,7 +101,7 @@ class EventAttention : public OpKernel {
           largest = largest > score ? largest : score;
         }
         for (int64_t key = 0; key < count; ++key) {
-          const Floats weight = ExpOfNegative(Load(column + key * kQueries) - largest);
+          const Floats weight = Exp(Load(column + key * kQueries) - largest);
           Store(column + key * kQueries, weight);
           sum += weight;
         }
@@ -131,7 +131,7 @@ class EventAttention : public OpKernel {
         Floats mean_slope{};
         for (int64_t i = 0; i < size; ++i) mean_slope += Load(y_across + i * line + first + query) * Load(dy_across + i * line + first + query);
         for (int64_t at = query; at < count * kQueries; at += kQueries) {
-          const Floats weight = ExpOfNegative(Load(weights + at) - log);
+          const Floats weight = Exp(Load(weights + at) - log);
           Store(weights + at, weight), Store(slopes + at, weight * (Load(slopes + at) - mean_slope));
         }
       }

@@ -92,24 +92,17 @@ struct Tiles {
   }
 };
 
-// The next of the 36 matrices of each operand, asked for a line of each at a time.
-struct NextPlanes {
-  const float *a, *b, *c;
-  int64_t at, end;
-
-  void Fetch() {
-    if (at >= end) return;
-    __builtin_prefetch(a + at, 0, 2), __builtin_prefetch(b + at, 0, 2), __builtin_prefetch(c + at, 0, 2);
-    at += 16;
-  }
-};
-
 // c = a b for each place in a tile, or with `add` c += a b.
 inline void MultiplyTiles(Tiles a, bool transpose_a, Tiles b, Tiles c, int64_t rows, int64_t depth, int64_t columns, bool add) {
   for (int place = 0; place < 36; ++place, a.data += a.plane, b.data += b.plane, c.data += c.plane) {
     const Left left = transpose_a ? Left{a.data, 1, kBlock} : Left{a.data, kBlock, 1};
-    const NextPlanes next{a.data + a.plane, b.data + b.plane, c.data + c.plane, 0, place < 35 ? std::max(rows, depth) * kBlock : 0};
-    Multiply(left, {b.data, kBlock}, rows, depth, columns, Into{c.data, kBlock, add}, next);
+    Ahead ahead(Ahead::Fetches(rows, depth, columns));
+    if (place < 35) {
+      ahead.Add(a.data + a.plane, (transpose_a ? depth : rows) * kBlock);
+      ahead.Add(b.data + b.plane, depth * kBlock);
+      ahead.Add(c.data + c.plane, rows * kBlock);
+    }
+    Multiply(left, {b.data, kBlock}, rows, depth, columns, Into{c.data, kBlock, add}, &ahead);
   }
 }
 

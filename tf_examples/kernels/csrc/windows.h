@@ -3,7 +3,7 @@
 
 #include <array>
 
-#include "common.h"
+#include "vectors.h"
 
 namespace {
 
@@ -23,8 +23,11 @@ inline int64_t PadBefore(int64_t size, int64_t taps, int64_t stride, int64_t cou
 struct Windows {
   int64_t images, channels;
   std::array<Axis, 3> axes;
+  // More than `channels` where these are one group of each pixel's.
+  int64_t pixel_step = channels;
 
   int64_t Rows() const { return images * axes[0].count * axes[1].count * axes[2].count; }
+  int64_t Pixels() const { return images * axes[0].size * axes[1].size * axes[2].size; }
   int64_t Taps() const { return axes[0].taps * axes[1].taps * axes[2].taps; }
   int64_t Columns() const { return Taps() * channels; }
   bool IsPointwise() const { return axes[0].IsPointwise() && axes[1].IsPointwise() && axes[2].IsPointwise(); }
@@ -46,7 +49,7 @@ struct Windows {
   }
 
   int64_t Offset(int64_t image, int64_t z, int64_t y, int64_t x) const {
-    return (((image * axes[0].size + z) * axes[1].size + y) * axes[2].size + x) * channels;
+    return (((image * axes[0].size + z) * axes[1].size + y) * axes[2].size + x) * pixel_step;
   }
 
   int64_t Offset(int64_t row) const {
@@ -54,23 +57,40 @@ struct Windows {
     return Offset(corner.image, corner.at[0], corner.at[1], corner.at[2]);
   }
 
-  // Columns [from, from + count) of a row, with zeros for what is outside the image.
-  void Copy(const float* pixels, int64_t row, int64_t from, int64_t count, float* to) const {
-    if (!count) return;
-    const Corner corner = CornerOf(row);
-    // The taps along the last axis lie together in memory, and [first, last) of such a run is inside the image.
-    const int64_t run = axes[2].taps * channels;
-    const int64_t first = -corner.at[2] * channels, last = first + axes[2].size * channels;
-    int64_t plane = 0, line = 0;
-    if (from >= run) plane = from / run / axes[1].taps, line = from / run % axes[1].taps, from %= run;
-    while (count) {
-      const int64_t z = corner.at[0] + plane, y = corner.at[1] + line, end = std::min(run, from + count);
-      const bool inside = z >= 0 && z < axes[0].size && y >= 0 && y < axes[1].size;
-      const int64_t low = std::max(first, from), high = inside ? std::min(last, end) : low;
-      if (low != from || high != end) std::fill_n(to, end - from, 0.f);
-      if (low < high) CopyFloats(pixels + Offset(corner.image, z, y, corner.at[2]) + low, high - low, to + low - from);
-      to += end - from, count -= end - from, from = 0;
-      if (++line == axes[1].taps) line = 0, ++plane;
+  void Advance(Corner& corner) const {
+    for (int i = 2; i >= 0; --i) {
+      corner.at[i] += axes[i].stride;
+      if (corner.at[i] + axes[i].pad < axes[i].count * axes[i].stride) return;
+      corner.at[i] = -axes[i].pad;
+    }
+    ++corner.image;
+  }
+
+  // Some columns of some rows, with zeros for what is outside the image. It may write a vector past each row's end.
+  void Copy(const float* pixels, Span rows, Span columns, float* to, int64_t to_step) const {
+    if (!rows.size) return;
+    // The taps along the last axis lie together in memory, unless other groups' channels come between.
+    const int64_t joined = pixel_step == channels ? axes[2].taps : 1, run = joined * channels;
+    const float* const last_vector = pixels + Offset(images, 0, 0, 0) - (pixel_step - channels) - kLanes;
+    const Corner first = CornerOf(rows.start);
+    for (int64_t column = columns.start, count; column < columns.End(); column += count) {
+      const int64_t tap = column / run * joined, from = column % run;
+      const int64_t across = tap % axes[2].taps, down = tap / axes[2].taps % axes[1].taps, deep = tap / axes[2].taps / axes[1].taps;
+      count = std::min(run - from, columns.End() - column);
+      Corner corner = first;
+      for (int64_t row = 0; row < rows.size; ++row, Advance(corner)) {
+        const int64_t z = corner.at[0] + deep, y = corner.at[1] + down, x = corner.at[2] + across;
+        const bool is_inside = z >= 0 && z < axes[0].size && y >= 0 && y < axes[1].size;
+        const float* source = pixels + Offset(corner.image, z, y, x) + from;
+        float* target = to + row * to_step + column - columns.start;
+        if (is_inside && x >= 0 && x + joined <= axes[2].size && source + count <= last_vector) {
+          for (int64_t i = 0; i < count; i += kLanes) Store(target + i, Load(source + i));
+          continue;
+        }
+        const int64_t low = std::max<int64_t>(0, -x * channels - from), high = std::min(count, (axes[2].size - x) * channels - from);
+        std::fill_n(target, count, 0.f);
+        if (is_inside && low < high) CopyFloats(source + low, high - low, target + low);
+      }
     }
   }
 };

@@ -1,0 +1,104 @@
+// Shares a loop among TensorFlow's threads. Waking a thread takes as long as many an op, so the caller never waits for
+// one to wake, and a helper stays awake for a moment in case another loop follows.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "tensorflow/core/framework/op_kernel.h"
+#include "tensorflow/core/platform/threadpool.h"
+
+// Named, so that all libraries have the same helpers.
+namespace tf_examples {
+
+struct Loop {
+  int64_t count, stretch;
+  std::function<void(int64_t)> work;
+  std::atomic<int64_t> next{0}, done{0};
+};
+
+struct Helpers {
+  std::mutex mutex;
+  std::shared_ptr<Loop> latest;
+  std::atomic<int64_t> loops{0};
+  int64_t awake = 0;
+};
+
+// Never destroyed, since a helper may be awake while the process ends.
+inline Helpers* const helpers = new Helpers;
+
+// A loop inside a shared loop has only its own thread.
+inline thread_local bool is_serving = false;
+
+}  // namespace tf_examples
+
+namespace {
+
+using tf_examples::is_serving;
+
+inline int Threads(tensorflow::OpKernelContext* context) {
+  return is_serving ? 1 : context->device()->tensorflow_cpu_worker_threads()->num_threads;
+}
+
+// Threads take the next stretch as they finish, so one that is interrupted by the input pipeline delays nobody.
+inline void Serve(tf_examples::Loop& loop) {
+  for (int64_t from; (from = loop.next.fetch_add(loop.stretch)) < loop.count;) {
+    const int64_t end = std::min(loop.count, from + loop.stretch);
+    is_serving = true;
+    for (int64_t i = from; i < end; ++i) loop.work(i);
+    is_serving = false;
+    loop.done += end - from;
+  }
+}
+
+inline void Help() {
+  using Clock = std::chrono::steady_clock;
+  constexpr std::chrono::microseconds kPatience(200);
+  tf_examples::Helpers& helpers = *tf_examples::helpers;
+  for (int64_t served = 0;;) {
+    std::unique_lock<std::mutex> lock(helpers.mutex);
+    if (helpers.loops == served) {
+      --helpers.awake;
+      return;
+    }
+    served = helpers.loops;
+    const std::shared_ptr<tf_examples::Loop> loop = helpers.latest;
+    lock.unlock();
+    Serve(*loop);
+    while (loop->done < loop->count && helpers.loops == served) std::this_thread::yield();
+    for (const auto end = Clock::now() + kPatience; helpers.loops == served && Clock::now() < end;) std::this_thread::yield();
+  }
+}
+
+// Runs work(i) for i in [0, count); `floats` is about how many each call touches.
+inline void ParallelFor(tensorflow::OpKernelContext* context, int64_t count, int64_t floats, std::function<void(int64_t)> work) {
+  constexpr int64_t kWorthAThread = 1 << 14;
+  const int64_t threads = std::min<int64_t>({Threads(context), count, count * floats / kWorthAThread});
+  if (threads <= 1) {
+    for (int64_t i = 0; i < count; ++i) work(i);
+    return;
+  }
+  const auto loop = std::make_shared<tf_examples::Loop>();
+  loop->count = count;
+  loop->stretch = std::max<int64_t>(1, count / (32 * threads));
+  loop->work = std::ref(work);
+
+  tf_examples::Helpers& helpers = *tf_examples::helpers;
+  std::unique_lock<std::mutex> lock(helpers.mutex);
+  helpers.latest = loop;
+  ++helpers.loops;
+  const int64_t missing = std::max<int64_t>(0, threads - 1 - helpers.awake);
+  helpers.awake += missing;
+  lock.unlock();
+  for (int64_t i = 0; i < missing; ++i) context->device()->tensorflow_cpu_worker_threads()->workers->Schedule(Help);
+
+  Serve(*loop);
+  while (loop->done < count) std::this_thread::yield();
+}
+
+}  // namespace
