@@ -25,12 +25,11 @@ class Depthwise {
       const int64_t image = task / bands.count, line_size = across_.size * channels_;
       const Span band = bands[task % bands.count];
       Ring inputs(*this, across_.size, 1);
-      float* sums = inputs.Spare(0);
       std::vector<Tap> taps;
       for (int64_t line = band.start, loaded = 0; line < band.End(); ++line) {
         const int64_t top = line * down_.stride - down_.pad, bottom = std::min(down_.size, top + down_.taps);
         for (loaded = std::max(loaded, top); loaded < bottom; ++loaded) {
-          pass.before.Apply({pass.x + (image * down_.size + loaded) * line_size, channels_}, {inputs.Line(loaded), channels_}, across_.size);
+          Normalize(pass.before, pass.x + (image * down_.size + loaded) * line_size, inputs.Line(loaded));
         }
         taps.clear();
         for (int64_t y = std::max<int64_t>(0, top); y < bottom; ++y) {
@@ -41,7 +40,8 @@ class Depthwise {
         const int64_t first = (image * down_.count + line) * across_.count;
         Ahead ahead(Fetches(across_.count));
         ahead.Add(pass.x + (image * down_.size + loaded) * line_size, std::min(down_.stride, down_.size - loaded) * line_size);
-        ahead.Add(pass.y + first * channels_, across_.count * channels_);
+        ahead.Add(pass.y + (first + across_.count) * channels_, across_.count * channels_);
+        float* sums = across_.count % kPixels ? inputs.Spare(0) : pass.y + first * channels_;
         Gather<false>(taps, across_.count, across_.stride * channels_, pass.kernel, {sums, channels_}, nullptr, nullptr, ahead);
         pass.Close({sums, channels_}, first, across_.count, moments, task);
       }
@@ -72,13 +72,14 @@ class Depthwise {
           AddRows({totals.Line(line / down_.stride), channels_}, across_.count, channels_, sums.bias.Of(task));
         }
         const int64_t first = (image * down_.size + line) * across_.size;
-        pass.before.Apply({pass.x + first * channels_, channels_}, {own, channels_}, across_.size);
+        Normalize(pass.before, pass.x + first * channels_, own);
 
         Ahead ahead(Fetches(across_.size));
         const int64_t next_output = (image * down_.count + loaded) * across_.count * channels_;
         ahead.Add(pass.x + (first + across_.size) * channels_, across_.size * channels_);
-        ahead.Add(pass.dy + next_output, across_.count * channels_);
-        if (pass.y) ahead.Add(pass.y + next_output, across_.count * channels_);
+        const bool needs_output = (line + 1 + down_.pad) % down_.stride == 0;
+        if (needs_output) ahead.Add(pass.dy + next_output, across_.count * channels_);
+        if (needs_output && pass.y) ahead.Add(pass.y + next_output, across_.count * channels_);
         if (pass.dx) ahead.Add(pass.dx + first * channels_, across_.size * channels_);
         // Pixels that are a whole stride apart meet the same taps.
         for (int64_t phase = 0; phase < std::min(stride, across_.size); ++phase) {
@@ -116,7 +117,7 @@ class Depthwise {
    public:
     Ring(const Depthwise& shape, int64_t width, int spares)
         : count_(shape.down_.taps), margin_(shape.across_.taps * shape.channels_),
-          step_(OddLines((std::max(width, shape.across_.size) + (kPixels + 1) * shape.across_.stride) * shape.channels_ + 2 * margin_ + kLanes)),
+          step_(OddLines((shape.across_.size + kPixels * shape.across_.stride) * shape.channels_ + 2 * margin_ + kLanes)),
           data_(Scratch((count_ + spares) * step_)) {
       for (int64_t i = 0; i < count_ + spares; ++i) {
         float* line = data_ + i * step_;
@@ -133,6 +134,8 @@ class Depthwise {
     int64_t count_, margin_, step_;
     float* data_;
   };
+
+  void Normalize(const Normalizer& before, const float* line, float* to) const { before.Apply({line, channels_}, {to, channels_}, across_.size); }
 
   // A band reads a few lines of its neighbours, so there are only as many as threads and float32 sums need.
   Parts BandsOf(int64_t lines, int64_t width) const {
@@ -151,17 +154,19 @@ class Depthwise {
         if (c % kChannelsAtOnce == 0) ahead.Fetch();
         Floats sums[kPixels] = {}, mine[kPixels];
         for (int i = 0; IsBackward && i < kPixels; ++i) mine[i] = Load(own + (pixel + i) * result.step + c);
+        const float* const own_kernel = Opaque(kernel + c);
+        float* const own_sums = IsBackward ? Opaque(kernel_sums + c) : nullptr;
         for (const Tap* tap = begin; tap != end; ++tap) {
           const float* from = tap->pixels + pixel * source_step + c;
-          const int64_t at = tap->weights + c;
-          const Floats weights = lanes.Read(kernel + at);
-          Floats kernel_sum = IsBackward ? lanes.Read(kernel_sums + at) : Floats{};
+          const int64_t at = tap->weights;
+          const Floats weights = lanes.Read(own_kernel + at);
+          Floats kernel_sum = IsBackward ? lanes.Read(own_sums + at) : Floats{};
           for (int i = 0; i < kPixels; ++i) {
             const Floats values = Load(from + i * source_step);
-            sums[i] += values * weights;
-            if (IsBackward) kernel_sum += values * mine[i];
+            sums[i] = IsBackward ? PlusProduct(sums[i], values, weights) : sums[i] + values * weights;
+            if (IsBackward) kernel_sum = PlusProduct(kernel_sum, values, mine[i]);
           }
-          if (IsBackward) lanes.Write(kernel_sums + at, kernel_sum);
+          if (IsBackward) lanes.Write(own_sums + at, kernel_sum);
         }
         for (int i = 0; i < kPixels; ++i) lanes.Write(result.At(pixel + i, c), sums[i]);
       });

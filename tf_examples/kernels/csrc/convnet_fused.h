@@ -14,10 +14,11 @@ struct Forward {
   // Without moments, the last two are null.
   float *y, *mean, *variance;
 
-  // From some complete rows of the convolution, which start at y's row `first`, to y.
+  // From some complete rows of the convolution, which start at y's row `first`, to y. They may be in their place already.
   void Close(ConstRows sums, int64_t first, int64_t rows, Moments& moments, int64_t slot) const {
     const int64_t filters = convolution.filters, at = first * filters;
-    after.Apply(sums, {shortcut ? shortcut + at : nullptr, filters}, {y + at, filters}, rows, {0, filters});
+    const bool is_done = sums.data == y + at && after.IsIdentity() && !shortcut;
+    if (!is_done) after.Apply(sums, {shortcut ? shortcut + at : nullptr, filters}, {y + at, filters}, rows, {0, filters});
     if (mean) moments.Add(slot, {y + at, filters}, rows);
   }
 };
@@ -40,8 +41,8 @@ struct Backward {
   // From the gradient of some rows of before(x) to that of x.
   void Close(ConstRows gradient, int64_t first, int64_t rows, ChannelSums& sums, int64_t slot) const {
     const int64_t channels = convolution.windows.channels, at = first * channels;
-    if (before.IsIdentity()) return before.Apply(gradient, {dx + at, channels}, rows);
-    before.PassBack({x + at, channels}, {}, gradient, {dx + at, channels}, {}, rows, sums, slot);
+    if (!before.IsIdentity()) return before.PassBack({x + at, channels}, {}, gradient, {dx + at, channels}, {}, rows, sums, slot);
+    if (gradient.data != dx + at) before.Apply(gradient, {dx + at, channels}, rows);
   }
 };
 

@@ -59,7 +59,7 @@ class Layer : public LayerOp {
     const Forward pass{convolution, In(context, 0), In(context, 1), shortcuts_ ? In(context, last) : nullptr,
                        before,      after,          y,              moments_ ? mean : nullptr,                variance};
     if (Depthwise::Suits(convolution)) return Depthwise(convolution).Run(context, pass);
-    if (Pointwise::Suits(convolution)) return Pointwise(convolution).Run(context, pass);
+    if (Pointwise::Suits(convolution, !before_count_)) return Pointwise(convolution).Run(context, pass);
     InPasses::Run(context, pass);
   }
 
@@ -103,7 +103,7 @@ class LayerGradient : public LayerOp {
     };
     const Backward pass{convolution, In(context, 0), In(context, 1), arrival.NeedsY() ? In(context, y) : nullptr, In(context, dy), before,
                         arrival,     output(0, of_input_, x), output(1, of_kernel_, kernel), output(2, of_bias_, {filters})};
-    const bool is_depthwise = Depthwise::Suits(convolution), is_pointwise = Pointwise::Suits(convolution);
+    const bool is_depthwise = Depthwise::Suits(convolution), is_pointwise = Pointwise::Suits(convolution, !of_input_);
     Tensor total;
     if (arrival.NeedsY() && !is_depthwise && !is_pointwise) OP_REQUIRES_OK(context, context->forward_input_or_allocate_temp({dy}, DT_FLOAT, shape, &total));
     if (!context->status().ok()) return;

@@ -81,7 +81,7 @@ class ChannelSums {
 };
 
 // Slots that are few enough to add up quickly, and short enough to lose little in float32.
-inline Parts SlotsOf(int64_t rows, int64_t unit) { return Parts::AtMost(std::clamp<int64_t>(rows / 64, 96, 2048), rows, unit); }
+inline Parts SlotsOf(int64_t rows, int64_t unit) { return Parts::AtMost(std::clamp<int64_t>(rows / 32, 96, 2048), rows, unit); }
 
 // The mean and the variance of each channel. A slot is summed about its own first row, so a large mean does not swamp them.
 class Moments {

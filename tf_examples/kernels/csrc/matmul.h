@@ -1,11 +1,13 @@
 // A matrix product for operands that are already in the cache, so nothing is packed.
 #pragma once
 
+#include <tuple>
+
 #include "common.h"
 
 namespace {
 
-// Element (row, k) is at data[row * row_step + k * k_step], which lets a transpose be read in place.
+// Element (row, k) is at data[row * row_step + k * k_step], which lets a transpose be read in place. One step is 1.
 struct Left {
   const float* data;
   int64_t row_step, k_step;
@@ -18,7 +20,7 @@ struct Right {
 };
 
 // A product stops to ask for memory after each this many steps of a tile.
-constexpr int64_t kStepsAtOnce = 16;
+constexpr int64_t kStepsAtOnce = 32;
 
 // Stretches of memory that will be needed next. Each `Fetch` asks for a share, so memory works while the product computes.
 class Ahead {
@@ -30,28 +32,27 @@ class Ahead {
     return Ceiling(rows, 6) * std::max<int64_t>(1, columns * 8 / kRegisters / kLanes) * Ceiling(depth, kStepsAtOnce);
   }
 
-  // Takes up to four stretches. A null one is left out.
+  // Takes up to four stretches. The last one to be added comes first.
   void Add(const float* start, int64_t count) {
-    if (start && count > 0) stretches_[size_++] = {start, start + count, RoundUp(Ceiling(count, fetches_), kLine)};
+    if (count <= 0) return;
+    if (next_ < end_) waiting_[size_++] = {next_, end_};
+    next_ = start, end_ = start + count;
+    total_ += count;
+    share_ = RoundUp(Ceiling(total_, std::max<int64_t>(1, fetches_ - size_)), 2 * kLine);
   }
 
   ALWAYS_INLINE void Fetch() {
-    for (Stretch* stretch = stretches_; stretch != stretches_ + size_; ++stretch) {
-      const float *next = stretch->next, *end = std::min(stretch->end, next + stretch->share);
+    const float *next = next_, *const end = std::min(end_, next + share_);
 #pragma GCC unroll 1
-      for (; next < end; next += kLine) __builtin_prefetch(next, 0, 2);
-      stretch->next = next;
-    }
+    for (; next < end; next += 2 * kLine) __builtin_prefetch(next, 0, 2), __builtin_prefetch(next + kLine, 0, 2);
+    next_ = next;
+    if (next >= end_ && size_) std::tie(next_, end_) = waiting_[--size_];
   }
 
  private:
-  struct Stretch {
-    const float *next, *end;
-    int64_t share;
-  };
-
-  Stretch stretches_[4];
-  int64_t fetches_, size_ = 0;
+  const float *next_ = nullptr, *end_ = nullptr;
+  std::pair<const float*, const float*> waiting_[3];
+  int64_t fetches_, size_ = 0, total_ = 0, share_ = 0;
 };
 
 // The usual way to finish: a row-major result is written, or added to.
@@ -66,57 +67,72 @@ struct Into {
   }
 };
 
-template <int Rows, int Vectors, typename Finish>
+// `RightStep` is the right operand's step where the compiler may count on it, or else 0. Each addition to an address
+// that this saves is a twentieth of the loop's instructions.
+template <int Rows, int Vectors, bool Transposed, int64_t RightStep, typename Finish>
 inline ALWAYS_INLINE void MultiplyBlock(Left a, Right b, int64_t depth, int64_t row, int64_t column, Finish& finish, Ahead* ahead) {
   Floats sums[Rows][Vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = Floats{};
-  const float *left = a.data + row * a.row_step, *right = b.data + column;
-  const auto step = [&]() ALWAYS_INLINE {
-    Floats across[Vectors];
+  const float *lefts[Rows], *right = b.data + column;
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) lefts[r] = Opaque(a.data + (row + r) * a.row_step);
+
+  const auto steps = [&](auto count) ALWAYS_INLINE {
+#pragma GCC unroll 8
+    for (int k = 0; k < count; ++k) {
+      Floats across[Vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) across[v] = Load(right + v * kLanes);
-#pragma GCC unroll 12
-    for (int r = 0; r < Rows; ++r) {
-      const Floats factor = Spread(left[r * a.row_step]);
+      for (int v = 0; v < Vectors; ++v) across[v] = Load(right + k * RightStep + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) {
+        const Floats factor = Spread(Transposed ? lefts[0][r] : lefts[r][k]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) AddProduct(sums[r][v], factor, across[v]);
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = PlusProduct(sums[r][v], factor, across[v]);
+      }
+      if (Transposed) lefts[0] = Opaque(lefts[0] + a.k_step);
+      if (!RightStep) right = Opaque(right + b.step);
     }
-    left = Opaque(left + a.k_step);
-    right = Opaque(right + b.step);
+#pragma GCC unroll 8
+    for (int r = 0; !Transposed && r < Rows; ++r) lefts[r] = Opaque(lefts[r] + count);
+    right = Opaque(right + count * RightStep);
   };
-  for (int64_t steps_left = depth; steps_left >= 2;) {
-    if (ahead) ahead->Fetch();
-    const int64_t pairs = (ahead ? std::min(steps_left, kStepsAtOnce) : steps_left) / 2;
-    steps_left -= 2 * pairs;
-#pragma GCC unroll 1
-    for (int64_t pair = pairs; pair; --pair) step(), step();
+  for (int64_t k = 0; k + 8 <= depth; k += 8) {
+    if (ahead && k % kStepsAtOnce == 0) ahead->Fetch();
+    steps(std::integral_constant<int, 8>());
   }
-  if (depth % 2) step();
+  for (int64_t left = depth & 7; left; --left) steps(std::integral_constant<int, 1>());
+
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) finish(row + i / Vectors, column + i % Vectors * kLanes, sums[i / Vectors][i % Vectors]);
 }
 
-template <int Vectors, typename Finish>
-inline void MultiplyColumns(Left a, Right b, int64_t rows, int64_t depth, int64_t column, Finish& finish, Ahead* ahead) {
+template <int Vectors, bool Transposed, int64_t RightStep, typename Finish>
+__attribute__((noinline)) void MultiplyColumns(Left a, Right b, int64_t rows, int64_t depth, int64_t column, Finish finish, Ahead* ahead) {
   // The sums fill up to three quarters of the registers.
-  constexpr int kRows = std::min(kRegisters == 32 ? 12 : 8, kRegisters * 3 / 4 / Vectors);
+  constexpr int kRows = std::min(8, kRegisters * 3 / 4 / Vectors);
   int64_t row = 0;
-  // Two blocks of four keep the processor busier than one of six and one of two.
-  for (; row + kRows <= rows && !(kRows == 6 && rows - row == 8); row += kRows) MultiplyBlock<kRows, Vectors>(a, b, depth, row, column, finish, ahead);
-  for (; row + 4 <= rows; row += 4) MultiplyBlock<4, Vectors>(a, b, depth, row, column, finish, ahead);
-  for (; row < rows; ++row) MultiplyBlock<1, Vectors>(a, b, depth, row, column, finish, ahead);
+  const auto block = [&](auto count) ALWAYS_INLINE {
+    MultiplyBlock<count, Vectors, Transposed, RightStep>(a, b, depth, row, column, finish, ahead);
+    row += count;
+  };
+  // Two blocks of four keep the processor busier than one of six and two of one.
+  while (row + kRows <= rows && !(kRows == 6 && rows - row == 8)) block(std::integral_constant<int, kRows>());
+  while (row + 4 <= rows) block(std::integral_constant<int, 4>());
+  while (row < rows) block(std::integral_constant<int, 1>());
 }
 
 // Calls finish(row, column, vector) for each vector of the product. `columns` is a multiple of kLanes.
-template <typename Finish>
-__attribute__((noinline)) void Multiply(Left a, Right b, int64_t rows, int64_t depth, int64_t columns, Finish finish, Ahead* ahead = nullptr) {
+template <int64_t RightStep = 0, typename Finish>
+inline ALWAYS_INLINE void Multiply(Left a, Right b, int64_t rows, int64_t depth, int64_t columns, Finish finish, Ahead* ahead = nullptr) {
   int64_t column = 0;
-  if constexpr (kRegisters == 32) {
-    for (; column + 4 * kLanes <= columns; column += 4 * kLanes) MultiplyColumns<4>(a, b, rows, depth, column, finish, ahead);
-  }
-  for (; column + 2 * kLanes <= columns; column += 2 * kLanes) MultiplyColumns<2>(a, b, rows, depth, column, finish, ahead);
-  if (column < columns) MultiplyColumns<1>(a, b, rows, depth, column, finish, ahead);
+  const auto all_of_width = [&](auto vectors) ALWAYS_INLINE {
+    const auto multiply = a.k_step == 1 ? MultiplyColumns<vectors, false, RightStep, Finish> : MultiplyColumns<vectors, true, RightStep, Finish>;
+    for (; column + vectors * kLanes <= columns; column += vectors * kLanes) multiply(a, b, rows, depth, column, finish, ahead);
+  };
+  if constexpr (kRegisters == 32) all_of_width(std::integral_constant<int, 4>());
+  all_of_width(std::integral_constant<int, 2>());
+  all_of_width(std::integral_constant<int, 1>());
 }
 
 inline void TransposeSquare(const float* from, int64_t from_step, float* to, int64_t to_step) {

@@ -75,7 +75,7 @@ inline ALWAYS_INLINE void MultiplyTile(const float* a, int64_t a_step, const flo
     for (int r = 0; r < Rows; ++r) {
       const Floats factor = Spread(a[Packed ? r : r * a_step]);
 #pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) AddProduct(sums[r][v], factor, across[v]);
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = PlusProduct(sums[r][v], factor, across[v]);
     }
     a += Packed ? kGroupWidth : 1;
     b += kPanel;

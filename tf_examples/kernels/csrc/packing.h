@@ -134,7 +134,7 @@ class PackedMatrix {
   void MultiplyInto(Left a, int64_t rows, float* to, int64_t step, Ahead* ahead = nullptr) const {
     for (int64_t column = 0; column < panels_.columns; column += kPanel) {
       const int64_t width = std::min(kPanel, RoundUp(panels_.columns - column, kLanes));
-      Multiply(a, {panels_.At(0, column), kPanel}, rows, panels_.depth, width, Into{to + column, step}, ahead);
+      Multiply<kPanel>(a, {panels_.At(0, column), kPanel}, rows, panels_.depth, width, Into{to + column, step}, ahead);
     }
   }
 

@@ -102,7 +102,7 @@ inline void MultiplyTiles(Tiles a, bool transpose_a, Tiles b, Tiles c, int64_t r
       ahead.Add(b.data + b.plane, depth * kBlock);
       ahead.Add(c.data + c.plane, rows * kBlock);
     }
-    Multiply(left, {b.data, kBlock}, rows, depth, columns, Into{c.data, kBlock, add}, &ahead);
+    Multiply<kBlock>(left, {b.data, kBlock}, rows, depth, columns, Into{c.data, kBlock, add}, &ahead);
   }
 }
 

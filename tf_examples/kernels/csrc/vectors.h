@@ -41,18 +41,20 @@ inline Floats Load(const float* from) {
 inline void Store(float* to, Floats values) { std::memcpy(to, &values, sizeof values); }
 
 // For a product's innermost loop. Left to itself, GCC loads factors again and moves the sums between registers.
-inline ALWAYS_INLINE void AddProduct(Floats& sum, Floats a, Floats b) {
+inline ALWAYS_INLINE Floats PlusProduct(Floats sum, Floats a, Floats b) {
 #if defined(__FMA__) && !defined(WIDEST_VECTORS)
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
 #else
   sum += a * b;
 #endif
+  return sum;
 }
 
-// Hides where a pointer came from. In an unrolled loop, GCC would otherwise keep a register for each address.
-inline ALWAYS_INLINE const float* Opaque(const float* pointer) {
-  asm("" : "+r"(pointer));
-  return pointer;
+// Hides where a pointer or an offset came from. GCC would otherwise compute a product's addresses in costlier ways.
+template <typename Value>
+inline ALWAYS_INLINE Value Opaque(Value value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 inline Floats Spread(float value) { return value - Floats{}; }

@@ -70,26 +70,37 @@ struct Windows {
   void Copy(const float* pixels, Span rows, Span columns, float* to, int64_t to_step) const {
     if (!rows.size) return;
     // The taps along the last axis lie together in memory, unless other groups' channels come between.
-    const int64_t joined = pixel_step == channels ? axes[2].taps : 1, run = joined * channels;
-    const float* const last_vector = pixels + Offset(images, 0, 0, 0) - (pixel_step - channels) - kLanes;
-    const Corner first = CornerOf(rows.start);
-    for (int64_t column = columns.start, count; column < columns.End(); column += count) {
-      const int64_t tap = column / run * joined, from = column % run;
-      const int64_t across = tap % axes[2].taps, down = tap / axes[2].taps % axes[1].taps, deep = tap / axes[2].taps / axes[1].taps;
-      count = std::min(run - from, columns.End() - column);
-      Corner corner = first;
-      for (int64_t row = 0; row < rows.size; ++row, Advance(corner)) {
-        const int64_t z = corner.at[0] + deep, y = corner.at[1] + down, x = corner.at[2] + across;
-        const bool is_inside = z >= 0 && z < axes[0].size && y >= 0 && y < axes[1].size;
-        const float* source = pixels + Offset(corner.image, z, y, x) + from;
-        float* target = to + row * to_step + column - columns.start;
-        if (is_inside && x >= 0 && x + joined <= axes[2].size && source + count <= last_vector) {
-          for (int64_t i = 0; i < count; i += kLanes) Store(target + i, Load(source + i));
-          continue;
+    const uint32_t joined = pixel_step == channels ? axes[2].taps : 1, run = joined * channels;
+    const uint32_t first_tap = uint32_t(columns.start) / run * joined, width = axes[2].taps, height = axes[1].taps;
+    const Corner first_place{0, {first_tap / width / height, first_tap / width % height, first_tap % width}};
+    const int64_t first_from = uint32_t(columns.start) % run;
+    const int64_t line_step = axes[2].size * pixel_step, plane_step = axes[1].size * line_step;
+    // Whole vectors are read, so a window is copied the quick way only if it ends this far before the last pixel does.
+    const int64_t reach = Offset(0, axes[0].taps - 1, height - 1, width - 1) + pixel_step + kLanes, end = Offset(images, 0, 0, 0) - pixel_step + channels;
+
+    Corner corner = CornerOf(rows.start);
+    for (int64_t row = 0; row < rows.size; ++row, Advance(corner)) {
+      const int64_t origin = Offset(corner.image, corner.at[0], corner.at[1], corner.at[2]);
+      bool is_quick = origin + reach <= end;
+      for (int i = 0; i < 3; ++i) is_quick &= corner.at[i] >= 0 && corner.at[i] + axes[i].taps <= axes[i].size;
+      int64_t deep = first_place.at[0], down = first_place.at[1], across = first_place.at[2], from = first_from;
+      float* target = to + row * to_step;
+      for (int64_t left = columns.size, count; left; left -= count, target += count, from = 0) {
+        count = std::min<int64_t>(run - from, left);
+        const float* source = pixels + origin + deep * plane_step + down * line_step + across * pixel_step + from;
+        if (is_quick) {
+          for (int64_t i = 0; i < count; i += kLanes) Store(target + i, Load(source + Opaque(i)));
+        } else {
+          const int64_t z = corner.at[0] + deep, y = corner.at[1] + down, x = corner.at[2] + across;
+          const bool is_inside = z >= 0 && z < axes[0].size && y >= 0 && y < axes[1].size;
+          const int64_t low = std::max<int64_t>(0, -x * channels - from);
+          const int64_t high = is_inside ? std::min(count, (axes[2].size - x) * channels - from) : low;
+          if (low || high != count) std::fill_n(target, count, 0.f);
+          if (low < high) CopyFloats(source + low, high - low, target + low);
         }
-        const int64_t low = std::max<int64_t>(0, -x * channels - from), high = std::min(count, (axes[2].size - x) * channels - from);
-        std::fill_n(target, count, 0.f);
-        if (is_inside && low < high) CopyFloats(source + low, high - low, target + low);
+        if ((across += joined) < width) continue;
+        across = 0;
+        if (++down == height) down = 0, ++deep;
       }
     }
   }
