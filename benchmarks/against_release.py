@@ -21,7 +21,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from turns import ROOT, checked_out
+
 LARGEST_SLOWDOWN = 1.05
 POLL_SECONDS = 0.05
 WARMUP_LINES = 3
@@ -92,11 +93,9 @@ def main() -> int:
     options = parser.parse_args()
 
     too_slow = []
-    with tempfile.TemporaryDirectory() as released:
-        archive = subprocess.run(["git", "archive", options.commit], cwd=ROOT, capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", released], input=archive.stdout, check=True)
+    with checked_out(options.commit) as released:
         for model in options.models:
-            ratios = time_ratios(model, Path(released), options.rounds)
+            ratios = time_ratios(model, released, options.rounds)
             median = statistics.median(ratios)
             print(f"{model}: {median:.3f} of the release's time ({min(ratios):.3f} to {max(ratios):.3f})", flush=True)
             if median > LARGEST_SLOWDOWN:

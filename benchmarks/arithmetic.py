@@ -29,22 +29,26 @@ def flop_of(op: str, shapes: Sequence[Sequence[int]], attributes: dict[str, Any]
         terms = zip(attributes["equation"].partition("->")[0].split(","), shapes, strict=False)
         extents = {axis: size for term, shape in terms for axis, size in zip(term, shape, strict=True)}
         return 2 * math.prod(extents.values())
-    if op in ("ExamplesDepthwise", "ExamplesDepthwiseGrad"):
-        return 2 * sizes[1] * math.prod(shapes[2][:-1]) * (2 if op.endswith("Grad") else 1)
+    if op == "ExamplesLayer":
+        # Its results are y and y's two moments.
+        return 2 * sizes[1] * math.prod(shapes[-3][:-1])
+    if op == "ExamplesLayerGrad":
+        dy = shapes[2 + attributes["B"]]
+        return 2 * sizes[1] * math.prod(dy[:-1]) * (attributes["of_input"] + attributes["of_kernel"])
     if op == "ExamplesMlp":
         # With its two gradients.
         return 3 * 2 * shapes[0][0] * sum(sizes[2:-1])
     return 0
 
 
-def flop_per_example(trainer: Any) -> float:
-    """Of the forward and backward pass. Where lengths vary, the mean of a few batches."""
+def flop_of_batch(trainer: Any, batch: Any) -> int:
+    """Of the forward and the backward pass."""
     import tensorflow as tf
     from tensorflow.python.framework import op_callbacks
 
     from tf_examples.engine.step.gradients import Divisors, GradientFunction
 
-    total = examples = 0
+    total = 0
 
     def count(op: str | bytes, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
         nonlocal total
@@ -56,17 +60,10 @@ def flop_per_example(trainer: Any) -> float:
 
     gradients = GradientFunction(trainer.model, trainer.task, trainer.task.parts(trainer.model), keeps_sparse=True)
     one = tf.constant(1.0)
-    seen = set()
-    for _ in range(4):
-        ((batch,),) = trainer.next_batches()
-        batch = trainer.pipeline.finished(batch, training=True)
-        if (shapes := repr({key: value.shape for key, value in batch.items()})) in seen:
-            break
-        seen.add(shapes)
-        op_callbacks.add_op_callback(count)
-        try:
-            gradients(batch, tf.constant([0, 0]), Divisors(one, {}), one)
-        finally:
-            op_callbacks.remove_op_callback(count)
-        examples += len(batch["weight"])
-    return total / examples
+    batch = trainer.pipeline.finished(batch, training=True)
+    op_callbacks.add_op_callback(count)
+    try:
+        gradients(batch, tf.constant([0, 0]), Divisors(one, {}), one)
+    finally:
+        op_callbacks.remove_op_callback(count)
+    return total

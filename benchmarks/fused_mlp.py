@@ -17,7 +17,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from turns import KEEP_MEMORY, MATRIX_FLOP, Contender, Step, matrix_product, serve, start_like_the_engine
+from turns import MATRIX_FLOP, TUNED_HEAP, Contender, Step, matrix_product, serve, start_like_the_engine
 
 OURS = "tf-examples"
 ONE_THREAD = "one thread"
@@ -42,7 +42,7 @@ USUAL_SETUPS = {
     OURS: Setup(OURS),
     "Keras": Setup("keras"),
     "PyTorch": Setup("pytorch"),
-    TUNED_PYTORCH: Setup("pytorch", KEEP_MEMORY),
+    TUNED_PYTORCH: Setup("pytorch", TUNED_HEAP),
     ONE_THREAD: Setup(OURS, {"TF_NUM_INTRAOP_THREADS": "1"}),
 }
 PLAIN_SETUPS = {

@@ -25,7 +25,7 @@ from typing import Any
 
 import numpy as np
 from safetensors.numpy import save_file
-from turns import KEEP_MEMORY, Contender, Spread, Step, engine_trainer, finish, serve
+from turns import TUNED_HEAP, Contender, Spread, Step, engine_trainer, finish, serve
 
 Case = dict[str, Any]
 
@@ -34,10 +34,10 @@ TARGET_SPEED_UP = 1.5
 # Each way to run PyTorch: its settings, and its environment.
 PEERS: dict[str, tuple[Case, dict[str, str]]] = {
     "PyTorch": ({}, {}),
-    "PyTorch, tuned allocator": ({}, KEEP_MEMORY),
-    "PyTorch, tuned allocator, by type": ({"by_type": True}, KEEP_MEMORY),
-    "PyTorch, tuned allocator, by type, one thread": ({"by_type": True, "threads": 1}, KEEP_MEMORY),
-    "PyTorch, tuned allocator, compiled": ({"compiled": True}, KEEP_MEMORY),
+    "PyTorch, tuned allocator": ({}, TUNED_HEAP),
+    "PyTorch, tuned allocator, by type": ({"by_type": True}, TUNED_HEAP),
+    "PyTorch, tuned allocator, by type, one thread": ({"by_type": True, "threads": 1}, TUNED_HEAP),
+    "PyTorch, tuned allocator, compiled": ({"compiled": True}, TUNED_HEAP),
 }
 
 

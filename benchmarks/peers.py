@@ -1,70 +1,55 @@
 """The training steps that ours are compared with: stock Keras `fit`, and PyTorch.
 
-Both reuse one synthetic batch, where ours runs its input pipeline. Real text they pad to each batch's longest row.
+Both reuse one synthetic batch, where ours runs its input pipeline.
 """
 
 from __future__ import annotations
 
-import itertools
 import os
 import queue
 import threading
 import traceback
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from turns import Step
+from workloads import BERT_LENGTH, GPT2_LENGTH, Case
 
-BERT = "google-bert/bert-base-uncased"
-BERT_LENGTH = 128
-_OPTIMIZERS = {"resnet50": "SGD", "mobilenet_v2": "SGD", "vit_b16": "SGD", "unet2d": "Adam", "bert_base": "AdamW"}
-
-
-def _text_inputs(ids: np.ndarray) -> dict[str, np.ndarray]:
-    return {"token_ids": ids, "mask": np.sign(ids), "token_types": 0 * ids}
+_LENGTHS = {"bert_base": BERT_LENGTH, "gpt2_small": GPT2_LENGTH}
+_OPTIMIZERS = {"unet2d": "Adam", "bert_base": "AdamW", "gpt2_small": "AdamW"}
+_MOMENTUM = {"SGD": {"momentum": 0.9}}
 
 
-def _batches(case: dict[str, Any]) -> Iterator[tuple[Any, np.ndarray]]:
-    size, random = case["batch_size"], np.random.default_rng(0)
-    if case["model"] != "bert_base":
-        shape, labels = ((388, 388, 1), (size, 388, 388)) if case["model"] == "unet2d" else ((224, 224, 3), size)
-        yield from itertools.repeat((random.random((size, *shape), np.float32), random.integers(0, 2, labels)))
-    if "data_dir" not in case:
-        ids = random.integers(1000, 30000, (size, BERT_LENGTH), np.int32)
-        yield from itertools.repeat((_text_inputs(ids), random.integers(0, 2, size)))
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_pretrained(BERT)
-    tokenizer.enable_padding()
-    rows = [line.split("\t") for line in Path(case["data_dir"], "train.tsv").read_text().splitlines()[1:]]
-    while True:
-        texts, labels = zip(*(rows[number] for number in random.integers(len(rows), size=size)), strict=True)
-        ids = np.array([row.ids for row in tokenizer.encode_batch(texts)], np.int32)
-        yield _text_inputs(ids), np.array(labels, np.int64)
+def _batch(case: Case) -> tuple[np.ndarray, np.ndarray]:
+    """Pictures or token ids, and their labels."""
+    name = case["model"]
+    size = case["batch_size"]
+    random = np.random.default_rng(0)
+    if name in _LENGTHS:
+        ids = random.integers(1000, 30000, (size, _LENGTHS[name]))
+        return ids, random.integers(0, 2, size) if name == "bert_base" else np.roll(ids, -1, axis=1)
+    if name == "unet2d":
+        return random.random((size, 388, 388, 1), np.float32), random.integers(0, 2, (size, 388, 388))
+    return random.random((size, 224, 224, 3), np.float32), random.integers(0, 2, size)
 
 
-def keras_step(case: dict[str, Any]) -> Step:
+def keras_step(case: Case) -> Step:
     """Our model's plain Keras definition, in a `fit` that waits for its turn before each batch."""
     import keras
     import tensorflow as tf
 
     from tf_examples.models import create_model
 
-    name, turns = case["model"], queue.Queue[None]()
-    options: dict[str, Any] = {"bert_base": {"task": "classification"}, "unet2d": {}}.get(
-        name, {"input_shape": (224, 224, 3)}
-    )
-    model, kind = create_model(name, **options), _OPTIMIZERS[name]
-    optimizer = getattr(keras.optimizers, kind)(1e-5, **{"momentum": 0.9} if kind == "SGD" else {})
+    name = case["model"]
+    turns = queue.Queue[None]()
+    options: dict[str, dict[str, Any]] = {"bert_base": {"task": "classification"}, "unet2d": {}, "gpt2_small": {}}
+    model = create_model(name, **options.get(name, {"input_shape": (224, 224, 3)}))
+    kind = _OPTIMIZERS.get(name, "SGD")
+    optimizer = getattr(keras.optimizers, kind)(1e-5, **_MOMENTUM.get(kind, {}))
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    first = next(_batches(case))
-    if "data_dir" in case:
-        signature = tf.nest.map_structure(lambda x: tf.TensorSpec([None] * x.ndim, x.dtype), first)
-        data = tf.data.Dataset.from_generator(lambda: _batches(case), output_signature=signature)
-    else:
-        data = tf.data.Dataset.from_tensors(first).repeat()
+    x, labels = _batch(case)
+    inputs = {"token_ids": np.int32(x), "mask": np.ones_like(x, np.int32)} if name in _LENGTHS else x
+    data = tf.data.Dataset.from_tensors((inputs, labels)).repeat()
     pause = keras.callbacks.LambdaCallback(
         on_train_batch_begin=lambda batch, logs: turns.get(), on_train_batch_end=lambda batch, logs: turns.task_done()
     )
@@ -113,34 +98,49 @@ def _pytorch_unet() -> Any:
     return UNet()
 
 
-def pytorch_step(case: dict[str, Any]) -> Step:
-    """Channels last, with the fused optimizers. The networks but U-Net are transformers' own."""
-    import torch
+def _pytorch_network(name: str) -> Any:
+    """The networks but U-Net are those of the transformers library."""
     import transformers
 
-    name, batches = case["model"], _batches(case)
     if name == "unet2d":
-        network = _pytorch_unet()
-    elif name == "bert_base":
-        network = transformers.BertForSequenceClassification(transformers.BertConfig())
-    else:
-        config = transformers.AutoConfig.for_model(
-            {"resnet50": "resnet", "vit_b16": "vit"}.get(name, name), num_labels=1000
-        )
-        # Padding as torchvision does it, which is the faster way.
-        config.tf_padding = False
-        network = transformers.AutoModelForImageClassification.from_config(config)
-    network, kind = network.to(memory_format=torch.channels_last).train(), _OPTIMIZERS[name]
-    optimizer = getattr(torch.optim, kind)(
-        network.parameters(), 1e-5, fused=True, **{"momentum": 0.9} if kind == "SGD" else {}
-    )
+        return _pytorch_unet()
+    if name == "bert_base":
+        return transformers.BertForSequenceClassification(transformers.BertConfig())
+    if name == "gpt2_small":
+        return transformers.GPT2LMHeadModel(transformers.GPT2Config(use_cache=False))
+    kind = {"resnet50": "resnet", "vit_b16": "vit"}.get(name, name)
+    config = transformers.AutoConfig.for_model(kind, num_labels=1000)
+    # Padding as torchvision does it, which is the faster way.
+    config.tf_padding = False
+    return transformers.AutoModelForImageClassification.from_config(config)
+
+
+def pytorch_step(case: Case, is_tuned: bool, is_compiled: bool) -> Step:
+    """A tuned step has channels last and a fused optimizer, and flushes denormal numbers to zero as TensorFlow does."""
+    import torch
+
+    name = case["model"]
+    network = _pytorch_network(name).train()
+    x, labels = map(torch.from_numpy, _batch(case))
+    if is_tuned:
+        torch.set_flush_denormal(True)
+        network = network.to(memory_format=torch.channels_last)
+    if name not in _LENGTHS:
+        x = x.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last if is_tuned else torch.contiguous_format)
+    kind = _OPTIMIZERS.get(name, "SGD")
+    optimizer = getattr(torch.optim, kind)(network.parameters(), 1e-5, fused=is_tuned, **_MOMENTUM.get(kind, {}))
+
+    def loss() -> Any:
+        logits = network(x)[0]
+        if name == "gpt2_small":
+            return torch.nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+        return torch.nn.functional.cross_entropy(logits, labels)
+
+    compute_loss = torch.compile(loss) if is_compiled else loss
 
     def step() -> None:
-        x, labels = next(batches)
-        inputs = [x["token_ids"], x["mask"]] if name == "bert_base" else [x.transpose(0, 3, 1, 2)]
         optimizer.zero_grad()
-        logits = network(*map(torch.from_numpy, inputs))[0]
-        torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels)).backward()
+        compute_loss().backward()
         optimizer.step()
 
     return step

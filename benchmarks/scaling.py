@@ -10,8 +10,8 @@ from __future__ import annotations
 import argparse
 import sys
 
-from against_peers import SAME_WORK
 from turns import Spread, compile_kernels, finish
+from workloads import SAME_WORK
 
 from tf_examples.distributed.launch.job import Job
 from tf_examples.distributed.launch.scaling import independent_speed, run_job

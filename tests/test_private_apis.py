@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from support import ROOT
+from tensorflow.python.eager import context
 
 from tf_examples import private_apis
 from tf_examples.models import private_keras
@@ -543,3 +544,42 @@ def test_remove_adapter():
     layer.enable_lora(1)
     private_keras.remove_adapter(layer)
     assert {weight.name for weight in layer.weights} == {"kernel", "bias"} and "lora_rank" not in layer.get_config()
+
+
+def test_readers_of():
+    x = keras.Input((2, 3))
+    shared = keras.layers.Dense(3)
+    first = shared(x)
+    second = shared(first)
+    model = keras.Model(x, [second, first[:, 0]])
+    assert private_apis.readers_of(x) == [shared]
+    assert [type(reader) for reader in private_apis.readers_of(first)] == [keras.layers.Dense, private_apis.Indexing]
+    assert private_apis.readers_of(second) == []
+    assert private_apis.Indexing in map(type, model.operations)
+
+
+def _ops_that_ran(function):
+    context.enable_run_metadata()
+    try:
+        function(tf.ones(2))
+        (ran,) = context.export_run_metadata().function_graphs
+    finally:
+        context.disable_run_metadata()
+    return [node.op for node in ran.post_optimization_graph.node]
+
+
+def test_calls_without_graph_optimizer():
+    function = tf.function(lambda x: tf.sin(x) + tf.sin(x), autograph=False)
+    with private_apis.calling_with(private_apis.calls_without_graph_optimizer()):
+        assert _ops_that_ran(function).count("Sin") == 2
+    # Grappler merges the two.
+    assert _ops_that_ran(function).count("Sin") == 1
+
+
+def test_calling_with():
+    usual = context.context().function_call_options
+    with private_apis.calling_with(None):
+        assert context.context().function_call_options is usual
+    with pytest.raises(KeyError), private_apis.calling_with(private_apis.calls_without_graph_optimizer()):
+        raise KeyError
+    assert context.context().function_call_options is usual

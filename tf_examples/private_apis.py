@@ -32,7 +32,7 @@ from tensorflow.python.autograph.impl.api import tf_convert
 from tensorflow.python.data.experimental.ops.distribute import compute_batch_size
 from tensorflow.python.data.ops.shard_op import _ShardDataset
 from tensorflow.python.distribute import distribute_lib
-from tensorflow.python.eager.context import context
+from tensorflow.python.eager.context import FunctionCallOptions, context
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 from tensorflow.python.ops.control_flow_util import GraphOrParentsInXlaContext
@@ -241,6 +241,24 @@ def uses_onednn() -> bool:
 def session_config() -> tf.compat.v1.ConfigProto:
     """Return the device settings that TensorFlow was started with."""
     return context().config
+
+
+def calls_without_graph_optimizer() -> FunctionCallOptions:
+    """Return options for `calling_with`, under which a traced function runs as it was traced, without Grappler."""
+    config = session_config()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return FunctionCallOptions(config_proto=config)
+
+
+@contextlib.contextmanager
+def calling_with(options: FunctionCallOptions | None) -> Iterator[None]:
+    """Return a context in which this thread calls traced functions with these options, or with None as usual."""
+    usual = context().function_call_options
+    context().function_call_options = options or usual
+    try:
+        yield
+    finally:
+        context().function_call_options = usual
 
 
 def trace_step(step: int) -> tf.profiler.experimental.Trace:

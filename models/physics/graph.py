@@ -121,7 +121,9 @@ class GraphMessages(keras.Layer):
             adjacency = ops.maximum(adjacency, self.clip_low)
         return adjacency
 
-    def _convolve(self, values: Any, adjacency: Any, node_weights: Any, weights: dict[str, keras.Variable], project: Projection) -> Any:
+    def _convolve(
+        self, values: Any, adjacency: Any, node_weights: Any, weights: dict[str, keras.Variable], project: Projection
+    ) -> Any:
         """Apply one GHConv layer, in which a gate mixes an element's own value with the sum of its neighbours'."""
         near = ops.matmul(adjacency, project(values, weights["near"]) * node_weights)
         if self.normalize_degrees:

@@ -12,7 +12,7 @@ from support import run
 
 import tf_examples
 from tf_examples.files import default_cache_dir
-from tf_examples.kernels import native, tiling
+from tf_examples.kernels import fields, native, tiling
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import FusedMLP, HashGrid, create_model
 from tf_examples.models.fields.grid import Levels, corner_rows
@@ -62,7 +62,9 @@ def assert_close(found, expected, tolerance=1e-5):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_kernel_mlp_matches_dense_layers(seed, on_path):
+def test_kernel_mlp_matches_dense_layers(seed, on_path, monkeypatch):
+    # So that some tiles keep their activations, and others compute them again.
+    monkeypatch.setattr(fields, "KEPT_BYTES", 100_000)
     random = np.random.default_rng(seed)
     names = list(ORACLES)
     hidden, last = (names[seed], names[(seed + 3) % 10]) if seed < 10 else ("ReLU", "None")
@@ -163,14 +165,15 @@ def test_kernel_wrong_shapes_raise_and_nan_shows():
         lambda: ops.examples_mlp(ones([5, 4]), *good[1:], **relu),
         lambda: ops.examples_mlp(good[0], ones([32]), good[2], **relu),
         lambda: ops.examples_mlp(*good[:2], [ones([3, 16]), ones([16])], **relu),
-        lambda: ops.examples_mlp_grad(*good, ones([4, 2]), **relu, input_gradient=True),
+        lambda: ops.examples_mlp_grad(*good, ones([4, 2]), ones([0, 96 * 16]), **relu, input_gradient=True),
+        lambda: ops.examples_mlp_grad(*good, ones([5, 2]), ones([1, 16]), **relu, input_gradient=True),
         lambda: ops.examples_grid(ones([5, 2]), ones([15, 2]), **grid),
         lambda: ops.examples_grid(ones([5, 4]), ones([16, 2]), **grid),
         lambda: ops.examples_grid_scatter(ones([5, 2]), ones([16, 2]), ones([5, 1]), **grid),
     ):
         with pytest.raises(tf.errors.InvalidArgumentError, match="mismatched"):
             wrong()
-    assert np.isnan(ops.examples_mlp(good[0] * np.nan, *good[1:], **relu)).all()
+    assert np.isnan(ops.examples_mlp(good[0] * np.nan, *good[1:], **relu).y).all()
 
 
 def small_field(**network):

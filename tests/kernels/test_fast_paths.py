@@ -1,53 +1,34 @@
 """The fast paths against Keras's own layers."""
 
+import functools
 import sys
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from subjects import train_dense
-from support import distance, run
+from fast_paths import (
+    assert_same_with_fast_path,
+    needs_compiler,
+    ops_that_run,
+    outputs_and_gradients,
+    this_processor,
+)
+from support import run
 
 import tf_examples
-from tf_examples.engine.step import trainer
-from tf_examples.files import default_cache_dir
+from tf_examples.distributed.topology import has_bfloat16_instructions
 from tf_examples.kernels import native
-from tf_examples.kernels.overrides import fast_path_in_use, only_weight_gradients
+from tf_examples.kernels.overrides import fast_path_in_use
+from tf_examples.kernels.products import Product, Windows
+from tf_examples.kernels.stages import Stage
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import ResNet8
-from tf_examples.models.layers.attention import Attention, Nonlinearity
+from tf_examples.models.layers.attention import MASKED_SCORE, Attention, Nonlinearity
+from tf_examples.models.layers.convolution import GroupedConv2D
+from tf_examples.models.layers.decoder import TokenTable
 from tf_examples.models.layers.normalization import InstanceNorm
-
-needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
-
-
-def outputs_and_gradients(layer, x, second_order=False):
-    x = tf.convert_to_tensor(x)
-    sources = [x, *(variable.value for variable in layer.trainable_variables)]
-    with keras.StatelessScope() as scope, tf.GradientTape() as outer:
-        outer.watch(x)
-        with tf.GradientTape() as tape:
-            tape.watch(x)
-            y = tf.cast(layer(x, training=True), tf.float32)
-            loss = tf.reduce_sum(tf.sin(y + tf.random.stateless_normal(y.shape, [1, 2])))
-        gradients = tape.gradient(loss, sources)
-        penalty = tf.reduce_sum(gradients[0] ** 2)
-    moved = [scope.get_current_value(variable) for variable in layer.non_trainable_variables]
-    return [y, *gradients, *moved, *(outer.gradient(penalty, sources) if second_order else ())]
-
-
-def assert_same_with_fast_path(layer, x, name, tolerance, second_order=False):
-    layer.build(x.shape)
-    random = np.random.default_rng(0)
-    for variable in layer.trainable_variables:
-        variable.assign_add(0.02 * random.normal(size=variable.shape))
-    expected = outputs_and_gradients(layer, x, second_order)
-    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir()))[0] == name
-    for fast, plain in zip(
-        tf.function(outputs_and_gradients, autograph=False)(layer, x, second_order), expected, strict=True
-    ):
-        np.testing.assert_allclose(fast, plain, rtol=0, atol=tolerance * np.abs(plain).max())
+from tf_examples.models.physics.graph import GraphMessages
 
 
 @needs_compiler
@@ -74,27 +55,82 @@ def test_native_convolutions_match_keras(kind, taps, strides, padding):
 
 
 @needs_compiler
+@pytest.mark.parametrize(("taps", "channels"), [(2, 5), (3, 3), (3, 32)])
+def test_a_convolution_takes_over_its_bias_and_relu(taps, channels):
+    x = np.random.default_rng(0).normal(size=(5, 20, 22, channels)).astype("float32")
+    layer = keras.layers.Conv2D(35, taps, 2, activation="relu")
+    assert_same_with_fast_path(layer, x, "native convolution", 1e-4, second_order=True)
+    assert not {"Relu", "BiasAdd"} & {op.type for op in ops_that_run(outputs_and_gradients, layer, x)}
+
+
+@needs_compiler
 @pytest.mark.parametrize(
-    ("kind", "taps", "name"),
+    ("build", "shape", "name"),
     [
-        ("Conv2D", 2, "native convolution"),
-        ("Conv2DTranspose", 2, "native convolution"),
-        ("Conv2D", 3, "native bias and ReLU"),
+        (lambda: keras.layers.Conv2DTranspose(35, 2, 2, activation="relu"), (3, 6, 7, 5), "native convolution"),
+        (lambda: GroupedConv2D(64, 3, groups=16, padding="same"), (3, 7, 8, 64), "native convolution"),
+        (lambda: GroupedConv2D(36, 3, 2, groups=3), (2, 7, 8, 39), "native convolution"),
+        (lambda: keras.layers.SeparableConv2D(7, 3, activation="tanh"), (2, 7, 8, 9), "native depthwise convolution"),
+        (lambda: keras.layers.Conv2D(9, 1, activation="swish"), (2, 3, 3, 5), "native convolution"),
+        (lambda: keras.layers.Dense(80, "relu"), (3, 5, 70), "native dense"),
+        (lambda: keras.layers.Dense(70, "tanh", use_bias=False), (600, 75), "native dense"),
     ],
+    ids=["transposed", "grouped", "grouped with a stride", "separable", "swish", "dense on few rows", "dense on many"],
 )
-def test_a_convolution_takes_over_its_bias_and_relu(kind, taps, name):
-    x = np.random.default_rng(0).normal(size=(3, 20, 22, 5)).astype("float32")
-    layer = getattr(keras.layers, kind)(35, taps, 2, activation="relu")
-    assert_same_with_fast_path(layer, x, name, 1e-4, second_order=True)
-    graph = tf.function(outputs_and_gradients, autograph=False).get_concrete_function(layer, x).graph
-    assert "ExamplesBiasRelu" in {op.type for op in graph.get_operations()}
+def test_other_products_match_keras(build, shape, name):
+    x = np.random.default_rng(0).normal(size=shape).astype("float32")
+    assert_same_with_fast_path(build(), x, name, 1e-4, second_order=name == "native dense")
+
+
+@needs_compiler
+def test_a_dense_layer_still_takes_sparse_inputs():
+    layer = keras.layers.Dense(64)
+    x = tf.one_hot([3, 1, 60], 64)
+    expected = layer(x)
+    assert swap_in_fast_paths(layer, this_processor()) == ["native dense"]
+    np.testing.assert_allclose(layer(tf.sparse.from_dense(x)), expected, atol=1e-6)
+
+
+class Scoring(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.tokens = TokenTable(101, 48)
+
+    def call(self, x):
+        return self.tokens(x, scoring=True)
+
+
+@needs_compiler
+@pytest.mark.parametrize("length", [1, 40])
+def test_tied_logits_match_their_plain_form(length):
+    x = np.random.default_rng(0).normal(size=(2, length, 48)).astype("float32")
+    assert_same_with_fast_path(Scoring(), x, "native dense", 1e-5, second_order=length == 1)
+
+
+class Messaging(keras.Layer):
+    def __init__(self):
+        super().__init__()
+        self.graph = GraphMessages(64, bin_size=8)
+
+    def build(self, shape):
+        self.graph.build([shape, (*shape[:2], 1), (*shape[:2], 3)])
+
+    def call(self, x):
+        return self.graph([x, tf.ones_like(x[..., :1]), x[..., :3]])
+
+
+@needs_compiler
+def test_graph_messages_match_their_plain_form():
+    x = np.random.default_rng(0).normal(size=(2, 16, 20)).astype("float32")
+    assert_same_with_fast_path(Messaging(), x, "native dense", 1e-4)
 
 
 class Attending(keras.Layer):
     """To the first `keys` positions, with a learnt bias of this shape."""
 
-    def __init__(self, heads, size, keys, bias_shape, dropout=0.0):
+    def __init__(self, heads, size, keys, bias_shape, dropout=0.0, is_hidden=False):
         super().__init__()
+        self.mask = MASKED_SCORE * np.float32(is_hidden)
         self.keys = keys
         self.attention = Attention(heads, size, 8, dropout, use_bias=False)
         self.bias = bias_shape and self.add_weight(bias_shape, "random_normal")
@@ -103,7 +139,7 @@ class Attending(keras.Layer):
         self.attention.build(shape)
 
     def call(self, x, training=None):
-        bias = None if self.bias is None else self.bias.value
+        bias = None if self.bias is None else self.bias.value + self.mask
         return self.attention(x, *self.attention.keys_and_values(x[:, : self.keys]), bias, training=training)
 
 
@@ -115,6 +151,22 @@ class Attending(keras.Layer):
 def test_native_attention_matches_the_plain_one(size, keys, bias_shape):
     x = np.random.default_rng(0).normal(size=(2, 101, 8)).astype("float32")
     assert_same_with_fast_path(Attending(3, size, keys, bias_shape), x, "native attention", 1e-4, second_order=keys < 9)
+
+
+@needs_compiler
+@pytest.mark.parametrize("kind", ["causal", "packed", "one query sees nothing"])
+def test_native_attention_skips_hidden_keys_and_changes_nothing(kind):
+    places = np.arange(130)
+    texts = np.searchsorted([27, 101], places)
+    is_hidden = {
+        "causal": places > places[:, None],
+        "packed": texts != texts[:, None],
+        "one query sees nothing": (places > 20) | (places[:, None] == 60),
+    }[kind]
+    layer = Attending(2, 16, 130, (1, 2, 130, 130), 0.3, is_hidden)
+    tf_examples.accelerate(layer.attention.dropout)
+    x = np.random.default_rng(0).normal(size=(2, 130, 8)).astype("float32")
+    assert_same_with_fast_path(layer, x, "native attention", 1e-4)
 
 
 @needs_compiler
@@ -148,22 +200,40 @@ def test_native_batch_norm_matches_keras(shape):
 @needs_compiler
 def test_native_batch_norm_keeps_the_variance_under_a_large_mean():
     x = np.random.default_rng(0).normal(1000, 0.1, (2000, 4)).astype("float32")
-    ops = native.load("convnet", native.Target(True, default_cache_dir()))
+    ops = native.load("convnet", this_processor())
     variance = ops.examples_moments(x).variance
     np.testing.assert_allclose(variance, x.astype("float64").var(axis=0), rtol=1e-4)
 
 
 @needs_compiler
-@pytest.mark.parametrize(("activation", "shortcut"), [("relu", False), ("relu6", False), ("relu", True)])
-def test_batch_norm_takes_over_the_relu_and_the_shortcut(activation, shortcut):
-    x = keras.Input([5, 19])
-    y = keras.layers.BatchNormalization(gamma_initializer=keras.initializers.Constant(4))(x)
-    model = keras.Model(x, keras.layers.Activation(activation)(keras.layers.Add()([x, y]) if shortcut else y))
-    values = np.random.default_rng(0).normal(size=(7, 5, 19)).astype("float32")
-    with only_weight_gradients():
-        assert_same_with_fast_path(model, values, "ReLU inside batch norm", 2e-4, second_order=True)
-        graph = tf.function(lambda: model(values, training=True)).get_concrete_function().graph
-    assert not {"Relu", "Relu6"} & {op.type for op in graph.get_operations()}
+@pytest.mark.parametrize(
+    ("build", "name"),
+    [
+        (keras.layers.BatchNormalization, "native batch norm"),
+        (keras.layers.LayerNormalization, "native layer norm"),
+        (functools.partial(Nonlinearity, "gelu"), "native GELU"),
+        (functools.partial(keras.layers.Dense, 70), "native dense"),
+    ],
+)
+def test_bfloat16_is_as_near_to_float32_as_its_rounding_allows(build, name):
+    x = tf.cast(np.random.default_rng(0).normal(1, 2, (3, 50, 70)), tf.bfloat16)
+    exact = build(dtype="float32")
+    exact.build(x.shape)
+    rounded = build(dtype="mixed_bfloat16")
+    rounded.build(x.shape)
+    rounded.set_weights(exact.get_weights())
+    assert swap_in_fast_paths(rounded, this_processor()) == [name] or has_bfloat16_instructions()
+    expected = outputs_and_gradients(exact, tf.cast(x, tf.float32))
+    for found, wanted in zip(outputs_and_gradients(rounded, x), expected, strict=True):
+        np.testing.assert_allclose(tf.cast(found, tf.float32), wanted, atol=0.04 * np.abs(wanted).max())
+
+
+@needs_compiler
+def test_native_ops_round_to_bfloat16_as_tensorflow_does():
+    ops = native.load("dense", this_processor())
+    x = tf.cast([*np.random.default_rng(0).normal(size=5000), np.nan, np.inf, -np.inf], tf.bfloat16)
+    expected = tf.cast(ops.examples_gelu(tf.cast(x, tf.float32), approximate=True), tf.bfloat16)
+    np.testing.assert_array_equal(*(tf.cast(y, tf.float32) for y in (ops.examples_gelu(x, approximate=True), expected)))
 
 
 @needs_compiler
@@ -215,32 +285,20 @@ def test_native_dropout_has_its_rate_new_masks_and_a_matching_gradient():
     assert np.abs(np.corrcoef(rows) - np.eye(4)).max() < 0.01
 
 
-@pytest.mark.slow
-@needs_compiler
-@pytest.mark.parametrize("num_devices", [1, 2])
-def test_native_adam_gives_the_weights_of_the_plain_one(num_devices, monkeypatch, capsys):
-    flags = {
-        "num_devices": num_devices,
-        "set": {"optimizer.name": "adamw", "optimizer.weight_decay": 0.5, "optimizer.clip_norm": 0.1},
-    }
-    train_dense(model_dir="plain", **flags)
-    monkeypatch.setattr(trainer, "_FEWEST_WEIGHTS_FOR_NATIVE_OPS", 0)
-    train_dense(model_dir="native", **flags)
-    assert capsys.readouterr().err.count("native Adam") == 1
-    assert distance("plain", "native", prefix="") < 1e-6
-
-
 @needs_compiler
 def test_wrong_shapes_raise():
-    ops = native.load("convnet", native.Target(True, default_cache_dir()))
-    dense = native.load("dense", native.Target(True, default_cache_dir()))
+    ops = native.load("convnet", this_processor())
+    dense = native.load("dense", this_processor())
     heads = tf.ones([1, 3, 2, 16])
     for call in (
         lambda: dense.examples_attention(heads, heads, heads, tf.ones([1, 1, 1, 2]), [0, 0], scale=1, rate=0),
-        lambda: ops.examples_bias_relu(tf.ones([2, 3]), tf.ones(2)),
-        lambda: ops.examples_normalize(tf.ones([2, 3]), tf.ones(4), *[tf.ones(3)] * 3, [], epsilon=0.1, cap=0),
-        lambda: ops.examples_normalize_grad(tf.ones([2, 3]), *[tf.ones(3)] * 4, tf.ones([3, 3]), epsilon=0.1, cap=0),
-        lambda: ops.examples_depthwise(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), stride=1),
+        lambda: Product(tf.ones([2, 3]), tf.ones([3, 4]), after=Stage([tf.ones(3)])).run(),
+        lambda: Product(tf.ones([2, 3]), tf.ones([3, 4]), after=Stage(shortcuts=[tf.ones([2, 3])])).run(),
+        lambda: Product(tf.ones([2, 3]), tf.ones([3, 4]), before=Stage([tf.ones(4)] * 4)).run(),
+        lambda: Product(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 1, 3]), Windows((1, 1), groups=3)).run(),
+        lambda: Stage([tf.ones(4), *[tf.ones(3)] * 3]).apply(tf.ones([2, 3])),
+        lambda: Stage([tf.ones(3)] * 4, shortcuts=[tf.ones([3, 3])]).apply(tf.ones([2, 3])),
+        lambda: dense.examples_blend([tf.ones(2)], [tf.ones(3)], [1.0, 1.0], toward=False),
         lambda: ops.examples_convolve(tf.ones([1, 4, 4, 2]), tf.ones([3, 3, 3, 1]), strides=[1, 1], same=True),
         lambda: ops.examples_convolve(tf.ones([1, 2, 2, 3]), tf.ones([3, 3, 3, 1]), strides=[1, 1], same=False),
         lambda: ops.examples_convolve_input(tf.ones([3, 2]), tf.ones([4, 2]), [5, 3], strides=[], same=True),
@@ -261,7 +319,7 @@ def test_strided_pointwise_convolution_samples_the_same_pixels(monkeypatch):
     x = tf.random.stateless_normal((2, 7, 8, 4), [0, 0])
     layer = keras.layers.Conv2D(8, 1, strides=2, padding="same")
     expected = layer(x)
-    assert swap_in_fast_paths(layer, native.Target(True, default_cache_dir())) == ["strided 1x1 convolution"]
+    assert swap_in_fast_paths(layer, this_processor()) == ["strided 1x1 convolution"]
     with tf.GradientTape():
         np.testing.assert_allclose(layer(x), expected, atol=1e-6)
 

@@ -91,7 +91,7 @@ def test_the_engines_own_step_still_fuses(monkeypatch):
     caps = []
 
     def recording(*arguments, **keywords):
-        caps.append(keywords["cap"])
+        caps.append(keywords["activation"][1])
         return normalize(*arguments, **keywords)
 
     monkeypatch.setattr(ops, "examples_normalize", recording)

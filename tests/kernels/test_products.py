@@ -68,8 +68,9 @@ def test_kernel_on_random_shapes():
         ((3, 90, 95, 32), (3, 3, 32, 48), [1, 1], False),  # Winograd in several chunks
         ((1, 7, 7, 400), (3, 3, 400, 272), [1, 1], True),  # Winograd in several blocks
         ((4, 60, 57, 144), (3, 3, 144, 160), [1, 1], True),  # Winograd's kernel transformed again for each chunk
-        ((2500, 40), (40, 272), [], True),  # a gradient from short rows, read in place
+        ((2500, 40), (40, 272), [], True),  # a gradient from short rows
         ((2, 32, 32, 3), (16, 16, 3, 24), [16, 16], False),  # patches
+        ((20, 700), (700, 320), [], True),  # few rows, in several stretches
         ((0, 8, 8, 32), (3, 3, 32, 32), [1, 1], True),
     ],
 )

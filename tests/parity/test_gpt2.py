@@ -16,7 +16,7 @@ from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels.native import Target
-from tf_examples.kernels.swap import swap_in_decoding_paths
+from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import GPT2, create_model, load_report
 from tf_examples.models.language.cached_decoder import CachedDecoder
 from tf_examples.models.weights import WeightsError
@@ -130,7 +130,7 @@ def test_the_cache_gives_the_logits_of_the_whole_text(name):
 def test_generation_from_prompts_of_unequal_length(search):
     """With the native products, where they can be compiled."""
     model = GPT2(FOLDER / "gpt2")
-    swap_in_decoding_paths(model, Target(True, default_cache_dir()))
+    swap_in_fast_paths(model, Target(True, default_cache_dir()))
     expected = THEIRS[search]
     recipe = resolve(Options(model="gpt2", recipe="tiny", set={"max_new_tokens": 10, **SEARCHES[search]}))
     generate = tf.function(lambda ids, mask: continue_prompts(model, ids, mask, recipe, END_ID), autograph=False)

@@ -15,7 +15,7 @@ _INCREMENT = np.uint64(0x9E3779B97F4A7C15)
 _FIRST_MULTIPLIER = np.uint64(0xBF58476D1CE4E5B9)
 _SECOND_MULTIPLIER = np.uint64(0x94D049BB133111EB)
 
-_INT32_MASK = np.uint64(0x7FFFFFFF)
+_INT32_MASK = np.int32(0x7FFFFFFF)
 _FEISTEL_ROUNDS = 6
 # The low bits of a round's input that hold the round's number.
 _ROUND_BITS = np.uint64(3)
@@ -38,21 +38,23 @@ def mix(*values: int | np.ndarray) -> np.ndarray:
     state = np.zeros(1, np.uint64)
     for value in values:
         state = state + np.asarray(value).astype(np.uint64) + _INCREMENT
-        state = (state ^ (state >> np.uint64(30))) * _FIRST_MULTIPLIER
-        state = (state ^ (state >> np.uint64(27))) * _SECOND_MULTIPLIER
-        state = state ^ (state >> np.uint64(31))
+        state ^= state >> np.uint64(30)
+        state *= _FIRST_MULTIPLIER
+        state ^= state >> np.uint64(27)
+        state *= _SECOND_MULTIPLIER
+        state ^= state >> np.uint64(31)
     return state
 
 
 def seed_pairs(*values: int | np.ndarray) -> np.ndarray:
     """Return one seed for each element of `mix(*values)`, for TensorFlow's stateless random functions: [n, 2] int32."""
     hashed = mix(*values)
-    halves = np.stack([hashed >> np.uint64(32), hashed], axis=-1)
-    return (halves & _INT32_MASK).astype(np.int32)
+    halves = np.stack([(hashed >> np.uint64(32)).astype(np.int32), hashed.astype(np.int32)], axis=-1)
+    return halves & _INT32_MASK
 
 
-def shuffled(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
-    """Return where `positions` land in a permutation of `size` items, without building the permutation.
+def shuffled(positions: np.ndarray, size: int, keys: np.ndarray, choices: np.ndarray | int = 0) -> np.ndarray:
+    """Return where `positions` land in permutations of `size` items, without building the permutations.
 
     A Feistel network permutes a range whose length is a power of four. Values that land outside `size` are sent
     through it again.
@@ -60,31 +62,49 @@ def shuffled(positions: np.ndarray, size: int, key: np.ndarray) -> np.ndarray:
     Args:
         positions: Numbers below `size`, [n].
         size: The number of items.
-        key: Chooses the permutation: uint64, [1] or [n].
+        keys: Each chooses a permutation, uint64.
+        choices: For each position, or for all, which of the keys is its own.
 
     Returns:
         Numbers below `size`, [n] int64.
     """
-    half_bits = np.uint64(max(2, ((size - 1).bit_length() + 1) // 2))
-    values = positions.astype(np.uint64)
-    keys = np.broadcast_to(key, values.shape)
-    pending = np.arange(len(values))
+    network = _Feistel(keys, half_bits=max(2, ((size - 1).bit_length() + 1) // 2), uses=len(positions))
+    choices = np.broadcast_to(choices, positions.shape)
+    values = network(positions.astype(np.int64), choices)
+    pending = np.flatnonzero(values >= size)
     while len(pending):
-        values[pending] = _feistel(values[pending], keys[pending], half_bits)
+        values[pending] = network(values[pending], choices[pending])
         pending = pending[values[pending] >= size]
-    return values.astype(np.int64)
+    return values
 
 
-def _feistel(values: np.ndarray, keys: np.ndarray, half_bits: np.uint64) -> np.ndarray:
-    half_mask = (np.uint64(1) << half_bits) - np.uint64(1)
-    left = values >> half_bits
-    right = values & half_mask
-    for round_number in range(_FEISTEL_ROUNDS):
-        noise = mix(keys + (right << _ROUND_BITS) + np.uint64(round_number)) & half_mask
-        new_right = left ^ noise
-        left = right
-        right = new_right
-    return (left << half_bits) | right
+class _Feistel:
+    """Where a round has fewer possible inputs than `uses`, it hashes each of them once, into a table."""
+
+    def __init__(self, keys: np.ndarray, half_bits: int, uses: int) -> None:
+        self._keys = keys
+        self._half_bits = half_bits
+        self._half_mask = (1 << half_bits) - 1
+        self._tables = []
+        if len(keys) << half_bits < uses:
+            halves = np.arange(1 << half_bits)
+            self._tables = [self._noise(keys[:, None], halves, number).ravel() for number in range(_FEISTEL_ROUNDS)]
+
+    def __call__(self, values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        left = values >> self._half_bits
+        right = values & self._half_mask
+        table_starts = choices << self._half_bits
+        for number in range(_FEISTEL_ROUNDS):
+            if self._tables:
+                left ^= self._tables[number].take(table_starts + right)
+            else:
+                left ^= self._noise(self._keys[choices], right, number)
+            left, right = right, left
+        return (left << self._half_bits) | right
+
+    def _noise(self, keys: np.ndarray, halves: np.ndarray, round_number: int) -> np.ndarray:
+        hashed = mix(keys + (halves.astype(np.uint64) << _ROUND_BITS) + np.uint64(round_number))
+        return hashed.astype(np.int64) & self._half_mask
 
 
 def permutation(size: int, *key: int) -> np.ndarray:
@@ -135,8 +155,11 @@ class ShuffledOrder:
 
     def _compute_block(self, block: int) -> np.ndarray:
         count = self._block_steps * self.batch_size
-        epochs, positions = np.divmod(block * count + np.arange(count), self.size)
-        indices = shuffled(positions, self.size, mix(self.seed, epochs))
+        first_epoch, first_position = divmod(block * count, self.size)
+        places = np.arange(first_position, first_position + count)
+        later_epochs = places // self.size
+        keys = mix(self.seed, first_epoch + np.arange(later_epochs[-1] + 1))
+        indices = shuffled(places - later_epochs * self.size, self.size, keys, later_epochs)
         return indices.reshape(self._block_steps, self.batch_size)
 
 

@@ -5,8 +5,8 @@ A "CPU" here is what the system numbers: one hardware thread. A core is a list o
 
 from __future__ import annotations
 
-import math
 import functools
+import math
 import os
 import sys
 from collections.abc import Iterable

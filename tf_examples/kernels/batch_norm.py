@@ -1,6 +1,7 @@
 """Fast paths for batch norm, for the activation that follows it, and for instance norm.
 
-On a CPU they use the ops of `stages.py`. Elsewhere batch norm uses TensorFlow's fused op, which Keras 3 no longer calls.
+On a CPU they use the ops of `stages.py`. Elsewhere batch norm uses TensorFlow's fused op, which Keras 3
+no longer calls.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from tf_examples.kernels import fusion, native
 from tf_examples.kernels.lists import PLAIN_LISTS, Lists, NativeLists
 from tf_examples.kernels.native import Target, storable
 from tf_examples.kernels.overrides import FastPath, plain_call
-from tf_examples.kernels.stages import LINEAR, Activation, Kind, Stage, known_activation, moments
+from tf_examples.kernels.stages import LINEAR, SWISH, Activation, Kind, Stage, known_activation, moments, swish
 from tf_examples.models.layers.normalization import InstanceNorm
 from tf_examples.precision import keep_float32
 
@@ -122,9 +123,17 @@ def fast_activation(layer: ActivationLayer, target: Target) -> FastPath | None:
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
         outputs = fusion.activated(inputs, activation, may_repeat_product)
-        return plain_call(layer)(inputs) if outputs is None else outputs
+        if outputs is not None:
+            return outputs
+        if activation == SWISH and native.is_loaded("convnet") and _is_float32_table(inputs):
+            return swish(inputs)
+        return plain_call(layer)(inputs)
 
     return FastPath("fused activation", call)
+
+
+def _is_float32_table(x: tf.Tensor) -> bool:
+    return isinstance(x, tf.Tensor) and x.dtype == tf.float32 and (x.shape.rank or 0) >= 2 and bool(x.shape[-1])
 
 
 def _activation_of(layer: ActivationLayer) -> Activation | None:

@@ -19,7 +19,7 @@ from tf_examples.kernels.native import Target
 from tf_examples.kernels.onednn_layers import through_float32
 from tf_examples.kernels.overrides import FastPath, takes_only_weight_gradients
 from tf_examples.kernels.products import Product, Windows
-from tf_examples.kernels.stages import LINEAR, RELU, Stage, known_activation
+from tf_examples.kernels.stages import LINEAR, RELU, SWISH, Stage, known_activation, swish
 
 # With fewer filters, or with fewer channels in any but a stem, copying overlapping windows costs so much that oneDNN
 # is faster.
@@ -34,7 +34,11 @@ def fast_convolution(layer: keras.layers.Conv2D | keras.layers.Conv3D, target: T
     if not _is_usual(layer, target):
         return None
     is_undilated = max(layer.dilation_rate) == 1
-    if is_undilated and _native_is_faster(layer, layer.kernel.shape[-2] * layer.groups) and native.load("convnet", target):
+    if (
+        is_undilated
+        and _native_is_faster(layer, layer.kernel.shape[-2] * layer.groups)
+        and native.load("convnet", target)
+    ):
         return product_path("native convolution", layer, _windows_of(layer, layer.groups), lambda: layer.kernel)
 
     rearranged = onednn_layers.rearranged_convolution(layer, target)
@@ -97,6 +101,7 @@ def product_path(name: str, layer: keras.Layer, windows: Windows, read_kernel: C
     """
     has_relu = known_activation(layer.activation) == RELU
     is_complete = has_relu or known_activation(layer.activation) == LINEAR
+    activate = swish if known_activation(layer.activation) == SWISH else layer.activation
 
     def alone(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return Product(x, kernel, windows).run().values
@@ -109,7 +114,7 @@ def product_path(name: str, layer: keras.Layer, windows: Windows, read_kernel: C
         after = Stage(bias, activation=RELU if has_relu else LINEAR)
         has_moments = is_complete and takes_only_weight_gradients() and fusion.feeds_batch_norm(layer)
         outputs = Product(x, tf.convert_to_tensor(read_kernel()), windows, before, after, has_moments).run().values
-        return outputs if is_complete else layer.activation(outputs)
+        return outputs if is_complete else activate(outputs)
 
     return FastPath(name, call)
 

@@ -17,10 +17,12 @@ from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.kernels.tiling import tiled
 from tf_examples.models.fields.grid import INTERPOLATIONS, HashGrid, Levels, grid_lookup
 from tf_examples.models.fields.mlp import ACTIVATIONS, FusedMLP, mlp
-from tf_examples.private_apis import needs_input_gradient
+from tf_examples.private_apis import is_recording_gradients, needs_input_gradient
 
 # The ops know an activation by its position in this list.
 _ACTIVATION_NAMES = list(ACTIVATIONS)
+# The MLP keeps activations up to this size for its backward pass, which computes any further ones again.
+KEPT_BYTES = 1 << 30
 
 
 def fast_mlp(layer: FusedMLP, target: Target) -> FastPath:
@@ -46,13 +48,15 @@ def _mlp_path(name: str, layer: FusedMLP, function: Function) -> FastPath:
 
 def _native_mlp(ops: Ops, activation: str, output_activation: str) -> Function:
     def function(x: tf.Tensor, bias: tf.Tensor, *kernels: tf.Tensor) -> tf.Tensor:
-        return ops.examples_mlp(
+        outputs, _ = ops.examples_mlp(
             x,
             bias,
             kernels,
             activation=_ACTIVATION_NAMES.index(activation),
             output_activation=_ACTIVATION_NAMES.index(output_activation),
+            kept_bytes=KEPT_BYTES if is_recording_gradients() else 0,
         )
+        return outputs
 
     return function
 
@@ -65,7 +69,7 @@ def _plain_mlp(activation: str, output_activation: str) -> Function:
 
 
 @tf.RegisterGradient("ExamplesMlp")
-def _mlp_gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
+def _mlp_gradient(op: tf.Operation, dy: tf.Tensor, _: tf.Tensor | None) -> list[tf.Tensor | None]:
     x, bias, *kernels = op.inputs
     needs_dx = needs_input_gradient(op, 0)
     dx, dbias, dkernels = native.loaded("fields").examples_mlp_grad(
@@ -73,6 +77,7 @@ def _mlp_gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
         bias,
         kernels,
         dy,
+        op.outputs[1],
         activation=op.get_attr("activation"),
         output_activation=op.get_attr("output_activation"),
         input_gradient=needs_dx,
@@ -81,13 +86,14 @@ def _mlp_gradient(op: tf.Operation, dy: tf.Tensor) -> list[tf.Tensor | None]:
 
 
 @tf.RegisterGradient("ExamplesMlpGrad")
-def _mlp_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor]:
+def _mlp_second_gradient(op: tf.Operation, *upstream: tf.Tensor | None) -> list[tf.Tensor | None]:
     activation = _ACTIVATION_NAMES[op.get_attr("activation")]
     output_activation = _ACTIVATION_NAMES[op.get_attr("output_activation")]
     if not op.get_attr("input_gradient"):
         upstream = (None, *upstream[1:])
-    *inputs, dy = op.inputs
-    return second_gradients(_plain_mlp(activation, output_activation), inputs, dy, upstream)
+    # The activations are computed again from the inputs, so they need no gradient of their own.
+    *inputs, dy, _ = op.inputs
+    return [*second_gradients(_plain_mlp(activation, output_activation), inputs, dy, upstream), None]
 
 
 def fast_grid(layer: HashGrid, target: Target) -> FastPath:

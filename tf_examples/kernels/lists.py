@@ -1,7 +1,7 @@
 """Arithmetic on whole lists of tensors, such as all of a model's gradients.
 
-`Lists` takes a few of TensorFlow's ops for each tensor. `NativeLists` takes one op of `csrc/dense_lists.h` for them all,
-which leaves far less to trace, to optimise and to schedule.
+`Lists` takes a few of TensorFlow's ops for each tensor. `NativeLists` takes one op of `csrc/dense_lists.h` for them
+all, which leaves far less to trace, to optimise and to schedule.
 """
 
 from __future__ import annotations

@@ -92,6 +92,11 @@ def storable(x: tf.Tensor) -> tf.Tensor:
     return x if x.dtype == tf.bfloat16 else tf.cast(x, tf.float32)
 
 
+def is_loaded(name: str) -> bool:
+    """Return whether `load` has returned a library's ops. This is for paths that are not worth compiling it for."""
+    return _loaded.get(name) is not None
+
+
 def loaded(name: str) -> Ops:
     """Return the ops that `load` returned earlier. This is for gradient functions, which have no `Target`."""
     return _loaded[name]

@@ -5,6 +5,8 @@ A dense layer is a convolution over no axes, and a depthwise convolution has a g
 
 from __future__ import annotations
 
+import collections
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +16,9 @@ from tf_examples.kernels import native
 from tf_examples.kernels.derivatives import gradients, gradients_of_several
 from tf_examples.kernels.stages import LINEAR, RELU, Activation, Measured, Stage, through_moments, zeros_for_none
 from tf_examples.private_apis import needs_input_gradient
+
+_TENSORFLOWS_PRODUCTS = re.compile("Conv[23]D|DepthwiseConv|MatMul|BatchMatMul|Einsum")
+_NATIVE_LEAD = 10
 
 
 class Windows(NamedTuple):
@@ -107,6 +112,13 @@ class Product(NamedTuple):
             "before_activation": self.before.attributes()["activation"],
             "after_activation": self.after.attributes()["activation"],
         }
+
+
+def has_native_products(graph: tf.Graph) -> bool:
+    """Return whether nearly all of a graph's products are native. Grappler then takes seconds, and finds nothing."""
+    types = collections.Counter(op.type for op in graph.get_operations())
+    tensorflows = sum(count for name, count in types.items() if _TENSORFLOWS_PRODUCTS.match(name))
+    return types["ExamplesLayer"] + types["ExamplesLayerGrad"] > _NATIVE_LEAD * tensorflows
 
 
 def _stage_before(op: tf.Operation) -> Stage:

@@ -46,12 +46,13 @@ class Activation(NamedTuple):
 
 LINEAR = Activation()
 RELU = Activation(Kind.RELU, math.inf)
+SWISH = Activation(Kind.SWISH)
 # Under Keras's own functions.
 _ACTIVATIONS = {
     keras.activations.linear: LINEAR,
     keras.activations.relu: RELU,
     keras.activations.relu6: Activation(Kind.RELU, 6.0),
-    keras.activations.silu: Activation(Kind.SWISH),
+    keras.activations.silu: SWISH,
 }
 
 
@@ -107,6 +108,13 @@ class Stage(NamedTuple):
     def attributes(self) -> dict[str, Any]:
         """Return what the op takes besides tensors."""
         return {"epsilon": self.epsilon, "activation": list(map(float, self.activation))}
+
+
+def swish(x: tf.Tensor) -> tf.Tensor:
+    """Return the swish of float32 values, [..., channels], in one op each way. TensorFlow's own takes a dozen."""
+    ones = tf.constant(1.0, shape=x.shape[-1:])
+    zeros = tf.constant(0.0, shape=x.shape[-1:])
+    return Stage([ones, zeros, zeros, ones], activation=SWISH).apply(x)
 
 
 class Measured(NamedTuple):

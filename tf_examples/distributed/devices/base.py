@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 
 from tf_examples.console import held_back_stderr
 from tf_examples.distributed.devices.cards import claim_cards
+from tf_examples.distributed.devices.deferred_imports import optional_imports_deferred
 from tf_examples.distributed.world import World
 from tf_examples.errors import UsageError
 
@@ -190,7 +191,10 @@ def import_tensorflow() -> Any:
 
     is_first_import = "tensorflow" not in sys.modules
     try:
-        with _hidden_from_garbage_collector() if is_first_import else contextlib.nullcontext():
+        with contextlib.ExitStack() as speeding_up:
+            if is_first_import:
+                speeding_up.enter_context(_hidden_from_garbage_collector())
+                speeding_up.enter_context(optional_imports_deferred())
             import keras
             import tensorflow as tf
     except Exception as error:  # A plug-in that lacks its libraries raises TensorFlow's own NotFoundError.

@@ -33,7 +33,7 @@ _MALLOC_SETTINGS = (
 
 @functools.cache
 def tune_heap() -> None:
-    """Stops glibc from returning each large tensor to the kernel, and asks for huge pages. A user's own setting wins."""
+    """Stops glibc from returning each large tensor to the kernel, and asks for huge pages. A user's setting wins."""
     library, _version = platform.libc_ver()
     if library != "glibc":
         return

@@ -82,7 +82,14 @@ class GradientFunction:
         lists: Does the arithmetic on the non-trainable weights.
     """
 
-    def __init__(self, model: keras.Model, objective: Objective, parts: Sequence[Part], keeps_sparse: bool, lists: Lists = PLAIN_LISTS) -> None:
+    def __init__(
+        self,
+        model: keras.Model,
+        objective: Objective,
+        parts: Sequence[Part],
+        keeps_sparse: bool,
+        lists: Lists = PLAIN_LISTS,
+    ) -> None:
         self._lists = lists
         self._keeps_sparse = keeps_sparse
         self._model = model
@@ -188,7 +195,9 @@ class GradientFunction:
         self, scope: keras.StatelessScope, share_of_step: tf.Tensor, has_real_rows: tf.Tensor
     ) -> dict[int, tf.Tensor]:
         """Weighted so that their sum over the step is a mean for statistics, and a plain sum for stores."""
-        changed = [weight for weight in self._model.non_trainable_weights if scope.get_current_value(weight) is not None]
+        changed = [
+            weight for weight in self._model.non_trainable_weights if scope.get_current_value(weight) is not None
+        ]
         changes: dict[int, tf.Tensor] = {}
         for is_additive, factor in ((False, share_of_step), (True, has_real_rows)):
             weights = [weight for weight in changed if (id(weight) in self._additive_weights) == is_additive]

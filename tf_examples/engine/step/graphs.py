@@ -17,7 +17,9 @@ from tf_examples.engine.step.reduction import completed, sum_over_replicas
 from tf_examples.engine.step.state import State
 from tf_examples.engine.step.update import Controls, Update
 from tf_examples.errors import UsageError
+from tf_examples.kernels.products import has_native_products
 from tf_examples.precision import keep_float32
+from tf_examples.private_apis import calling_with, calls_without_graph_optimizer
 from tf_examples.tasks.base import Batch, Objective
 
 # Indexed by micro-batch, and then by local replica.
@@ -127,9 +129,16 @@ class StepGraphs:
             [batch_specs] * accumulation_steps, [seed_spec] * accumulation_steps, controls_spec
         )
         self._groups: dict[int, Any] = {}
+        passes = self._whole_graph if accumulation_steps == 1 else self._contribute_graph
+        is_optimized_enough = strategy.replicas == 1 and has_native_products(passes.graph)
+        self._call_options = calls_without_graph_optimizer() if is_optimized_enough else None
 
     def reduced_gradient(self, inputs: StepInputs, loss_scale: LossScale) -> Reduced:
         """Compute a step's gradient, and decide on it. No variable is written."""
+        with calling_with(self._call_options):
+            return self._run_passes(inputs, loss_scale)
+
+    def _run_passes(self, inputs: StepInputs, loss_scale: LossScale) -> Reduced:
         micro_batches, seeds, controls = inputs
 
         # 1. Count what the loss sums are divided by, over all replicas and micro-batches.
@@ -149,7 +158,8 @@ class StepGraphs:
         """Apply what `reduced_gradient` returned (update.py), and return the next step's loss scale."""
 
         def apply() -> None:
-            self._update_graph(reduced.totals, reduced.decisions, inputs.controls)
+            with calling_with(self._call_options):
+                self._update_graph(reduced.totals, reduced.decisions, inputs.controls)
 
         if self._branches:
             tf.cond(tf.cast(reduced.decisions[0].is_finite, tf.bool), apply, lambda: None)

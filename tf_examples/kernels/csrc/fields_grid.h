@@ -12,6 +12,8 @@ constexpr int64_t kGridBlock = 256;
 // In the order of the Python side's table.
 enum Interpolation { kNearest, kLinear, kSmoothstep };
 
+using Pair = float __attribute__((vector_size(8)));
+
 struct Level {
   float scale;
   uint32_t resolution, rows;
@@ -112,33 +114,40 @@ class Grid : public OpKernel {
       const int64_t place = first * width + number * features, offset = level.offset * features;
       const float* __restrict from = Scatter ? In(context, 2) + place : In(context, 1) + offset;
       float* __restrict to = out + (Scatter ? offset : place);
+      // Two features move together.
+      using Part = std::conditional_t<Features == 2, Pair, float>;
+      const auto read = [](const float* at) { Part part; std::memcpy(&part, at, sizeof part); return part; };
+      const auto write = [](float* at, Part part) { std::memcpy(at, &part, sizeof part); };
       for (int64_t i = 0; i < count; ++i) {
-        if (!Scatter) std::fill_n(to + i * width, f_count, 0.f);
-        for (int corner = 0; corner < 1 << D; ++corner) {
-          const int64_t row = corners.rows[corner][i] * f_count;
-          for (int64_t f = 0; f < f_count; ++f) {
-            to[(Scatter ? row : i * width) + f] += corners.weights[corner][i] * from[(Scatter ? i * width : row) + f];
+        __builtin_prefetch((Scatter ? from : to) + (i + 16) * width);
+        for (int64_t f = 0; f < f_count; f += sizeof(Part) / sizeof(float)) {
+          Part own = Scatter ? read(from + i * width + f) : Part{};
+#pragma GCC unroll 8
+          for (int corner = 0; corner < 1 << D; ++corner) {
+            const int64_t at = corners.rows[corner][i] * f_count + f;
+            if (Scatter) write(to + at, read(to + at) + corners.weights[corner][i] * own);
+            if (!Scatter) own += corners.weights[corner][i] * read(from + at);
           }
+          if (!Scatter) write(to + i * width + f, own);
         }
       }
     };
-    if (Scatter) {
-      // A level belongs to one thread, so there are no atomics and the sums repeat.
-      ParallelFor(context, levels, batch * 50, [&](int64_t number) {
+    // Many points at each level in turn, so that both the points and the level's rows stay in the cache.
+    constexpr int64_t kSpan = 8 * kGridBlock;
+    const auto span = [&](int64_t start, Span numbers) {
+      for (int64_t number = numbers.start; number < numbers.End(); ++number) {
+        for (int64_t first = start; first < std::min(batch, start + kSpan); first += kGridBlock) block(number, first);
+      }
+    };
+    if (!Scatter) return ParallelFor(context, Ceiling(batch, kSpan), kSpan * levels * 50, [&](int64_t i) { span(i * kSpan, {0, levels}); });
+    // A level belongs to one thread, so there are no atomics and the sums repeat.
+    const Parts shares(levels, Threads(context), 1);
+    ParallelFor(context, shares.count, batch * 50, [&](int64_t share) {
+      for (int64_t number = shares[share].start; number < shares[share].End(); ++number) {
         std::fill_n(out + levels_[number].offset * features, levels_[number].rows * features, 0.f);
-        for (int64_t first = 0; first < batch; first += kGridBlock) block(number, first);
-      });
-    } else {
-      // Many points at each level in turn, so that its rows stay in the cache.
-      constexpr int64_t kSpan = 8 * kGridBlock;
-      ParallelFor(context, RoundUp(batch, kSpan) / kSpan, kSpan * levels * 50, [&](int64_t span) {
-        for (int64_t number = 0; number < levels; ++number) {
-          for (int64_t first = span * kSpan; first < std::min(batch, (span + 1) * kSpan); first += kGridBlock) {
-            block(number, first);
-          }
-        }
-      });
-    }
+      }
+      for (int64_t start = 0; start < batch; start += kSpan) span(start, shares[share]);
+    });
   }
 
   std::vector<Level> levels_;

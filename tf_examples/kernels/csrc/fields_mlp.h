@@ -1,5 +1,5 @@
-// A narrow MLP that carries a tile of rows through all its layers in the cache. The backward op computes each tile's
-// activations again, so nothing that grows with the batch is stored.
+// A narrow MLP that carries a tile of rows through all its layers in the cache. In training it keeps the activations of
+// as many tiles as its limit allows, and the backward op computes those of the others again.
 #pragma once
 
 #include "fields_activations.h"
@@ -33,8 +33,12 @@ inline void CopyRows(const float* from, int64_t from_step, float* to, int64_t to
     std::copy_n(from, rows * width, to);
     return;
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < width; ++i) to[row * to_step + i] = from[row * from_step + i];
+  if (width >= kLanes) {
+    for (int64_t row = 0; row < rows; ++row) CopyFloats(from + row * from_step, width, to + row * to_step);
+    return;
+  }
+  for (int64_t i = 0; i < width; ++i) {
+    for (int64_t row = 0; row < rows; ++row) to[row * to_step + i] = from[row * from_step + i];
   }
 }
 
@@ -69,17 +73,28 @@ class MlpOp : public OpKernel {
     return matrices;
   }
 
-  // A thread's share is fixed, so that sums repeat from run to run.
-  static int64_t Shares(OpKernelContext* context, int64_t rows) {
-    return std::clamp<int64_t>(rows / kTileRows, 1, Threads(context));
+  // The shares follow from the batch and the thread count alone, so that sums repeat from run to run.
+  static Parts Shares(OpKernelContext* context, int64_t rows) {
+    const int64_t threads = Threads(context);
+    return {rows, threads * std::clamp<int64_t>(rows / (16 * kTileRows * threads), 1, 16), kTileRows};
+  }
+
+  // The floats of one tile's hidden activations.
+  int64_t TileSize(OpKernelContext* context) const { return (layers_ - 1) * kTileRows * context->input(1).dim_size(0); }
+
+  // How often a tile's forward pass asks for memory.
+  static int64_t Fetches(const std::vector<Matrix>& matrices) {
+    int64_t fetches = 0;
+    for (const Matrix& m : matrices) fetches += m.inputs >= 8 ? Ahead::Fetches(kTileRows, m.inputs, m.padded_outputs) : 0;
+    return fetches;
   }
 
   // One layer of one tile. ReLU's slope is not stored, because its output shows it.
   static void Layer(const float* in, const Matrix& m, const float* bias, Activation activation, int64_t rows,
-                    float* out, float* slopes) {
+                    float* out, float* slopes, Ahead* ahead = nullptr) {
     const int64_t width = m.padded_outputs;
     const auto multiply = [&](auto finish) {
-      Multiply({in, m.inputs, 1}, {m.forward.data(), width}, rows, m.inputs, width, finish);
+      Multiply({in, m.inputs, 1}, {m.forward.data(), width}, rows, m.inputs, width, finish, ahead);
     };
     // In this order, NaN stays NaN.
     const Floats floor = Floats{} + (activation == kRelu ? 0.f : -INFINITY);
@@ -100,35 +115,46 @@ class MlpOp : public OpKernel {
 
 class Mlp : public MlpOp {
  public:
-  using MlpOp::MlpOp;
+  explicit Mlp(OpKernelConstruction* context) : MlpOp(context) { OP_REQUIRES_OK(context, context->GetAttr("kept_bytes", &kept_bytes_)); }
 
   void Compute(OpKernelContext* context) override {
     OP_REQUIRES(context, ShapesFit(context), errors::InvalidArgument("the MLP got mismatched shapes"));
     const auto matrices = Matrices(context, false);
     const Matrix &first = matrices.front(), &last = matrices.back();
-    const int64_t batch = context->input(0).dim_size(0), shares = Shares(context, batch);
-    float* y = Out(context, 0, {batch, last.outputs});
+    const int64_t batch = context->input(0).dim_size(0), tile_size = TileSize(context);
+    // Other activations would need their slopes kept too.
+    const int64_t kept_tiles = hidden_ == kRelu ? std::min<int64_t>(Ceiling(batch, kTileRows), kept_bytes_ / sizeof(float) / tile_size) : 0;
+    float *y = Out(context, 0, {batch, last.outputs}), *kept = Out(context, 1, {kept_tiles, tile_size});
     if (!context->status().ok()) return;
 
-    ParallelFor(context, shares, 1 << 20, [&](int64_t share) {
+    const Parts shares = Shares(context, batch);
+    ParallelFor(context, shares.count, 1 << 20, [&](int64_t share) {
       const int64_t size = kTileRows * std::max(first.padded_outputs, last.padded_outputs);
-      Buffer tiles(2 * size);
-      for (int64_t row = batch * share / shares, end = batch * (share + 1) / shares; row < end; row += kTileRows) {
-        const int64_t rows = std::min(kTileRows, end - row);
+      float* tiles = Scratch(2 * size);
+      for (int64_t row = shares[share].start, end = shares[share].End(); row < end; row += kTileRows) {
+        const int64_t rows = std::min(kTileRows, end - row), tile = row / kTileRows;
         const float* in = In(context, 0) + row * first.inputs;
+        Ahead ahead(Fetches(matrices));
+        ahead.Add(y + (row + rows) * last.outputs, rows * last.outputs);
+        if (tile + 1 < kept_tiles) ahead.Add(kept + (tile + 1) * tile_size, tile_size);
+        ahead.Add(in + rows * first.inputs, rows * first.inputs);
         for (int layer = 0; layer < layers_; ++layer) {
           const bool is_last = layer == layers_ - 1, direct = is_last && last.outputs == last.padded_outputs;
-          float* out = direct ? y + row * last.outputs : tiles.data() + layer % 2 * size;
-          Layer(in, matrices[layer], layer ? nullptr : In(context, 1), is_last ? output_ : hidden_, rows, out, nullptr);
+          float* out = direct ? y + row * last.outputs : tiles + layer % 2 * size;
+          if (!is_last && tile < kept_tiles) out = kept + tile * tile_size + layer * kTileRows * first.outputs;
+          Layer(in, matrices[layer], layer ? nullptr : In(context, 1), is_last ? output_ : hidden_, rows, out, nullptr, &ahead);
           if (is_last && !direct) CopyRows(out, last.padded_outputs, y + row * last.outputs, last.outputs, rows, last.outputs);
           in = out;
         }
       }
     });
   }
+
+ private:
+  int64_t kept_bytes_;
 };
 
-// The last input is the gradient of the output. The outputs are the gradients of the other inputs.
+// The last inputs are the gradient of the output and the kept activations. The outputs are the gradients of the others.
 class MlpGrad : public MlpOp {
  public:
   explicit MlpGrad(OpKernelConstruction* context) : MlpOp(context) {
@@ -138,8 +164,12 @@ class MlpGrad : public MlpOp {
   void Compute(OpKernelContext* context) override {
     OP_REQUIRES(context, ShapesFit(context), errors::InvalidArgument("the MLP got mismatched shapes"));
     const auto matrices = Matrices(context, true);
-    const int64_t batch = context->input(0).dim_size(0), shares = Shares(context, batch);
-    OP_REQUIRES(context, context->input(2 + layers_).shape() == TensorShape({batch, matrices.back().outputs}),
+    const int64_t batch = context->input(0).dim_size(0);
+    const Parts parts = Shares(context, batch);
+    const int64_t shares = parts.count;
+    const Tensor& kept = context->input(3 + layers_);
+    OP_REQUIRES(context, context->input(2 + layers_).shape() == TensorShape({batch, matrices.back().outputs}) && kept.dims() == 2 &&
+                             kept.dim_size(1) == TileSize(context) && (hidden_ == kRelu || !kept.dim_size(0)),
                 errors::InvalidArgument("the MLP got a gradient of mismatched shape"));
     std::vector<float*> results;
     for (int i = 0; i < 2 + layers_; ++i) {
@@ -152,7 +182,7 @@ class MlpGrad : public MlpOp {
     ParallelFor(context, shares, 1 << 20, [&](int64_t share) {
       sums[share].emplace_back(matrices[0].outputs);
       for (const Matrix& m : matrices) sums[share].emplace_back(m.inputs * m.padded_outputs);
-      Rows(context, matrices, batch * share / shares, batch * (share + 1) / shares, sums[share], results[0]);
+      Rows(context, matrices, parts[share].start, parts[share].End(), sums[share], results[0]);
     });
     for (int i = 0; i <= layers_; ++i) {
       const Matrix& m = matrices[std::max(0, i - 1)];
@@ -175,10 +205,15 @@ class MlpGrad : public MlpOp {
 
     for (int64_t row = start; row < end; row += kTileRows) {
       const int64_t rows = std::min(kTileRows, end - row);
-      const auto input_of = [&](int layer) -> const float* {
-        return layer ? activations.data() + (layer - 1) * size : In(context, 0) + row * first.inputs;
-      };
-      for (int layer = 0; layer < layers_ - 1; ++layer) {
+      const int64_t tile = row / kTileRows, kept_tiles = context->input(3 + layers_).dim_size(0), tile_size = TileSize(context);
+      const float* hidden = tile < kept_tiles ? In(context, 3 + layers_) + tile * tile_size : activations.data();
+      const auto input_of = [&](int layer) { return layer ? hidden + (layer - 1) * size : In(context, 0) + row * first.inputs; };
+      Ahead ahead(3 * Fetches(matrices) / 2);
+      if (input_gradient_) ahead.Add(dx + (row + rows) * first.inputs, rows * first.inputs);
+      ahead.Add(In(context, 0) + (row + rows) * first.inputs, rows * first.inputs);
+      ahead.Add(In(context, 2 + layers_) + (row + rows) * last.outputs, rows * last.outputs);
+      if (tile + 1 < kept_tiles) ahead.Add(hidden + tile_size, tile_size);
+      for (int layer = 0; tile >= kept_tiles && layer < layers_ - 1; ++layer) {
         Layer(input_of(layer), matrices[layer], layer ? nullptr : In(context, 1), hidden_, rows,
               activations.data() + layer * size, hidden_ == kRelu ? nullptr : slopes.data() + layer * size);
       }
@@ -200,9 +235,9 @@ class MlpGrad : public MlpOp {
         const float* in = input_of(layer);
         float *sum = sums[1 + layer].data(), *out = spare;
         const int64_t step = m.padded_outputs, out_step = m.padded_inputs;
-        Multiply({in, 1, m.inputs}, {delta, step}, m.inputs, rows, step, Into{sum, step, true});
+        Multiply({in, 1, m.inputs}, {delta, step}, m.inputs, rows, step, Into{sum, step, true}, &ahead);
         const auto pass_back = [&](auto finish) {
-          Multiply({delta, step, 1}, {m.backward.data(), out_step}, rows, m.outputs, out_step, finish);
+          Multiply({delta, step, 1}, {m.backward.data(), out_step}, rows, m.outputs, out_step, finish, &ahead);
         };
         if (layer && hidden_ == kRelu) {
           pass_back([=](int64_t r, int64_t c, Floats product) {
@@ -220,8 +255,8 @@ class MlpGrad : public MlpOp {
             Store(sums[0].data() + c, Load(sums[0].data() + c) + column);
           }
           if (!input_gradient_) break;
-          pass_back([=](int64_t r, int64_t c, Floats product) { Store(out + r * out_step + c, product); });
-          CopyRows(out, out_step, dx + row * m.inputs, m.inputs, rows, m.inputs);
+          pass_back(Into{out_step == m.inputs ? dx + row * m.inputs : out, out_step});
+          if (out_step != m.inputs) CopyRows(out, out_step, dx + row * m.inputs, m.inputs, rows, m.inputs);
         }
         delta = out;
         std::swap(spare, other);
@@ -237,6 +272,8 @@ REGISTER_OP("ExamplesMlp")
     .Input("bias: float")
     .Input("kernels: N * float")
     .Output("y: float")
+    .Output("kept: float")
+    .Attr("kept_bytes: int >= 0 = 0")
     .Attr("N: int >= 2")
     .Attr("activation: int >= 0")
     .Attr("output_activation: int >= 0")
@@ -245,6 +282,7 @@ REGISTER_OP("ExamplesMlp")
       TF_RETURN_IF_ERROR(c->WithRank(c->input(0), 2, &x));
       auto status = c->WithRank(c->input(c->num_inputs() - 1), 2, &last);
       if (status.ok()) c->set_output(0, c->Matrix(c->Dim(x, 0), c->Dim(last, 1)));
+      c->set_output(1, c->UnknownShapeOfRank(2));
       return status;
     });
 REGISTER_KERNEL_BUILDER(Name("ExamplesMlp").Device(DEVICE_CPU), Mlp);
@@ -254,6 +292,7 @@ REGISTER_OP("ExamplesMlpGrad")
     .Input("bias: float")
     .Input("kernels: N * float")
     .Input("dy: float")
+    .Input("kept: float")
     .Output("dx: float")
     .Output("dbias: float")
     .Output("dkernels: N * float")

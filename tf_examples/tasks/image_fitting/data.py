@@ -54,13 +54,18 @@ class Pixels(Source):
 
     def fetch(self, indices: np.ndarray) -> Arrays:
         """Return `x`, [n, 2], and `y`, [n, 3]."""
-        return {"x": pixel_centres(indices, self.height, self.width), "y": self.colours[indices] / np.float32(255)}
+        return {
+            "x": pixel_centres(indices, self.height, self.width),
+            "y": self.colours.take(indices, axis=0) / np.float32(255),
+        }
 
 
 def pixel_centres(indices: np.ndarray, height: int, width: int) -> np.ndarray:
     """Return the centres of the pixels with these numbers, as float32 [n, 2]: across and then down, in 0..1."""
-    rows, columns = np.divmod(indices, width)
-    return np.stack([(columns + 0.5) / width, (rows + 0.5) / height], axis=-1).astype(np.float32)
+    rows = indices // width
+    across = ((np.arange(width) + 0.5) / width).astype(np.float32)
+    down = ((np.arange(height) + 0.5) / height).astype(np.float32)
+    return np.stack([across.take(indices - rows * width), down.take(rows)], axis=-1)
 
 
 def load_data(recipe: ImageFittingRecipe, context: Context) -> TaskData[ImageMetadata]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tf_examples.data.annotations.labelme import is_labelme_json
 from tf_examples.data.annotations.locate import as_posix, mentions, relocated
@@ -24,6 +25,14 @@ _ID_KEYS = ("id", "image_id", "category_id")
 _USUAL_NAME = re.compile(r"instances|annotation|coco", re.IGNORECASE)
 _KEYS = re.compile(rb'"(images|annotations|file_name|image_id|bbox)"\s*:')
 _WHOLE_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.0)?")
+
+
+class _Placed(NamedTuple):
+    """An entry of `annotations`."""
+
+    id: Any
+    image_id: Any
+    object: ObjectAnnotation
 
 
 def is_coco_json(path: Path) -> bool:
@@ -55,11 +64,16 @@ def read_coco_json(files: Sequence[Path]) -> Annotations:
             images[entry["id"]] = _image(entry, folders)
 
         for number, entry in enumerate(content.get("annotations", [])):
-            current = f"annotation {entry.get('id', number)}"
-            for key, known in (("category_id", categories), ("image_id", images)):
-                if entry[key] not in known:
-                    raise UsageError(f"{path}: {current} has the unknown {key} {entry[key]!r}")
-            images[entry["image_id"]].objects.append(_object(entry))
+            if not isinstance(entry, _Placed):
+                # It is malformed, and trying again tells how.
+                current = f"annotation {entry.get('id', number)}"
+                entry = _placed(entry)
+            ids = (("category_id", entry.object.category, categories), ("image_id", entry.image_id, images))
+            current = f"annotation {number if entry.id is None else entry.id}"
+            for key, value, known in ids:
+                if value not in known:
+                    raise UsageError(f"{path}: {current} has the unknown {key} {value!r}")
+            images[entry.image_id].objects.append(entry.object)
         categories = _without_project_category(categories, content)
     except UsageError:
         raise
@@ -82,20 +96,21 @@ def _without_project_category(categories: dict[Any, str], content: Mapping[str, 
     if project is None or project.get("supercategory") != "none":
         return categories
     is_above_all = {entry.get("supercategory") for entry in entries.values()} == {project.get("name")}
-    is_used = any(entry["category_id"] == 0 for entry in content.get("annotations", []))
+    is_used = any(entry.object.category == 0 for entry in content.get("annotations", []))
     return {key: categories[key] for key in entries} if is_above_all and not is_used else categories
 
 
-def _compact(entry: dict[str, Any]) -> dict[str, Any]:
-    """Ids become numbers where they spell one. Polygons stay text, since as numbers they take ten times the room."""
+def _compact(entry: dict[str, Any]) -> dict[str, Any] | _Placed:
+    """Ids become numbers where they spell one. An annotation is converted at once, as it would take far more room."""
     for key in _ID_KEYS:
         if key not in entry:
             continue
         number = _WHOLE_NUMBER.fullmatch(str(entry[key]))
         if number:
             entry[key] = int(number[1])
-    if entry.get("segmentation"):
-        entry["segmentation"] = json.dumps(entry["segmentation"], separators=(",", ":")).encode()
+    if "category_id" in entry and "file_name" not in entry:
+        with contextlib.suppress(KeyError, TypeError, ValueError, OverflowError):
+            return _placed(entry)
     return entry
 
 
@@ -132,20 +147,25 @@ def _find_image(file_name: str, folders: Sequence[Path]) -> Path:
     return folders[0] / relative
 
 
-def _object(entry: Mapping[str, Any]) -> ObjectAnnotation:
+def _placed(entry: Mapping[str, Any]) -> _Placed:
+    category = entry["category_id"]
+    image_id = entry["image_id"]
     left, top, width, height = map(float, entry["bbox"])
-    segmentation = entry.get("segmentation") or b""
+    # Polygons stay text, since as numbers they take ten times the room.
+    shapes = entry.get("segmentation")
+    segmentation = json.dumps(shapes, separators=(",", ":")).encode() if shapes else b""
     # CVAT gives every object this attribute, and marks each mask that it writes as runs as a crowd.
     attributes = entry.get("attributes")
     is_from_cvat = isinstance(attributes, dict) and "occluded" in attributes
-    return ObjectAnnotation(
+    annotation = ObjectAnnotation(
         box=(left, top, width, height),
-        category=entry["category_id"],
+        category=category,
         is_crowd=bool(int(entry.get("iscrowd") or 0)),
         area=float(entry.get("area") or 0) or None,
         segmentation=segmentation,
         is_painted=is_from_cvat and segmentation.startswith(b"{"),
     )
+    return _Placed(entry.get("id"), image_id, annotation)
 
 
 READER = Reader(recognizes=is_coco_json, read=read_coco_json)
