@@ -22,7 +22,7 @@ def flop_of(op: str, shapes: Sequence[Sequence[int]], attributes: dict[str, Any]
     if op in _CONVOLUTIONS:
         kernel, output = _CONVOLUTIONS[op]
         return 2 * sizes[kernel] * math.prod(shapes[output][:-1])
-    if op in ("MatMul", "BatchMatMulV2", "BatchMatMulV3"):
+    if op in ("MatMul", "BatchMatMulV2", "BatchMatMulV3", "ExamplesBinProducts"):
         is_transposed = attributes.get("transpose_a") or attributes.get("adj_x")
         return 2 * sizes[2] * shapes[0][-2 if is_transposed else -1]
     if op == "Einsum":
@@ -37,7 +37,7 @@ def flop_of(op: str, shapes: Sequence[Sequence[int]], attributes: dict[str, Any]
         return 2 * sizes[1] * math.prod(dy[:-1]) * (attributes["of_input"] + attributes["of_kernel"])
     if op == "ExamplesMlp":
         # With its two gradients.
-        return 3 * 2 * shapes[0][0] * sum(sizes[2:-1])
+        return 3 * 2 * shapes[0][0] * sum(sizes[2:-2])
     return 0
 
 

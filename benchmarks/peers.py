@@ -98,7 +98,7 @@ def _pytorch_unet() -> Any:
     return UNet()
 
 
-def _pytorch_network(name: str) -> Any:
+def pytorch_network(name: str) -> Any:
     """The networks but U-Net are those of the transformers library."""
     import transformers
 
@@ -120,7 +120,7 @@ def pytorch_step(case: Case, is_tuned: bool, is_compiled: bool) -> Step:
     import torch
 
     name = case["model"]
-    network = _pytorch_network(name).train()
+    network = pytorch_network(name).train()
     x, labels = map(torch.from_numpy, _batch(case))
     if is_tuned:
         torch.set_flush_denormal(True)

@@ -1,5 +1,7 @@
 """Compares a layer's fast path with Keras's own code."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -19,8 +21,11 @@ def this_processor():
 def outputs_and_gradients(layer, x, second_order=False):
     x = tf.convert_to_tensor(x)
     sources = [x, *(variable.value for variable in layer.trainable_variables)]
-    with keras.StatelessScope() as scope, tf.GradientTape() as outer:
-        outer.watch(x)
+    # Under a second tape no layer takes over another's op, so there is one only where it is needed.
+    outer = tf.GradientTape()
+    with keras.StatelessScope() as scope, outer if second_order else contextlib.nullcontext():
+        if second_order:
+            outer.watch(x)
         with tf.GradientTape() as tape:
             tape.watch(x)
             y = tf.cast(layer(x, training=True), tf.float32)

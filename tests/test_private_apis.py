@@ -18,7 +18,12 @@ from tensorflow.python.eager import context
 from tf_examples import private_apis
 from tf_examples.models import private_keras
 
-HOMES = {Path("tf_examples/private_apis.py"), Path("models/private_keras.py")}
+# The third names private modules too, and has to run before TensorFlow is imported.
+HOMES = {
+    Path("tf_examples/private_apis.py"),
+    Path("models/private_keras.py"),
+    Path("tf_examples/distributed/devices/deferred_imports.py"),
+}
 PRIVATE_PACKAGE = re.compile(r"(keras\.src|tensorflow\.python|tensorflow\.core)\b")
 # The standard library documents these, despite their underscore.
 DOCUMENTED = {"_asdict", "_exit", "_field_defaults", "_fields", "_make", "_replace"}

@@ -15,8 +15,6 @@ from .bins import Bins, squared_distances
 _DIRECTION_SCALE = 70.0
 _EPSILON = 1e-6
 
-Projection = Callable[[Any, keras.Variable], Any]
-
 
 @serializable
 class GraphMessages(keras.Layer):
@@ -87,10 +85,10 @@ class GraphMessages(keras.Layer):
         }
 
     def call(self, inputs: list[Any]) -> Any:
-        return self.pass_messages(inputs, ops.matmul)
+        return self.pass_messages(inputs, self._convolve)
 
-    def pass_messages(self, inputs: list[Any], project: Projection) -> Any:
-        """Do the work of `call`, with `project(values, kernel)` for each product with a kernel."""
+    def pass_messages(self, inputs: list[Any], convolve: Callable[..., Any]) -> Any:
+        """Do the work of `call`, with `convolve` for each graph convolution. The CPU's fast path has its own."""
         values, mask, points, *directions = inputs
         points = ops.cast(points, "float32")
         if directions:
@@ -106,7 +104,7 @@ class GraphMessages(keras.Layer):
             node_weights = node_weights * ops.rsqrt(ops.matmul(adjacency, node_weights) + _EPSILON)
 
         for weights in self.convolutions:
-            values = self._convolve(values, adjacency, node_weights, weights, project)
+            values = convolve(values, adjacency, node_weights, weights)
         return bins.join(values) * mask
 
     def _adjacency(self, points: Any) -> Any:
@@ -121,15 +119,13 @@ class GraphMessages(keras.Layer):
             adjacency = ops.maximum(adjacency, self.clip_low)
         return adjacency
 
-    def _convolve(
-        self, values: Any, adjacency: Any, node_weights: Any, weights: dict[str, keras.Variable], project: Projection
-    ) -> Any:
+    def _convolve(self, values: Any, adjacency: Any, node_weights: Any, weights: dict[str, keras.Variable]) -> Any:
         """Apply one GHConv layer, in which a gate mixes an element's own value with the sum of its neighbours'."""
-        near = ops.matmul(adjacency, project(values, weights["near"]) * node_weights)
+        near = ops.matmul(adjacency, ops.matmul(values, weights["near"]) * node_weights)
         if self.normalize_degrees:
             near = near * node_weights
-        own = project(values, weights["own"])
-        gate = ops.sigmoid(project(values, weights["gate"]) + weights["bias"])
+        own = ops.matmul(values, weights["own"])
+        gate = ops.sigmoid(ops.matmul(values, weights["gate"]) + weights["bias"])
         return self.activation(own + gate * (near - own))
 
     def compute_output_shape(self, shapes: Any) -> Any:

@@ -12,7 +12,7 @@ from tf_examples import UsageError, precision
 from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.distributed import strategies
-from tf_examples.distributed.devices import KINDS, base, cards, choose_device, cpu, gpu, hpu, xpu
+from tf_examples.distributed.devices import KINDS, base, cards, choose_device, cpu, gpu, heap, hpu, xpu
 from tf_examples.distributed.devices.base import Request
 from tf_examples.distributed.strategies import choose_strategy
 from tf_examples.distributed.world import World
@@ -274,7 +274,8 @@ def test_the_tensorflow_that_habanas_library_aborts_in_is_refused_before_it_load
 
 def test_cpu_settings_give_way_to_the_users_own(machine):
     os.environ |= {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_NUM_INTRAOP_THREADS": "7", "MALLOC_ARENA_MAX": "4"}
-    with mock.patch.object(cpu.ctypes, "CDLL") as libc:
+    heap.tune_heap.cache_clear()
+    with mock.patch.object(heap.ctypes, "CDLL") as libc:
         start("cpu")
     assert machine.env_at_import.items() >= {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_NUM_INTRAOP_THREADS": "7"}.items()
     assert [call.args[0] for call in libc().mallopt.mock_calls] == [-4, -1]

@@ -29,7 +29,10 @@ from tf_examples.loggers.jsonl import JsonLinesLogger
 
 @contextlib.contextmanager
 def waits():
-    """Yields a list that gets, for each read of a tensor while the steps run, how many steps had been sent."""
+    """Yields a list that gets, for each read of a tensor while the steps run, how many steps had been sent.
+
+    The steps are those that a card gets. A CPU never runs behind the host, so there a read is no wait.
+    """
     found, sent = [], [0]
     tensor_class = type(tf.constant(0))
     read, send_steps, leave = tensor_class._numpy, Trainer.send_steps, Trainer.__exit__
@@ -48,6 +51,7 @@ def waits():
         leave(trainer, *exception)
 
     with (
+        mock.patch.object(graphs, "_is_plain_cpu", return_value=False),
         mock.patch.object(tensor_class, "_numpy", counted_read),
         mock.patch.multiple(Trainer, send_steps=counted_send, __exit__=end),
     ):

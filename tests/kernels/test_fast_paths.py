@@ -108,21 +108,24 @@ def test_tied_logits_match_their_plain_form(length):
 
 
 class Messaging(keras.Layer):
-    def __init__(self):
+    def __init__(self, normalize_degrees):
         super().__init__()
-        self.graph = GraphMessages(64, bin_size=8)
+        self.graph = GraphMessages(67, bin_size=9, normalize_degrees=normalize_degrees)
 
     def build(self, shape):
         self.graph.build([shape, (*shape[:2], 1), (*shape[:2], 3)])
 
     def call(self, x):
-        return self.graph([x, tf.ones_like(x[..., :1]), x[..., :3]])
+        return self.graph([x, tf.cast(x[..., :1] > -1, x.dtype), x[..., :3]])
 
 
 @needs_compiler
-def test_graph_messages_match_their_plain_form():
+@pytest.mark.parametrize("normalize_degrees", [False, True])
+def test_graph_messages_match_their_plain_form(normalize_degrees):
     x = np.random.default_rng(0).normal(size=(2, 16, 20)).astype("float32")
-    assert_same_with_fast_path(Messaging(), x, "native dense", 1e-4)
+    assert_same_with_fast_path(
+        Messaging(normalize_degrees), x, "native graph convolution", 1e-4, second_order=normalize_degrees
+    )
 
 
 class Attending(keras.Layer):

@@ -50,9 +50,9 @@ def test_in_training_convolutions_take_over_the_batch_norms_between_them(activat
     model = inverted_residual(activation)
     x = pictures(3, 13, 14, 10)
     with only_weight_gradients():
-        assert_same_with_fast_path(model, x, "fused activation", 3e-4, second_order=activation == "swish")
-        types = [op.type for op in ops_that_run(lambda x: model(x, training=True), x)]
-    assert sorted(name for name in types if "Examples" in name) == ["ExamplesLayer"] * 3 + ["ExamplesNormalize"]
+        assert_same_with_fast_path(model, x, "fused activation", 3e-4)
+        types = [op.type for op in ops_that_run(outputs_and_gradients, model, x)]
+    assert [types.count(f"Examples{name}") for name in ("Layer", "LayerGrad", "Normalize", "Moments")] == [3, 3, 1, 0]
     assert not PLAIN_OPS & set(types)
 
 

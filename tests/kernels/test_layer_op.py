@@ -137,3 +137,26 @@ def test_kernel_of_a_stem_that_needs_no_gradient_at_its_input():
             loss = tf.reduce_mean(y[:, 3] ** 2) + tf.reduce_sum(mean * variance)
         gradients.append(tape.gradient(loss, weights))
     np.testing.assert_allclose(*gradients, atol=1e-5 * np.abs(gradients[1]).max())
+
+
+def test_second_derivatives_go_through_every_stage():
+    native.load("convnet", this_processor())
+    random = np.random.default_rng(0)
+    arrays = [random.normal(size=shape) for shape in ((2, 4, 5, 6), (3, 3, 3, 4), (4,))]
+    arrays += [random.uniform(0.5, 2, 6) for _ in range(4)]
+
+    def second_derivatives(compute, dtype):
+        x, kernel, bias, *vectors = sources = [tf.constant(array, dtype) for array in arrays]
+        before = Stage(vectors, 0.01, activation=Activation(Kind.SWISH))
+        product = Product(x, kernel, Windows((1, 1), groups=2), before, Stage([bias], activation=RELU), True)
+        with tf.GradientTape() as outer:
+            outer.watch(sources)
+            with tf.GradientTape() as inner:
+                inner.watch(sources)
+                loss = sum(tf.reduce_mean(tf.sin(result)) for result in compute(product))
+            penalty = sum(tf.reduce_sum(gradient**2) for gradient in inner.gradient(loss, sources))
+        return outer.gradient(penalty, sources)
+
+    found = second_derivatives(Product.run, tf.float32)
+    for ours, wanted in zip(found, second_derivatives(by_definition, tf.float64), strict=True):
+        np.testing.assert_allclose(ours, wanted, atol=1e-4 * np.abs(wanted).max())

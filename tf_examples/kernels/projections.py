@@ -1,8 +1,7 @@
-"""Fast paths for dense layers, for the scores of a vocabulary, and for the kernels of MLPF's graph convolutions."""
+"""Fast paths for dense layers, and for the scores of a vocabulary."""
 
 from __future__ import annotations
 
-import functools
 import math
 
 import keras
@@ -12,9 +11,8 @@ from tf_examples.kernels import native
 from tf_examples.kernels.convolution import has_16_bit_hardware, product_path
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.overrides import FastPath, plain_call
-from tf_examples.kernels.products import Product, Windows
+from tf_examples.kernels.products import Windows
 from tf_examples.models.layers.embeddings import TiedLogits
-from tf_examples.models.physics.graph import GraphMessages
 
 # A model with only smaller layers would wait longer for the compiler than it gains.
 _FEWEST_WEIGHTS = 64 * 64
@@ -51,14 +49,3 @@ def fast_tied_logits(layer: TiedLogits, target: Target) -> FastPath | None:
         return logits
 
     return FastPath("native dense", call)
-
-
-def fast_graph_messages(layer: GraphMessages, target: Target) -> FastPath | None:
-    """Return the fast path of a float32 graph convolution, in which the products with its kernels are native."""
-    if layer.compute_dtype != "float32" or layer.width**2 < _FEWEST_WEIGHTS or not native.load("convnet", target):
-        return None
-
-    def project(values: tf.Tensor, kernel: keras.Variable) -> tf.Tensor:
-        return Product(values, tf.convert_to_tensor(kernel)).run().values
-
-    return FastPath("native dense", functools.partial(layer.pass_messages, project=project))

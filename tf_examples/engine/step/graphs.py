@@ -66,7 +66,7 @@ class Reduced(NamedTuple):
 
 
 class StepGraphs:
-    """The graphs of a step: count, compute the reduced gradient, and apply it. None of them makes the host wait.
+    """The graphs of a step: count, compute the reduced gradient, and apply it. None makes the host wait for a card.
 
     Args:
         state: The model and its optimizers.
@@ -93,8 +93,7 @@ class StepGraphs:
         self._strategy = strategy
         self._controls_layout = controls
         self._jit = jit
-        # Only there is it free for the work of a step to depend on its data, as a branch or a sparse sum does.
-        is_plain_cpu = "CPU" in strategy.devices[0] and not jit
+        is_plain_cpu = _is_plain_cpu(strategy, jit)
         self._overlaps = accumulation_steps == 1 and not jit and strategy.sums_while_computing
         # A card would have to wait for the host to jump over the update of a step that is not finite.
         self._branches = is_plain_cpu and len(batch_specs) == 1
@@ -252,6 +251,14 @@ class StepGraphs:
 
     def _maybe_compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return tf.function(function, jit_compile=True, autograph=False) if self._jit else function
+
+
+def _is_plain_cpu(strategy: Strategy, jit: bool) -> bool:
+    """Only there is it free for the work of a step to depend on its data, as a branch or a sparse sum does.
+
+    A call to a CPU returns when its work is done, so the host can also read a result without waiting.
+    """
+    return "CPU" in strategy.devices[0] and not jit
 
 
 def _trace(function: Callable[..., Any], *specs: Any) -> Any:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -20,6 +21,8 @@ struct Loop {
   int64_t count, stretch;
   std::function<void(int64_t)> work;
   std::atomic<int64_t> next{0}, done{0};
+  std::mutex mutex;
+  std::condition_variable ended;
 };
 
 struct Helpers {
@@ -52,13 +55,31 @@ inline void Serve(tf_examples::Loop& loop) {
     is_serving = true;
     for (int64_t i = from; i < end; ++i) loop.work(i);
     is_serving = false;
-    loop.done += end - from;
+    if ((loop.done += end - from) < loop.count) continue;
+    const std::lock_guard<std::mutex> lock(loop.mutex);
+    loop.ended.notify_one();
   }
 }
 
-inline void Help() {
+// Returns whether the condition came true within a moment. Any longer, and TensorFlow's own ops would miss the thread.
+template <typename Condition>
+bool ComesSoon(Condition condition) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds kPatience(200);
+  for (const auto end = Clock::now() + std::chrono::microseconds(60); Clock::now() < end; std::this_thread::yield()) {
+    if (condition()) return true;
+  }
+  return false;
+}
+
+// A long wait is spent asleep. A thread that the input pipeline has interrupted can then move to this core.
+inline void WaitForEnd(tf_examples::Loop& loop) {
+  const auto has_ended = [&] { return loop.done == loop.count; };
+  if (ComesSoon(has_ended)) return;
+  std::unique_lock<std::mutex> lock(loop.mutex);
+  loop.ended.wait(lock, has_ended);
+}
+
+inline void Help() {
   tf_examples::Helpers& helpers = *tf_examples::helpers;
   for (int64_t served = 0;;) {
     std::unique_lock<std::mutex> lock(helpers.mutex);
@@ -70,8 +91,7 @@ inline void Help() {
     const std::shared_ptr<tf_examples::Loop> loop = helpers.latest;
     lock.unlock();
     Serve(*loop);
-    while (loop->done < loop->count && helpers.loops == served) std::this_thread::yield();
-    for (const auto end = Clock::now() + kPatience; helpers.loops == served && Clock::now() < end;) std::this_thread::yield();
+    ComesSoon([&] { return helpers.loops != served; });
   }
 }
 
@@ -98,7 +118,7 @@ inline void ParallelFor(tensorflow::OpKernelContext* context, int64_t count, int
   for (int64_t i = 0; i < missing; ++i) context->device()->tensorflow_cpu_worker_threads()->workers->Schedule(Help);
 
   Serve(*loop);
-  while (loop->done < count) std::this_thread::yield();
+  WaitForEnd(*loop);
 }
 
 }  // namespace

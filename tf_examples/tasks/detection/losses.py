@@ -57,14 +57,16 @@ def _mined_softmax_losses(logits: tf.Tensor, labels: tf.Tensor, positives: tf.Te
 
 def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor, settings: AnchorLossSection) -> tf.Tensor:
     """Binary cross-entropy for each class, with the focal loss's weights if the settings ask for them."""
-    is_true_class = labels[..., None] == tf.range(1, logits.shape[2] + 1)
-    wrong_logits = tf.where(is_true_class, -logits, logits)
+
+    def by_class(if_true: float, if_false: float) -> tf.Tensor:
+        return tf.one_hot(labels - 1, logits.shape[2], float(if_true), float(if_false))
+
+    wrong_logits = logits * by_class(-1, 1)
     losses = tf.nn.softplus(wrong_logits)
     if settings.kind == "focal":
         # The chance of the wrong answer is raised to gamma through its logarithm, since a power has no gradient at 0.
         log_wrong = wrong_logits - losses
-        balance = tf.where(is_true_class, settings.alpha, 1 - settings.alpha)
-        losses *= balance * tf.exp(settings.gamma * log_wrong)
+        losses *= by_class(settings.alpha, 1 - settings.alpha) * tf.exp(settings.gamma * log_wrong)
     return tf.reduce_sum(losses, 2) * as_floats(labels != IGNORED)
 
 
