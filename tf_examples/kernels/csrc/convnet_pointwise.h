@@ -10,7 +10,7 @@ class Pointwise {
  public:
   // `is_stem` says that nothing comes before the convolution, and that its input needs no gradient.
   static bool Suits(const Convolution& convolution, bool is_stem) {
-    constexpr int64_t kMostWeights = 60000, kFewestRows = 512, kMostChannelsOfAStem = 4;
+    constexpr int64_t kMostWeights = 256 * 256, kFewestRows = 512, kMostChannelsOfAStem = 4;
     const Windows& windows = convolution.windows;
     const bool is_simple = windows.IsPointwise() || (is_stem && windows.channels <= kMostChannelsOfAStem);
     return is_simple && convolution.groups == 1 && windows.Columns() * convolution.filters <= kMostWeights && windows.Rows() >= kFewestRows;

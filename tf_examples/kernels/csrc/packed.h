@@ -122,10 +122,17 @@ __attribute__((noinline)) void MultiplyRows(const float* a, int64_t a_step, Pane
   }
 }
 
+// How many of `rows` to take next. Fewer than four take as long as four, so the groups before leave it some of theirs.
+inline int64_t NextGroup(int64_t rows) {
+  if (rows <= kTileRows) return rows;
+  return rows % kTileRows && rows % kTileRows < 4 ? kTileRows - 1 : kTileRows;
+}
+
 // Up to kTileRows rows of the result.
 template <bool Packed>
 inline void MultiplyGroup(const float* a, int64_t a_step, int64_t rows, Panels b, ResultRows result, const Wishes& wishes) {
   if (rows == kTileRows) return MultiplyRows<kTileRows, Packed>(a, a_step, b, result, wishes);
+  if (!Packed && rows == kTileRows - 1) return MultiplyRows<kTileRows - 1, false>(a, a_step, b, result, wishes);
   while (rows) {
     const int taken = rows >= 4 ? 4 : rows >= 2 ? 2 : 1;
     (taken == 4 ? MultiplyRows<4, Packed> : taken == 2 ? MultiplyRows<2, Packed> : MultiplyRows<1, Packed>)(a, a_step, b, result, wishes);

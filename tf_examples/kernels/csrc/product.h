@@ -46,8 +46,9 @@ inline void MultiplyPiece(const Matrix& a, const Matrix& b, const Matrix& c, Spa
       std::swap(left, next_left);
       next_strip = number + 1 < strips.count ? left_packer(turn, number + 1) : left_packer(turn + 1, 0);
 
-      for (int64_t row = strip.start; row < strip.End(); row += kTileRows) {
-        const Span group{row, std::min<int64_t>(kTileRows, strip.End() - row)};
+      for (int64_t row = strip.start, size; row < strip.End(); row += size) {
+        size = a.transposed ? std::min<int64_t>(kTileRows, strip.End() - row) : NextGroup(strip.End() - row);
+        const Span group{row, size};
         Wishes wishes(block.size);
         ResultRows result{{}, k.start > depth.start};
         for (int64_t i = 0; i < group.size; ++i) wishes.Add(result.starts[i] = c.Row(row + i) + block.start, 1, 0, 1);
@@ -90,7 +91,7 @@ inline void Product(OpKernelContext* context, Matrix a, Matrix b, Matrix c, Size
   if (!context->status().ok()) return;
 
   // Each thread gets a few pieces of a large product, so that a slow thread delays little.
-  constexpr int64_t kWorthAPiece = 1 << 25, kWorthAThread = 1 << 18;
+  constexpr int64_t kWorthAPiece = 1 << 26, kWorthAThread = 1 << 18;
   const int64_t each = std::clamp<int64_t>(sizes.Multiplications() / kWorthAPiece / Threads(context), 1, 8);
   const int64_t pieces = Ceiling(std::min(each * Threads(context), sizes.Multiplications() / kWorthAThread + 1), deep.count);
   // Each part of the rows packs `b` again, and each narrow part of the columns reads `a` again.
@@ -98,9 +99,9 @@ inline void Product(OpKernelContext* context, Matrix a, Matrix b, Matrix c, Size
   while (wide > 1 && (pieces % wide || columns / wide < std::min(kMostColumns * 3 / 4, rows * wide / pieces / 2))) --wide;
   const Parts across(columns, wide, kPanel), down(rows, Ceiling(pieces, across.count), kTileRows);
   const int64_t count = across.count * down.count * deep.count;
-  // The last pieces are cut again, so that the threads end together.
+  // The last pieces of a long product are cut again, so that the threads end together. Each cut waits for its first block.
   constexpr int64_t kCuts = 3;
-  const bool is_large = sizes.Multiplications() / count > kWorthAPiece / 4;
+  const bool is_large = sizes.Multiplications() / Threads(context) > 4 * kWorthAPiece;
   const int64_t whole = is_large && Threads(context) > 1 ? std::max<int64_t>(0, count - Threads(context)) : count;
   ParallelFor(context, whole + (count - whole) * kCuts, sizes.Multiplications() / count / 8, [&](int64_t task) {
     const int64_t piece = task < whole ? task : whole + (task - whole) / kCuts, part = piece / across.count / down.count;

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from tf_examples.kernels.focal import focal_losses
 from tf_examples.models.detection.boxes import encode
 from tf_examples.models.detection.detector import Outputs
 from tf_examples.models.detection.mask_rcnn import REGION_BOX_SCALES, RoiHeads
@@ -57,17 +58,12 @@ def _mined_softmax_losses(logits: tf.Tensor, labels: tf.Tensor, positives: tf.Te
 
 def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor, settings: AnchorLossSection) -> tf.Tensor:
     """Binary cross-entropy for each class, with the focal loss's weights if the settings ask for them."""
-
-    def by_class(if_true: float, if_false: float) -> tf.Tensor:
-        return tf.one_hot(labels - 1, logits.shape[2], float(if_true), float(if_false))
-
-    wrong_logits = logits * by_class(-1, 1)
-    losses = tf.nn.softplus(wrong_logits)
     if settings.kind == "focal":
-        # The chance of the wrong answer is raised to gamma through its logarithm, since a power has no gradient at 0.
-        log_wrong = wrong_logits - losses
-        losses *= by_class(settings.alpha, 1 - settings.alpha) * tf.exp(settings.gamma * log_wrong)
-    return tf.reduce_sum(losses, 2) * as_floats(labels != IGNORED)
+        losses = focal_losses(logits, labels - 1, settings.alpha, settings.gamma)
+    else:
+        wrong_logits = logits * tf.one_hot(labels - 1, logits.shape[2], on_value=-1.0, off_value=1.0)
+        losses = tf.reduce_sum(tf.nn.softplus(wrong_logits), 2)
+    return losses * as_floats(labels != IGNORED)
 
 
 def region_losses(

@@ -42,6 +42,8 @@ class _Classifier(Predictor):
         self._batch_size = recipe.eval_batch_size or min(recipe.batch_size, _MAX_BATCH_SIZE)
         self._ends_in_softmax = ends_in_softmax(model)
         self._traced_outputs = tf.function(self._outputs, autograph=False)
+        # TensorFlow's own look-up hashes every weight, which takes a millisecond.
+        self._graphs_by_specs: dict[str, Any] = {}
 
     def _outputs(self, inputs: Any) -> dict[str, tf.Tensor]:
         outputs = tf.cast(self.model(inputs, training=False), tf.float32)
@@ -66,8 +68,9 @@ class _Classifier(Predictor):
         inputs = tf.nest.map_structure(lambda *rows: tf.stack(rows), *examples)
         # With the batch size left open, one trace serves every call.
         specs = tf.nest.map_structure(lambda tensor: tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype), inputs)
-        traced = self._traced_outputs.get_concrete_function(specs)
-        return traced(inputs)
+        if repr(specs) not in self._graphs_by_specs:
+            self._graphs_by_specs[repr(specs)] = self._traced_outputs.get_concrete_function(specs)
+        return self._graphs_by_specs[repr(specs)](inputs)
 
 
 class ImagePredictor(_Classifier):
@@ -110,8 +113,10 @@ class ImagePredictor(_Classifier):
             >>> tf_examples.load("run").predict(["cat.jpg"])[0]["label"]
             'cat'
         """
-        items = in_parallel(self._load, enumerate(require_list(inputs)))
-        return list(self._results(items))
+        values = require_list(inputs)
+        # Starting a thread takes longer than preparing one picture.
+        load_each = in_parallel if len(values) > 1 else map
+        return list(self._results(load_each(self._load, enumerate(values))))
 
     def predict_files(self, paths: Sequence[Path], output: Path) -> dict[str, Any]:
         """Write a line for each image to `predictions.jsonl` and `predictions.csv`."""
