@@ -10,6 +10,9 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#ifdef __linux__
+#include <sched.h>
+#endif
 
 #include "tensorflow/core/framework/op_kernel.h"
 #include "tensorflow/core/platform/threadpool.h"
@@ -19,6 +22,7 @@ namespace tf_examples {
 
 struct Loop {
   int64_t count, stretch;
+  int callers_cpu;
   std::function<void(int64_t)> work;
   std::atomic<int64_t> next{0}, done{0};
   std::mutex mutex;
@@ -65,7 +69,7 @@ inline void Serve(tf_examples::Loop& loop) {
 template <typename Condition>
 bool ComesSoon(Condition condition) {
   using Clock = std::chrono::steady_clock;
-  for (const auto end = Clock::now() + std::chrono::microseconds(60); Clock::now() < end; std::this_thread::yield()) {
+  for (const auto end = Clock::now() + std::chrono::microseconds(100); Clock::now() < end; std::this_thread::yield()) {
     if (condition()) return true;
   }
   return false;
@@ -79,6 +83,22 @@ inline void WaitForEnd(tf_examples::Loop& loop) {
   loop.ended.wait(lock, has_ended);
 }
 
+#ifdef __linux__
+inline int CurrentCpu() { return sched_getcpu(); }
+
+// Linux often wakes a thread on the core of the one that woke it, and takes milliseconds to move it to an idle one.
+inline void LeaveCpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || CurrentCpu() != cpu || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+inline int CurrentCpu() { return -1; }
+inline void LeaveCpu(int) {}
+#endif
+
 inline void Help() {
   tf_examples::Helpers& helpers = *tf_examples::helpers;
   for (int64_t served = 0;;) {
@@ -90,6 +110,7 @@ inline void Help() {
     served = helpers.loops;
     const std::shared_ptr<tf_examples::Loop> loop = helpers.latest;
     lock.unlock();
+    LeaveCpu(loop->callers_cpu);
     Serve(*loop);
     ComesSoon([&] { return helpers.loops != served; });
   }
@@ -106,6 +127,7 @@ inline void ParallelFor(tensorflow::OpKernelContext* context, int64_t count, int
   const auto loop = std::make_shared<tf_examples::Loop>();
   loop->count = count;
   loop->stretch = std::max<int64_t>(1, count / (32 * threads));
+  loop->callers_cpu = CurrentCpu();
   loop->work = std::ref(work);
 
   tf_examples::Helpers& helpers = *tf_examples::helpers;
@@ -116,6 +138,8 @@ inline void ParallelFor(tensorflow::OpKernelContext* context, int64_t count, int
   helpers.awake += missing;
   lock.unlock();
   for (int64_t i = 0; i < missing; ++i) context->device()->tensorflow_cpu_worker_threads()->workers->Schedule(Help);
+  // A helper that woke on this core can only leave it by running.
+  if (missing) std::this_thread::yield();
 
   Serve(*loop);
   WaitForEnd(*loop);
