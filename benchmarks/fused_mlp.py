@@ -24,7 +24,7 @@ ONE_THREAD = "one thread"
 TUNED_PYTORCH = "PyTorch+malloc"
 
 # The targets: a share of the large matrix product's rate, and the gain of all threads over one.
-LEAST_SHARE = 0.75
+LEAST_SHARE = 0.8
 LEAST_THREAD_GAIN = 1.8
 
 SWEEP_POWERS = range(10, 22)

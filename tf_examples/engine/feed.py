@@ -18,7 +18,7 @@ from tf_examples.data.source import Arrays, Source, Stream
 from tf_examples.distributed.strategies.base import Strategy
 from tf_examples.distributed.topology import cores_for_rank
 from tf_examples.engine.padding import evaluation_padding, training_padding
-from tf_examples.engine.prefetch import PREFETCHED_BATCHES, batches_on
+from tf_examples.engine.prefetch import PREFETCHED_BATCHES, batches_on, read_ahead
 from tf_examples.engine.same_batches import same_on_every_rank
 from tf_examples.errors import RunError
 from tf_examples.tasks.base import Batch
@@ -75,8 +75,10 @@ class Feed:
 
     def __iter__(self) -> Iterator[list[Batch]]:
         try:
-            for batches in zip(*map(batches_on, self._devices, self._datasets), strict=True):
-                yield list(batches)
+            items: Iterator[list[Batch]] = map(list, zip(*map(batches_on, self._devices, self._datasets), strict=True))
+            # Taking even a ready batch from tf.data costs a millisecond, which is much for a small model's step.
+            is_endless = self._training and isinstance(self._source, Source)
+            yield from read_ahead(items) if is_endless and "CPU" in self._devices[0] else items
         except tf.errors.OpError as error:
             if self._reading_error:
                 raise self._reading_error from None
