@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from tf_examples.tasks.predictor import Predictor
     from tf_examples.train_result import TrainResult
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Batch",
     "Callback",
