@@ -35,14 +35,13 @@ def _follows_native_layers(logits: tf.Tensor) -> bool:
 
 
 def _plainly(logits: tf.Tensor, labels: tf.Tensor, alpha: float, gamma: float) -> tf.Tensor:
-    def by_class(if_true: float, if_false: float) -> tf.Tensor:
-        return tf.one_hot(labels, logits.shape[2], float(if_true), float(if_false))
-
-    wrong_logits = logits * by_class(-1, 1)
+    is_true_class = tf.cast(labels, tf.int32)[..., None] == tf.range(logits.shape[2])
+    wrong_logits = tf.where(is_true_class, -logits, logits)
     entropies = tf.nn.softplus(wrong_logits)
     # The chance of the wrong answer is raised to gamma through its logarithm, since a power has no gradient at 0.
     log_wrong = wrong_logits - entropies
-    return tf.reduce_sum(entropies * by_class(alpha, 1 - alpha) * tf.exp(gamma * log_wrong), 2)
+    balance = tf.where(is_true_class, float(alpha), 1.0 - alpha)
+    return tf.reduce_sum(entropies * balance * tf.exp(gamma * log_wrong), 2)
 
 
 @tf.RegisterGradient("ExamplesFocalLoss")

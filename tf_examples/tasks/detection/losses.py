@@ -61,8 +61,8 @@ def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor, settings: AnchorLossSe
     if settings.kind == "focal":
         losses = focal_losses(logits, labels - 1, settings.alpha, settings.gamma)
     else:
-        wrong_logits = logits * tf.one_hot(labels - 1, logits.shape[2], on_value=-1.0, off_value=1.0)
-        losses = tf.reduce_sum(tf.nn.softplus(wrong_logits), 2)
+        is_true_class = labels[..., None] == tf.range(1, logits.shape[2] + 1)
+        losses = tf.reduce_sum(tf.nn.softplus(tf.where(is_true_class, -logits, logits)), 2)
     return losses * as_floats(labels != IGNORED)
 
 
