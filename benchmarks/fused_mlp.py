@@ -107,6 +107,7 @@ def keras_step(kind: str, case: Case) -> Step:
     import tensorflow as tf
 
     import tf_examples
+    from tf_examples.kernels.overrides import staying_in_process
     from tf_examples.models import FusedMLP
 
     if kind == "keras":
@@ -128,7 +129,9 @@ def keras_step(kind: str, case: Case) -> Step:
 
     x = tf.fill([case.batch, case.inputs], 0.1)
     dy = tf.fill([case.batch, case.outputs], 0.1)
-    return functools.partial(run.get_concrete_function(x, dy), x, dy)
+    # As inside `model.predict`.
+    with staying_in_process():
+        return functools.partial(run.get_concrete_function(x, dy), x, dy)
 
 
 def pytorch_step(case: Case) -> Step:

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels import native
+from tf_examples.kernels.overrides import staying_in_process
 from tf_examples.kernels.swap import swap_in_fast_paths
 
 needs_compiler = pytest.mark.skipif(not native.compiler(), reason="no C++ compiler")
@@ -57,8 +58,9 @@ def assert_same_with_fast_path(layer, x, name, tolerance, second_order=False):
 
 
 def ops_that_run(function, *arguments):
-    """The ops that a function's results depend on, once it is traced."""
-    graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
+    """The ops that a function's results depend on, once it is traced as the engine would trace it."""
+    with staying_in_process():
+        graph = tf.function(function, autograph=False).get_concrete_function(*arguments).graph
     found = set()
     waiting = [tensor.op for tensor in graph.outputs]
     while waiting:

@@ -176,9 +176,11 @@ def run_export(
 def _load_with_fast_paths(job: Job) -> LoadedPredictor:
     from tf_examples.engine.setup.model import use_fast_paths
     from tf_examples.inference import loading
+    from tf_examples.kernels.overrides import keep_in_process
 
     loaded = loading.load_predictor(job.recipe, job.user, job.settings, job.runtime)
     use_fast_paths(loaded.predictor.model, job.runtime)
+    keep_in_process(loaded.predictor, ("predict", "predict_files"))
     return loaded
 
 

@@ -205,10 +205,11 @@ def test_labelmes_circles_and_ungrouped_polygons():
     assert index.skipped == {"images without an annotation file": 1}
 
 
-def test_roboflows_project_is_no_class():
+@pytest.mark.parametrize("further_keys", [{}, {"file_name": "a.jpg"}])
+def test_roboflows_project_is_no_class(further_keys):
     project = {"id": 0, "name": "birds", "supercategory": "none"}
     categories = [project, {"id": 1, "name": "gull", "supercategory": "birds"}]
-    (index,) = read({"a.jpg": None, "_annotations.coco.json": coco(categories=categories)})
+    (index,) = read({"a.jpg": None, "_annotations.coco.json": coco(categories=categories, **further_keys)})
     assert index.categories == {1: "gull"}
 
 

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from fast_paths import ops_that_run
 from support import run
 
 import tf_examples
@@ -219,8 +220,7 @@ def test_plain_fit_reaches_the_kernel_and_saved_models_load_without_it():
     fast = tf_examples.accelerate(small_field())
     plain = small_field()
     compiled = tf_examples.accelerate(small_field())
-    graph = tf.function(lambda points: fast(points)).get_concrete_function(x).graph
-    assert {"ExamplesMlp", "ExamplesGrid"} <= {op.type for op in graph.get_operations()}
+    assert {"ExamplesMlp", "ExamplesGrid"} <= {op.type for op in ops_that_run(lambda points: fast(points), x)}
     for model in (fast, plain, compiled):
         model.compile(keras.optimizers.SGD(0.1), "mse", jit_compile=model is compiled)
         model.fit(x, x[:, :1], epochs=2, shuffle=False, verbose=0)

@@ -8,7 +8,7 @@ from fast_paths import assert_same_with_fast_path, needs_compiler, ops_that_run,
 from keras import layers
 
 import tf_examples
-from tf_examples.kernels.overrides import only_weight_gradients
+from tf_examples.kernels.overrides import only_weight_gradients, staying_in_process
 from tf_examples.models.layers.attention import TransformerBlock
 from tf_examples.models.layers.normalization import InstanceNorm
 
@@ -70,6 +70,8 @@ def test_in_inference_each_convolution_is_one_op_with_all_that_follows_it(activa
     expected = outputs_and_slopes(model)
     tf_examples.accelerate(model)
     traced = tf.function(lambda x: model(x), input_signature=[tf.TensorSpec([None, 13, 14, 10])], autograph=False)
+    with staying_in_process():
+        traced(x)
     for found, wanted in zip(outputs_and_slopes(traced), expected, strict=True):
         np.testing.assert_allclose(found, wanted, atol=1e-5 * np.abs(wanted).max())
     types = [op.type for op in ops_that_run(lambda x: model(x), x)]
@@ -135,3 +137,18 @@ def test_the_last_block_transforms_only_the_token_that_is_read(norm_first):
         ops = ops_that_run(lambda x: model(x, training=True), values)
     lengths = sorted(op.outputs[0].shape[1] for op in ops if op.type == "ExamplesLayer")
     assert lengths == [1] * 3 + [7] * 9
+
+
+@pytest.mark.parametrize("has_batch_norm", [False, True])
+@pytest.mark.parametrize("sizes", [(3, 1), (1, 3), (3, 3)])
+def test_either_term_of_a_shortcut_may_be_one_row_for_all(sizes, has_batch_norm):
+    inputs = [keras.Input([64]), keras.Input([64])]
+    term = layers.BatchNormalization() if has_batch_norm else layers.Dense(64)
+    model = keras.Model(inputs, layers.ReLU()(term(inputs[0]) + inputs[1]))
+    values = [pictures(size, 64) for size in sizes]
+    expected = model(values)
+    tf_examples.accelerate(model)
+    specs = [tf.TensorSpec([None, 64])] * 2
+    assert not PLAIN_OPS & {op.type for op in ops_that_run(model, specs)}
+    with staying_in_process():
+        np.testing.assert_allclose(tf.function(model, input_signature=[specs])(values), expected, atol=1e-5)

@@ -10,6 +10,7 @@ from keras import layers
 import tf_examples
 from tf_examples.kernels import native
 from tf_examples.kernels.focal import focal_losses
+from tf_examples.kernels.overrides import staying_in_process
 from tf_examples.kernels.products import Product
 
 pytestmark = needs_compiler
@@ -38,7 +39,8 @@ def test_other_products_broadcast_as_before(shapes):
     x, gate = (np.random.default_rng(0).normal(size=shape).astype("float32") for shape in shapes)
     traced = tf.function(model, input_signature=[[tf.TensorSpec(tensor.shape) for tensor in inputs]])
     np.testing.assert_array_equal(model([x, gate]), x * gate)
-    np.testing.assert_array_equal(traced([x, gate]), x * gate)
+    with staying_in_process():
+        np.testing.assert_array_equal(traced([x, gate]), x * gate)
 
 
 def focal_by_definition(logits, labels, alpha, gamma):

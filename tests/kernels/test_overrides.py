@@ -90,8 +90,10 @@ def marked_layer():
 def test_portable_graphs_get_no_fast_path(marked_layer):
     zero = tf.zeros([1])
     assert marked_layer(zero) == 1
-    assert tf.function(marked_layer)(zero) == 1
-    assert tf.function(marked_layer, jit_compile=True)(zero) == 0
+    assert tf.function(marked_layer)(zero) == 0
+    with overrides.staying_in_process():
+        assert tf.function(marked_layer)(zero) == 1
+        assert tf.function(marked_layer, jit_compile=True)(zero) == 0
     with overrides.without_fast_paths():
         assert marked_layer(zero) == 0
 

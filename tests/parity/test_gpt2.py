@@ -16,6 +16,7 @@ from tf_examples.config.options import Options
 from tf_examples.config.resolve import resolve
 from tf_examples.files import default_cache_dir
 from tf_examples.kernels.native import Target
+from tf_examples.kernels.overrides import staying_in_process
 from tf_examples.kernels.swap import swap_in_fast_paths
 from tf_examples.models import GPT2, create_model, load_report
 from tf_examples.models.language.cached_decoder import CachedDecoder
@@ -137,7 +138,8 @@ def test_generation_from_prompts_of_unequal_length(search):
     token_ids, mask = np.int32(THEIRS["prompt_ids"]), np.int32(THEIRS["prompt_mask"])
     # The first row gets its padding on the right.
     token_ids[0], mask[0] = np.roll([token_ids[0], mask[0]], mask[0].sum(), axis=1)
-    found = generate(token_ids, mask)
+    with staying_in_process():
+        found = generate(token_ids, mask)
     np.testing.assert_allclose(found["logits"], THEIRS["first_logits"], atol=2e-5)
     np.testing.assert_array_equal(found["ids"][:, : expected.shape[1]], expected)
 

@@ -116,12 +116,15 @@ def fast_instance_norm(layer: InstanceNorm, target: Target) -> FastPath | None:
 
 def fast_activation(layer: ActivationLayer, target: Target) -> FastPath | None:
     """Return the fast path of a ReLU or a swish, which joins the native op before it, with any shortcut between."""
-    activation = _activation_of(layer)
-    if activation in (None, LINEAR) or not native.is_wanted(target):
+    if _activation_of(layer) in (None, LINEAR) or not native.is_wanted(target):
         return None
     may_repeat_product = not fusion.shares_its_input(layer)
 
     def call(inputs: tf.Tensor) -> tf.Tensor:
+        # A user may have changed it since, as guided backpropagation does.
+        activation = _activation_of(layer)
+        if activation is None or activation == LINEAR:
+            return plain_call(layer)(inputs)
         outputs = fusion.activated(inputs, activation, may_repeat_product)
         if outputs is not None:
             return outputs

@@ -99,9 +99,6 @@ def product_path(name: str, layer: keras.Layer, windows: Windows, read_kernel: C
         windows: How the kernel moves.
         read_kernel: Returns the kernel, [*taps, channels of one group, filters].
     """
-    has_relu = known_activation(layer.activation) == RELU
-    is_complete = has_relu or known_activation(layer.activation) == LINEAR
-    activate = swish if known_activation(layer.activation) == SWISH else layer.activation
 
     def alone(x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return Product(x, kernel, windows).run().values
@@ -109,12 +106,17 @@ def product_path(name: str, layer: keras.Layer, windows: Windows, read_kernel: C
     def call(inputs: tf.Tensor) -> tf.Tensor:
         if layer.compute_dtype != "float32":
             return through_float32(layer, alone, inputs, read_kernel())
+        # It is read at each call, since a user may take a softmax away to get at the logits.
+        activation = known_activation(layer.activation)
+        is_complete = activation in (RELU, LINEAR)
         x, before = fusion.stage_before(inputs)
         bias = [tf.convert_to_tensor(layer.bias)] if layer.use_bias else []
-        after = Stage(bias, activation=RELU if has_relu else LINEAR)
+        after = Stage(bias, activation=RELU if activation == RELU else LINEAR)
         has_moments = is_complete and takes_only_weight_gradients() and fusion.feeds_batch_norm(layer)
         outputs = Product(x, tf.convert_to_tensor(read_kernel()), windows, before, after, has_moments).run().values
-        return outputs if is_complete else activate(outputs)
+        if is_complete:
+            return outputs
+        return swish(outputs) if activation == SWISH else layer.activation(outputs)
 
     return FastPath(name, call)
 

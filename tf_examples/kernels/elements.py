@@ -27,11 +27,11 @@ def fast_element_dense(layer: ElementDense, target: Target) -> FastPath | None:
     ops = native.load("dense", target)
     if not ops:
         return None
-    is_elu = layer.activation is keras.activations.elu
 
     def call(inputs: tf.Tensor, training: bool | None = None) -> tf.Tensor:
         if isinstance(layer, KeyProjection):
             return ops.examples_element_dense(inputs, layer.used_kernel(), tf.zeros(layer.units), elu=False)
+        is_elu = layer.activation is keras.activations.elu
         outputs = ops.examples_element_dense(inputs, layer.kernel, layer.bias, elu=is_elu)
         return outputs if is_elu else layer.activation(outputs)
 

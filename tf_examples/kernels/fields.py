@@ -6,6 +6,7 @@ Both layers exist for their speed, so a run's plan names the path even where it 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -31,13 +32,13 @@ def fast_mlp(layer: FusedMLP, target: Target) -> FastPath:
         return FastPath("MLP in plain ops", plain_call(layer))
     ops = native.load("fields", target)
     if ops:
-        return _mlp_path("native MLP", layer, _native_mlp(ops, layer.activation, layer.output_activation))
-    in_tiles = tiled(_plain_mlp(layer.activation, layer.output_activation))
-    return _mlp_path("MLP in plain ops, tiled when large", layer, in_tiles)
+        return _mlp_path("native MLP", layer, functools.partial(_native_mlp, ops))
+    return _mlp_path("MLP in plain ops, tiled when large", layer, lambda *names: tiled(_plain_mlp(*names)))
 
 
-def _mlp_path(name: str, layer: FusedMLP, function: Function) -> FastPath:
+def _mlp_path(name: str, layer: FusedMLP, with_activations: Callable[[str, str], Function]) -> FastPath:
     def call(inputs: tf.Tensor) -> tf.Tensor:
+        function = with_activations(layer.activation, layer.output_activation)
         bias = tf.cast(layer.bias, tf.float32)
         kernels = [tf.cast(kernel, tf.float32) for kernel in layer.kernels]
         rows = function(_as_rows(inputs), bias, *kernels)

@@ -90,11 +90,22 @@ def activated(x: tf.Tensor, activation: Activation, may_repeat_product: bool) ->
         is_alone = may_repeat_product and len(term.consumers()) == len(shortcuts)
         product = _product_of(term) if is_alone else None
         if product and not product.after.shortcuts and not any(map(is_watched, shortcuts)):
+            inputs, *shortcuts = _with_one_batch_size(product.x, *shortcuts)
             after = product.after._replace(shortcuts=shortcuts, activation=activation)
-            return product._replace(after=after).run().values
+            return product._replace(x=inputs, after=after).run().values
         if _is_open_stage(term):
-            return Stage.of(term.op)._replace(shortcuts=shortcuts, activation=activation).apply(term.op.inputs[0])
+            inputs, *shortcuts = _with_one_batch_size(term.op.inputs[0], *shortcuts)
+            return Stage.of(term.op)._replace(shortcuts=shortcuts, activation=activation).apply(inputs)
     return None
+
+
+def _with_one_batch_size(*tensors: tf.Tensor) -> list[tf.Tensor]:
+    """Of two batches of unknown size, either may turn out to be one row for all. Equal ones are not copied."""
+    if len(tensors) == 1 or tensors[0].shape[0] is not None:
+        return list(tensors)
+    size = tf.broadcast_dynamic_shape(*(tf.shape(tensor)[:1] for tensor in tensors))
+    shapes = [tf.concat([size, tf.shape(tensor)[1:]], 0) for tensor in tensors]
+    return [tf.ensure_shape(tf.broadcast_to(x, shape), x.shape) for x, shape in zip(tensors, shapes, strict=True)]
 
 
 def _terms_of(x: tf.Tensor) -> list[tuple[tf.Tensor, list[tf.Tensor]]]:

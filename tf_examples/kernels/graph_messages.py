@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-
 import keras
 import tensorflow as tf
 
 from tf_examples.kernels import native
 from tf_examples.kernels.derivatives import second_gradients
 from tf_examples.kernels.native import Target
-from tf_examples.kernels.overrides import FastPath
+from tf_examples.kernels.overrides import FastPath, plain_call
 from tf_examples.kernels.products import Product
 from tf_examples.kernels.stages import Stage
 from tf_examples.models.physics.graph import GraphMessages
@@ -21,8 +19,8 @@ _LEAST_WIDTH = 64
 
 def fast_graph_messages(layer: GraphMessages, target: Target) -> FastPath | None:
     """Return the fast path of a float32 layer with ELU. Hashing and distances stay as they are."""
-    is_usual = layer.compute_dtype == "float32" and layer.activation is keras.activations.elu
-    ops = native.load("convnet", target) if is_usual and layer.width >= _LEAST_WIDTH else None
+    is_usual = layer.compute_dtype == "float32" and layer.width >= _LEAST_WIDTH
+    ops = native.load("convnet", target) if is_usual and layer.activation is keras.activations.elu else None
     if not ops:
         return None
 
@@ -38,7 +36,12 @@ def fast_graph_messages(layer: GraphMessages, target: Target) -> FastPath | None
         gate = Product(values, weights["gate"].value, after=Stage([weights["bias"].value])).run().values
         return ops.examples_gated_mix(own, near, gate)
 
-    return FastPath("native graph convolution", functools.partial(layer.pass_messages, convolve=convolve))
+    def call(inputs: list[tf.Tensor]) -> tf.Tensor:
+        if layer.activation is not keras.activations.elu:
+            return plain_call(layer)(inputs)
+        return layer.pass_messages(inputs, convolve)
+
+    return FastPath("native graph convolution", call)
 
 
 @tf.RegisterGradient("ExamplesBinProducts")

@@ -47,10 +47,12 @@ class Target:
     Attributes:
         on_cpu: Whether it runs on the processor. The native ops run nowhere else.
         cache_dir: Where compiled libraries are kept.
+        has_native_ops: False asks for paths that are made of TensorFlow's own ops.
     """
 
     on_cpu: bool
     cache_dir: Path
+    has_native_ops: bool = True
 
 
 class Unavailable(Exception):
@@ -84,7 +86,7 @@ def load(name: str, target: Target) -> Ops | None:
 
 def is_wanted(target: Target) -> bool:
     """Return whether native ops may run there. This compiles nothing."""
-    return target.on_cpu and os.environ.get(SWITCH_VARIABLE) != "off"
+    return target.on_cpu and target.has_native_ops and os.environ.get(SWITCH_VARIABLE) != "off"
 
 
 def storable(x: tf.Tensor) -> tf.Tensor:

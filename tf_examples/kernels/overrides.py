@@ -4,7 +4,8 @@ A layer has two slots, and the first one that applies is used. The order in whic
 
 1. A *replacement* changes the result on purpose, as batch norm over all replicas does. It says when it applies.
 2. A *fast path* gives the same result sooner. It applies unless the graph must be portable: XLA cannot compile our ops,
-   and a saved model has to load without them.
+   and a saved model has to load without them. A function that a user traces without a tape may be exported or compiled
+   later, which nothing shows at the time. So it gets the fast path's *standard* form, which has no native op.
 
 Where neither applies, the layer's class does the work. No override wraps another: to fall back, it uses `plain_call`.
 The slots are set on the layer object and are no part of its configuration, so saving does not see them.
@@ -15,7 +16,8 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +30,7 @@ from tf_examples import private_apis
 Call = Callable[..., Any]
 
 _wants_portable_graph = contextvars.ContextVar("wants_portable_graph", default=False)
+_stays_in_process = contextvars.ContextVar("stays_in_process", default=False)
 _takes_only_weight_gradients = contextvars.ContextVar("takes_only_weight_gradients", default=False)
 
 
@@ -64,6 +67,7 @@ class _Overrides:
         self.plain = plain_call(layer)
         self.replacement: Replacement | None = None
         self.fast_path: FastPath | None = None
+        self.standard_path: FastPath | None = None
         # Keras reads the signature of `call`.
         functools.update_wrapper(self, self.plain)
 
@@ -71,8 +75,9 @@ class _Overrides:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if self.replacement and self.replacement.applies():
             return self.replacement.call(*arguments, **keywords)
-        if self.fast_path and not _graph_must_be_portable() and not _is_empty_batch(arguments):
-            return self.fast_path.call(*arguments, **keywords)
+        path = self.fast_path if _may_use_native_ops() else self.standard_path
+        if path and not _graph_must_be_portable() and not _is_empty_batch(arguments):
+            return path.call(*arguments, **keywords)
         return self.plain(*arguments, **keywords)
 
 
@@ -86,9 +91,14 @@ def set_replacement(layer: keras.Layer, replacement: Replacement) -> None:
     _overrides_of(layer).replacement = replacement
 
 
-def set_fast_path(layer: keras.Layer, path: FastPath) -> None:
-    """Make `layer` use `path` wherever no replacement applies, and the graph need not be portable."""
-    _overrides_of(layer).fast_path = path
+def set_fast_path(layer: keras.Layer, path: FastPath, standard_path: FastPath | None = None) -> None:
+    """Make `layer` use `path` wherever no replacement applies, and the graph need not be portable.
+
+    Where the graph might still be exported, the layer uses `standard_path`, or else its own method.
+    """
+    slots = _overrides_of(layer)
+    slots.fast_path = path
+    slots.standard_path = standard_path
 
 
 def can_take_fast_path(layer: keras.Layer) -> bool:
@@ -113,6 +123,24 @@ def without_fast_paths() -> Iterator[None]:
         yield
     finally:
         _wants_portable_graph.reset(token)
+
+
+@contextlib.contextmanager
+def staying_in_process() -> Iterator[None]:
+    """Return a context that promises that no function traced in it is exported, so that it may hold native ops."""
+    token = _stays_in_process.set(True)
+    try:
+        yield
+    finally:
+        _stays_in_process.reset(token)
+
+
+def keep_in_process(owner: object, method_names: Sequence[str]) -> None:
+    """Make these methods of a model or a predictor run inside `staying_in_process`."""
+    for name in method_names:
+        method = getattr(type(owner), name)
+        if name not in vars(owner):
+            setattr(owner, name, types.MethodType(staying_in_process()(method), owner))
 
 
 @contextlib.contextmanager
@@ -158,6 +186,11 @@ def _is_empty_batch(arguments: tuple[Any, ...]) -> bool:
         return False
     shape = arguments[0].shape
     return shape.rank is not None and 0 in shape.as_list()
+
+
+def _may_use_native_ops() -> bool:
+    is_own_trace = _stays_in_process.get() or takes_only_weight_gradients()
+    return is_own_trace or tf.executing_eagerly() or private_apis.is_recording_gradients()
 
 
 def _graph_must_be_portable() -> bool:

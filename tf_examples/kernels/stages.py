@@ -49,6 +49,7 @@ RELU = Activation(Kind.RELU, math.inf)
 SWISH = Activation(Kind.SWISH)
 # Under Keras's own functions.
 _ACTIVATIONS = {
+    None: LINEAR,
     keras.activations.linear: LINEAR,
     keras.activations.relu: RELU,
     keras.activations.relu6: Activation(Kind.RELU, 6.0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,8 @@ from tf_examples.models.physics.graph import GraphMessages
 from tf_examples.private_apis import Indexing, all_layers
 
 ChoosePath = Callable[[Any, Target], FastPath | None]
+
+_INFERENCE_METHODS = ("predict", "predict_on_batch", "evaluate", "test_on_batch")
 
 # For each class, a function that returns a built layer's fast path, or None where the layer's settings allow none.
 # A subclass has no fast path unless it is listed too, since it may compute something else.
@@ -94,6 +97,7 @@ def swap_in_fast_paths(model: keras.Layer, target: Target) -> list[str]:
     for layer in all_layers(model):
         if isinstance(layer, keras.Model):
             overrides.keep_exports_plain(layer)
+            overrides.keep_in_process(layer, _INFERENCE_METHODS)
         if isinstance(layer, keras.Function):
             for operation in layer.operations:
                 if type(operation) is Indexing:
@@ -111,14 +115,16 @@ def _swap_in(layer: keras.Operation, choose_path: ChoosePath | None, target: Tar
         return
     path = choose_path(layer, target)
     if path:
-        overrides.set_fast_path(layer, path)
+        standard_path = choose_path(layer, dataclasses.replace(target, has_native_ops=False))
+        overrides.set_fast_path(layer, path, standard_path)
 
 
 def accelerate(model: keras.Model) -> keras.Model:
     """Speed up a built model for Keras's own `fit`, `evaluate` and `predict`. `train` does this by itself.
 
     The weights and the results stay the same, up to rounding and to the masks that dropout draws. `model.save` and
-    `model.export` write the plain model, which loads without this package's ops. On the JAX and PyTorch back ends this
+    `model.export` write the plain model, which loads without this package's ops. A `tf.function` of your own holds
+    those ops only under a `GradientTape`, so one without can be exported too. On the JAX and PyTorch back ends this
     function does nothing.
 
     Args:

@@ -21,6 +21,7 @@ from tf_examples.engine.runtime import Runtime
 from tf_examples.engine.setup.model import BuiltModel
 from tf_examples.engine.step.gradients import ADDED_LOSS, sum_of_added_losses
 from tf_examples.errors import Stopped, UsageError
+from tf_examples.kernels.overrides import staying_in_process
 from tf_examples.tasks.base import KEEP, Batch, Rows, Scores, Totals
 from tf_examples.tasks.shared.outputs import ONLY_OUTPUT
 
@@ -148,7 +149,7 @@ class Evaluator:
 
     def _score_batch(self, batch: Batch) -> _BatchScores:
         batch = self._pipeline.finished(batch, training=False)
-        with keras.StatelessScope(self._substitutes, collect_losses=True) as scope:
+        with keras.StatelessScope(self._substitutes, collect_losses=True) as scope, staying_in_process():
             scores = self._task.score(self._model, batch)
         examples = tf.reduce_sum(batch["weight"])
         counts = self._task.counts(batch)

@@ -23,7 +23,7 @@ from tf_examples.engine.fit.sums import find_sums
 from tf_examples.engine.runtime import Runtime, everywhere
 from tf_examples.engine.step.gradients import additive_weight_ids
 from tf_examples.errors import UsageError
-from tf_examples.kernels.overrides import only_weight_gradients
+from tf_examples.kernels.overrides import only_weight_gradients, staying_in_process
 
 Shapes = tuple[tuple[int | None, ...], ...]
 
@@ -129,6 +129,7 @@ class Step:
     def _is_alone(self) -> bool:
         return self._strategy.replicas == 1
 
+    @staying_in_process()
     def _call(self, data: Any) -> Logs:
         if not self.training:
             return self._model.test_step(data)

@@ -72,12 +72,15 @@ def _time_passes(job: Job, batch_size: int, passes: int) -> tuple[int, list[floa
     import tensorflow as tf
 
     from tf_examples.data.in_memory import read_through
+    from tf_examples.engine.setup.model import use_fast_paths
     from tf_examples.inference.loading import load_with_data
+    from tf_examples.kernels.overrides import staying_in_process
 
     loaded = load_with_data(job.recipe, job.user, job.settings, job.runtime)
+    use_fast_paths(loaded.built.model, job.runtime)
     data = loaded.data
     serving = data.definition.create_predictor(data.recipe, data.data.metadata, loaded.built.model).serving()
-    serve = tf.function(serving.function, input_signature=serving.signature, autograph=False)
+    serve = tf.function(staying_in_process()(serving.function), input_signature=serving.signature, autograph=False)
     batches = [batch["X"] for batch in read_through(data.eval_split, batch_size)]
     events = len(data.eval_split)
 

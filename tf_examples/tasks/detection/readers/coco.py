@@ -63,11 +63,12 @@ def read_coco_json(files: Sequence[Path]) -> Annotations:
                 raise UsageError(f"{path} has two images with the id {entry['id']}")
             images[entry["id"]] = _image(entry, folders)
 
-        for number, entry in enumerate(content.get("annotations", [])):
+        entries = content.get("annotations", [])
+        for number, entry in enumerate(entries):
             if not isinstance(entry, _Placed):
-                # It is malformed, and trying again tells how.
+                # `_compact` took it for an image, or else it is malformed, and trying again tells how.
                 current = f"annotation {entry.get('id', number)}"
-                entry = _placed(entry)
+                entry = entries[number] = _placed(entry)
             ids = (("category_id", entry.object.category, categories), ("image_id", entry.image_id, images))
             current = f"annotation {number if entry.id is None else entry.id}"
             for key, value, known in ids:
