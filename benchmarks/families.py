@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -51,6 +52,7 @@ class RecordedSteps:
     """Trains, and notes each step's shapes. Given the case "count", it reports the arithmetic of every step so far."""
 
     def __init__(self) -> None:
+        self._trainer: Any = None
         self._shapes_of_steps: list[str] = []
         self._batches_by_shapes: dict[str, Any] = {}
 
@@ -72,7 +74,7 @@ class RecordedSteps:
         return step_of(self._trainer)
 
 
-STEPS = {"now": RecordedSteps(), "earlier": engine_step, "matrix": matrix_product}
+STEPS: dict[str, Callable[[Any], Step]] = {"now": RecordedSteps(), "earlier": engine_step, "matrix": matrix_product}
 
 
 def compare(model: str, case: Case, earlier_source: Path, matrix: Contender, rounds: int) -> Result:

@@ -20,7 +20,7 @@ _OPTIMIZERS = {"unet2d": "Adam", "bert_base": "AdamW", "gpt2_small": "AdamW"}
 _MOMENTUM = {"SGD": {"momentum": 0.9}}
 
 
-def _batch(case: Case) -> tuple[np.ndarray, np.ndarray]:
+def _batch(case: Case) -> tuple[Any, Any]:
     """Pictures or token ids, and their labels."""
     name = case["model"]
     size = case["batch_size"]

@@ -1,5 +1,7 @@
 """Squeeze-and-excitation against stock Keras, and the focal loss against its definition in float64."""
 
+import functools
+
 import keras
 import numpy as np
 import pytest
@@ -9,9 +11,9 @@ from keras import layers
 
 import tf_examples
 from tf_examples.kernels import native
-from tf_examples.kernels.focal import focal_losses
 from tf_examples.kernels.overrides import staying_in_process
-from tf_examples.kernels.products import Product
+from tf_examples.kernels.swap import swap_in_fast_paths
+from tf_examples.models.detection.focal_loss import FocalLoss
 
 pytestmark = needs_compiler
 
@@ -54,7 +56,7 @@ def focal_by_definition(logits, labels, alpha, gamma):
 def test_kernel_focal_loss_matches_its_definition(classes, gamma):
     random = np.random.default_rng(classes)
     logits = (random.normal(size=(2, 300, classes)) * random.choice([1, 10], (2, 300, 1))).astype("float32")
-    labels = random.integers(-2, classes, (2, 300))
+    labels = random.integers(-2, classes, (2, 300), np.int32)
     dy = random.normal(size=labels.shape)
 
     def losses_and_slopes(losses_of, logits):
@@ -62,19 +64,19 @@ def test_kernel_focal_loss_matches_its_definition(classes, gamma):
             outer.watch(logits)
             with tf.GradientTape() as tape:
                 tape.watch(logits)
-                losses = losses_of(logits, labels, 0.25, gamma)
+                losses = losses_of(logits, labels)
             slopes = tape.gradient(losses, logits, tf.constant(dy, logits.dtype))
         return losses, slopes, outer.gradient(slopes, logits)
 
-    def after_a_native_layer(logits):
-        return losses_and_slopes(focal_losses, Product(logits, tf.eye(classes)).run().values)
-
-    expected = losses_and_slopes(focal_by_definition, tf.constant(logits, tf.float64))
-    assert "ExamplesFocalLoss" in {op.type for op in ops_that_run(after_a_native_layer, logits)}
-    fast = tf.function(after_a_native_layer, autograph=False)(logits)
+    by_definition = functools.partial(focal_by_definition, alpha=0.25, gamma=gamma)
+    expected = losses_and_slopes(by_definition, tf.constant(logits, tf.float64))
+    layer = FocalLoss(0.25, gamma)
+    plain = losses_and_slopes(layer, tf.constant(logits))
+    assert swap_in_fast_paths(layer, this_processor()) == ["native focal loss"]
+    fast = losses_and_slopes(layer, tf.constant(logits))
     # Easy anchors are nearly all there are, so their tiny losses have to be right too.
     for found, wanted in zip(fast[:2], expected, strict=False):
         np.testing.assert_allclose(found, wanted, rtol=3e-5, atol=1e-30)
     np.testing.assert_allclose(fast[2], expected[2], atol=1e-4)
-    for found, wanted in zip(losses_and_slopes(focal_losses, tf.constant(logits)), expected, strict=True):
+    for found, wanted in zip(plain, expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-4)

@@ -7,6 +7,7 @@ no longer calls.
 from __future__ import annotations
 
 import math
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -19,7 +20,7 @@ from tf_examples.kernels.stages import LINEAR, SWISH, Activation, Kind, Stage, k
 from tf_examples.models.layers.normalization import InstanceNorm
 from tf_examples.precision import keep_float32
 
-ActivationLayer = keras.layers.Activation | keras.layers.ReLU | keras.layers.LeakyReLU
+ActivationLayer: TypeAlias = keras.layers.Activation | keras.layers.ReLU | keras.layers.LeakyReLU
 
 
 def scale_and_offset(layer: keras.layers.BatchNormalization) -> tuple[tf.Tensor, tf.Tensor]:

@@ -7,12 +7,13 @@ all, which leaves far less to trace, to optimise and to schedule.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import tensorflow as tf
 
 from tf_examples.kernels import native
 
-Scalar = tf.Tensor | float
+Scalar: TypeAlias = tf.Tensor | float
 
 
 class Lists:

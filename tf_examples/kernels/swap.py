@@ -18,6 +18,7 @@ from tf_examples.kernels import (
     elements,
     fields,
     first_token,
+    focal,
     gates,
     graph_messages,
     onednn_layers,
@@ -27,6 +28,7 @@ from tf_examples.kernels import (
 )
 from tf_examples.kernels.native import Target
 from tf_examples.kernels.overrides import FastPath
+from tf_examples.models.detection.focal_loss import FocalLoss
 from tf_examples.models.fields import FusedMLP, HashGrid
 from tf_examples.models.layers.attention import Attention, Nonlinearity
 from tf_examples.models.layers.convolution import GroupedConv2D
@@ -72,6 +74,7 @@ FAST_PATHS: dict[type[keras.Layer], ChoosePath] = {
     keras.layers.Dropout: dense.fast_dropout,
     Nonlinearity: dense.fast_gelu,
     Attention: attention.fast_attention,
+    FocalLoss: focal.fast_focal_loss,
     FusedMLP: fields.fast_mlp,
     HashGrid: fields.fast_grid,
     ElementDense: elements.fast_element_dense,

@@ -147,6 +147,7 @@ class Task(Objective):
         lower_is_better: For each metric, whether a lower value is better. The best checkpoint and early stopping
             follow it. The field's usual names, such as `accuracy` and `mse`, need no entry.
         compiles_score: False if `score` uses operations that XLA cannot compile.
+        loss_layers: Layers without weights that `losses` calls besides the model. Training gives them fast paths.
 
     Example:
         >>> class Reconstruction(tf_examples.Task):
@@ -157,6 +158,7 @@ class Task(Objective):
 
     lower_is_better: Mapping[str, bool] = {}
     compiles_score: bool = True
+    loss_layers: Sequence[keras.Layer] = ()
 
     def score(self, model: keras.Model, batch: Batch) -> Scores:
         """Evaluate one batch. This is traced, and runs on every replica."""

@@ -142,7 +142,7 @@ def with_checkpoints_arguments(recipe: Recipe, model: keras.Model) -> Recipe:
     return recipe.with_changes({f"model.{name}": value for name, value in arguments.items()})
 
 
-def use_fast_paths(model: keras.Model, runtime: Runtime) -> list[str]:
+def use_fast_paths(model: keras.Layer, runtime: Runtime) -> list[str]:
     """Swap in the fast paths, and return their names. Under XLA there are none, since the compiler does the fusing."""
     if runtime.jit:
         return []

@@ -79,7 +79,8 @@ class Trainer:
         self.synchronizes_batch_norm = self._synchronize_batch_norm()
         if self.synchronizes_batch_norm:
             self.runtime = dataclasses.replace(runtime, jit=False)  # XLA cannot compile collectives
-        self.fast_paths = use_fast_paths(self.model, self.runtime)
+        layers = (self.model, *self.task.loss_layers)
+        self.fast_paths = [name for layer in layers for name in use_fast_paths(layer, self.runtime)]
         parts = self.task.parts(self.model)
         self.unfreezing = runtime.together(self._plan_unfreezing)
         thawing = self.unfreezing.variable_ids if self.unfreezing else ()

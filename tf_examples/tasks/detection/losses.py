@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from tf_examples.kernels.focal import focal_losses
 from tf_examples.models.detection.boxes import encode
 from tf_examples.models.detection.detector import Outputs
+from tf_examples.models.detection.focal_loss import FocalLoss
 from tf_examples.models.detection.mask_rcnn import REGION_BOX_SCALES, RoiHeads
 from tf_examples.models.layers.indexing import rows_at
 from tf_examples.tasks.base import Batch
@@ -36,13 +36,17 @@ def anchor_count(batch: Batch, settings: AnchorLossSection) -> tf.Tensor:
     return tf.maximum(1, tf.math.count_nonzero(is_counted, 1, dtype=tf.int32))
 
 
-def anchor_losses(outputs: Outputs, batch: Batch, settings: AnchorLossSection) -> dict[str, tf.Tensor]:
+def anchor_losses(
+    outputs: Outputs, batch: Batch, settings: AnchorLossSection, focal_loss: FocalLoss
+) -> dict[str, tf.Tensor]:
     """Return the `class` and `box` losses, [batch], each summed over an image's anchors."""
     labels = batch["anchor_classes"]
     if settings.kind == "mined":
         class_losses = _mined_softmax_losses(outputs["logits"], labels, anchor_count(batch, settings))
+    elif settings.kind == "focal":
+        class_losses = focal_loss(outputs["logits"], labels - 1) * as_floats(labels != IGNORED)
     else:
-        class_losses = _sigmoid_losses(outputs["logits"], labels, settings)
+        class_losses = _sigmoid_losses(outputs["logits"], labels)
     box_errors = outputs["deltas"] - batch["anchor_deltas"]
     box_losses = _huber(box_errors, settings.box_delta) * as_floats(labels > BACKGROUND)
     return {"class": tf.reduce_sum(class_losses, 1), "box": settings.box_weight * tf.reduce_sum(box_losses, 1)}
@@ -56,14 +60,11 @@ def _mined_softmax_losses(logits: tf.Tensor, labels: tf.Tensor, positives: tf.Te
     return losses * as_floats((labels > BACKGROUND) | is_hard_negative)
 
 
-def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor, settings: AnchorLossSection) -> tf.Tensor:
-    """Binary cross-entropy for each class, with the focal loss's weights if the settings ask for them."""
-    if settings.kind == "focal":
-        losses = focal_losses(logits, labels - 1, settings.alpha, settings.gamma)
-    else:
-        is_true_class = labels[..., None] == tf.range(1, logits.shape[2] + 1)
-        losses = tf.reduce_sum(tf.nn.softplus(tf.where(is_true_class, -logits, logits)), 2)
-    return losses * as_floats(labels != IGNORED)
+def _sigmoid_losses(logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Binary cross-entropy for each class."""
+    is_true_class = labels[..., None] == tf.range(1, logits.shape[2] + 1)
+    losses = tf.nn.softplus(tf.where(is_true_class, -logits, logits))
+    return tf.reduce_sum(losses, 2) * as_floats(labels != IGNORED)
 
 
 def region_losses(

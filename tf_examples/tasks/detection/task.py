@@ -13,6 +13,7 @@ import tensorflow as tf
 from tf_examples.data.source import Arrays, Source
 from tf_examples.errors import UsageError
 from tf_examples.models.detection.detector import Detector, Outputs
+from tf_examples.models.detection.focal_loss import FocalLoss
 from tf_examples.tasks.base import Batch, Scores, Task, Totals, weighted_sum
 from tf_examples.tasks.detection.config import DetectionRecipe
 from tf_examples.tasks.detection.data import DetectionData
@@ -43,6 +44,8 @@ class DetectionTask(Task):
     def __init__(self, recipe: DetectionRecipe, data: DetectionData, model: keras.Model) -> None:
         self._recipe = recipe
         self._data = data
+        self._focal_loss = FocalLoss(recipe.loss.alpha, recipe.loss.gamma)
+        self.loss_layers = [self._focal_loss] if recipe.loss.kind == "focal" else []
         self.detector = create_detector(recipe, model, data.most_objects)
         self._scored_detections = max(COCO_DETECTIONS, min(data.most_objects, self.detector.selection.most))
         names = metric_names(self._scored_detections)
@@ -92,7 +95,7 @@ class DetectionTask(Task):
         return self.detector.first_stage(tf.cast(batch["x"], tf.float32), training=training)
 
     def _losses_of(self, outputs: Outputs, batch: Batch) -> dict[str, tf.Tensor]:
-        terms = anchor_losses(outputs, batch, self._recipe.loss)
+        terms = anchor_losses(outputs, batch, self._recipe.loss, self._focal_loss)
         if self.detector.roi_heads is not None:
             proposals = self.detector.propose(outputs, batch["extent"], self._recipe.regions.candidates)
             regions = sample_regions(proposals, batch, self._recipe.regions)
