@@ -20,7 +20,7 @@ IMAGES = 118_287
 OBJECTS = 860_001
 POLYGON_POINTS = 28
 
-LIMIT_MB = 4096
+LIMIT_MB = 2200
 
 
 def write_annotations(folder: Path) -> Path:
