@@ -89,3 +89,11 @@ def test_rearranged_convolutions_match_keras(name, monkeypatch):
     found = tf.function(outputs_and_gradients, input_signature=[any_size], autograph=False)(x)
     for fast, plain in zip(found, expected, strict=True):
         np.testing.assert_allclose(fast, plain, atol=1e-4)
+
+
+def test_an_eager_tape_differentiates_a_volumes_convolution():
+    x = tf.ones([2, 8, 8, 8, 8])
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        outputs = onednn.convolve(x, tf.ones([1, 1, 1, 8, 8]), [1, 1, 1], "valid", [1, 1, 1])
+    np.testing.assert_array_equal(tape.gradient(outputs, x), 8 * x)

@@ -57,7 +57,9 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, strides: Sizes, padding: str, dila
         x = _pad_same(x, window, strides)
         padding = "valid"
     if not _may_be_one_image(x.shape):
-        return tf.nn.convolution(x, kernel, list(strides), padding.upper())
+        # Without a format, TensorFlow's eager gradient of a 3-D convolution fails.
+        data_format = ("NWC", "NHWC", "NDHWC")[x.shape.rank - 3]
+        return tf.nn.convolution(x, kernel, list(strides), padding.upper(), data_format)
     added = _VOLUME_AXES - len(window)
     volumes = _add_axes(x, 1, added)
     outputs = tf.nn.conv3d(volumes, _add_axes(kernel, 0, added), _volume_strides(strides), padding.upper())
